@@ -1,0 +1,69 @@
+"""Reinforcement learning that trains a controller on a laptop in seconds.
+
+Names are imported when first used, so that the command line starts at once and a saved policy runs without JAX.
+"""
+
+import importlib
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from upslope import agents, envs
+from upslope.errors import DivergenceError, EnvError, UpslopeError
+
+if TYPE_CHECKING:
+    from upslope.agents.base import Agent
+    from upslope.agents.ddpg import DDPG
+    from upslope.agents.sac import SAC
+    from upslope.agents.td3 import TD3
+    from upslope.envs.base import Env
+    from upslope.policy.policy import Policy, load
+    from upslope.training.api import resume, train
+    from upslope.training.evaluation import Evaluation, evaluate
+    from upslope.training.run import Interrupted, Run
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DDPG",
+    "SAC",
+    "TD3",
+    "Agent",
+    "DivergenceError",
+    "Env",
+    "EnvError",
+    "Evaluation",
+    "Interrupted",
+    "Policy",
+    "Run",
+    "UpslopeError",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+]
+
+_HOMES = {
+    **{class_name: f"agents.{module}" for module, class_name, _ in agents.AGENTS.values()},
+    "Agent": "agents.base",
+    "Env": "envs.base",
+    **dict.fromkeys(["Policy", "load"], "policy.policy"),
+    **dict.fromkeys(["train", "resume"], "training.api"),
+    **dict.fromkeys(["Evaluation", "evaluate"], "training.evaluation"),
+    **dict.fromkeys(["Interrupted", "Run"], "training.run"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'upslope' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"upslope.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+# Importing Gymnasium would double the time of `upslope --help`. The command registers them when it opens one.
+if os.path.basename(sys.argv[0] if sys.argv else "") != "upslope":
+    envs.register()

@@ -1,0 +1,67 @@
+"""DDPG: Lillicrap et al., "Continuous control with deep reinforcement learning" (ICLR 2016), algorithm 1.
+
+Departures: running statistics stand in for batch normalisation, there is no weight decay, and actor and
+critic share one step size.
+"""
+
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from upslope.agents.base import Task, setting
+from upslope.agents.replay_agent import ReplayAgent
+from upslope.parts import checks
+from upslope.parts.arrays import Array, clip
+from upslope.parts.distributions import correlated
+from upslope.parts.layers import Network, Tanh, forward
+from upslope.parts.learner import Learner
+from upslope.parts.replay import Batch
+
+
+class Nets(NamedTuple):
+    actor: Learner
+    critics: Learner
+    target_actor: Array
+    target_critics: Array
+    critic_loss: Array = np.float32(0)
+    actor_loss: Array = np.float32(0)
+
+
+class DDPG(ReplayAgent):
+    """The deterministic policy gradient with neural networks, replay and target networks."""
+
+    name: ClassVar[str] = "ddpg"
+
+    noise: float = setting(0.2, checks.number(0), "Deviation of the exploration noise, in half action ranges")
+    noise_correlation: float = setting(0.85, checks.fraction, "Its correlation from step to step; 0 is Gaussian")
+
+    def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
+        actor = Learner.of((*self.new_actor(task, rng, task.actions.size), Tanh()))
+        critic = self.new_critics(task, rng, 1)
+        return Nets(actor, critic, actor.weights, critic.weights)
+
+    def explore(self, output: Array, memory: Array, normal: Array) -> tuple[Array, Array]:
+        memory = correlated(memory, normal, self.noise_correlation)
+        return clip(output + self.noise * memory, -1, 1), memory
+
+    def target(self, nets: Nets, batch: Batch) -> Array:
+        """y = r + γ Q′(s′, μ′(s′))"""
+        next_action = forward(nets.actor.using(nets.target_actor), batch.next_obs)
+        next_q = self.q(nets.critics.using(nets.target_critics), batch.next_obs, next_action).q[0]
+        return batch.reward + batch.bootstrap * next_q
+
+    def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
+        critic, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch))
+
+        def actor_loss(actor: Network) -> Array:
+            """−Q(s, μ(s)), whose gradient is the deterministic policy gradient."""
+            q, slope = self.q(critic.network, batch.obs, forward(actor, batch.obs))
+            return -(q / slope).mean()
+
+        actor, loss = nets.actor.minimise(actor_loss, self.learning_rate)
+        target_actor = actor.pull(nets.target_actor, self.target_rate)
+        target_critic = critic.pull(nets.target_critics, self.target_rate)
+        return Nets(actor, critic, target_actor, target_critic, critic_loss, loss)
+
+    def greedy(self, nets: Nets) -> Network:
+        return nets.actor.network

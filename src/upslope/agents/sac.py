@@ -1,0 +1,84 @@
+"""SAC: Haarnoja et al., "Soft Actor-Critic Algorithms and Applications" (2018), algorithm 1.
+
+As in the authors' code, the temperature is learnt through its logarithm.
+"""
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from upslope.agents.base import Task, setting
+from upslope.agents.replay_agent import ReplayAgent, State
+from upslope.parts import checks
+from upslope.parts.arrays import Array, library
+from upslope.parts.distributions import mean_and_log_std, squashed_gaussian
+from upslope.parts.layers import Dense, Network, Tanh, forward
+from upslope.parts.learner import Learner
+from upslope.parts.replay import Batch
+
+
+class Nets(NamedTuple):
+    actor: Learner
+    critics: Learner
+    target_critics: Array
+    log_gain: Learner  # α = temperature · exp(log_gain)
+    critic_loss: Array = np.float32(0)
+    actor_loss: Array = np.float32(0)
+
+
+class SAC(ReplayAgent):
+    """A stochastic actor that is paid for its entropy, with twin critics."""
+
+    name: ClassVar[str] = "sac"
+
+    temperature: float = setting(0.02, checks.number(0), "The first weight of entropy (α); 0 turns entropy off")
+    learn_temperature: bool = setting(True, checks.flag, "Steer the temperature to hold the target entropy")
+    target_entropy: float = setting(-1.0, checks.number(high=0.69), "The entropy to hold, per action dimension")
+
+    def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
+        actor = Learner.of(self.new_actor(task, rng, 2 * task.actions.size))
+        twins = self.new_critics(task, rng, 2)
+        return Nets(actor, twins, twins.weights, Learner.of(np.float32(0)))
+
+    def explore(self, output: Array, memory: Array, normal: Array) -> tuple[Array, Array]:
+        mean, log_std = mean_and_log_std(output)
+        xp = library(output)
+        return xp.tanh(mean + xp.exp(log_std) * normal), memory
+
+    def alpha(self, nets: Nets) -> Array:
+        return self.temperature * library(nets.log_gain.weights).exp(nets.log_gain.network)
+
+    def target(self, nets: Nets, batch: Batch, normal: Array) -> Array:
+        """y = r + γ (min Q′ᵢ(s′, a′) − α log π(a′|s′)), with a′ ~ π: equations 3 and 5."""
+        next_action, log_prob = squashed_gaussian(forward(nets.actor.network, batch.next_obs), normal)
+        next_q = self.q(nets.critics.using(nets.target_critics), batch.next_obs, next_action).q
+        return batch.reward + batch.bootstrap * (next_q.min(0) - self.alpha(nets) * log_prob)
+
+    def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
+        twins, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch, normal[0]))
+
+        def actor_loss(actor: Network) -> tuple[Array, Array]:
+            """α log π(a|s) − min Qᵢ(s, a), with a reparameterised: equation 9."""
+            action, log_prob = squashed_gaussian(forward(actor, batch.obs), normal[1])
+            q, slope = self.q(twins.network, batch.obs, action)
+            lower = q[0] < q[1]
+            soft_q = jnp.where(lower, q[0], q[1]) - self.alpha(nets) * log_prob
+            return -(soft_q / jnp.where(lower, slope[0], slope[1])).mean(), -log_prob.mean()
+
+        (loss, entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(nets.actor.network)
+        actor, log_gain = nets.actor.descend(gradient, self.learning_rate), nets.log_gain
+        if self.learn_temperature:  # equation 18: α falls while there is entropy to spare
+            log_gain = log_gain.descend(entropy - self.target_entropy * batch.action.shape[1], self.learning_rate)
+        return Nets(actor, twins, twins.pull(nets.target_critics, self.target_rate), log_gain, critic_loss, loss)
+
+    def greedy(self, nets: Nets) -> Network:
+        actor = nets.actor.network
+        last = actor[-1]
+        size = (len(last.bias) if isinstance(last, Dense) else last.outputs) // 2
+        keep_mean = Dense(np.eye(2 * size, size, dtype=np.float32), np.zeros(size, np.float32))
+        return (*actor, keep_mean, Tanh())
+
+    def diagnostics(self, state: State) -> dict[str, Array]:
+        return {**super().diagnostics(state), "temperature": self.alpha(state.nets)}

@@ -1,0 +1,79 @@
+"""TD3: Fujimoto, van Hoof and Meger, "Addressing Function Approximation Error in Actor-Critic Methods"
+(ICML 2018), algorithm 1. As there, the actor climbs the first critic, and all targets move on delayed steps.
+"""
+
+from typing import ClassVar, NamedTuple
+
+import jax
+import numpy as np
+
+from upslope.agents.base import Task, setting
+from upslope.agents.replay_agent import ReplayAgent
+from upslope.parts import checks, critics
+from upslope.parts.arrays import Array, clip
+from upslope.parts.distributions import correlated
+from upslope.parts.layers import Network, Tanh, forward
+from upslope.parts.learner import Learner
+from upslope.parts.replay import Batch
+
+
+class Nets(NamedTuple):
+    actor: Learner
+    critics: Learner
+    target_actor: Array
+    target_critics: Array
+    critic_loss: Array = np.float32(0)
+    actor_loss: Array = np.float32(0)
+
+
+class TD3(ReplayAgent):
+    """DDPG with twin critics, smoothed targets and delayed actor updates."""
+
+    name: ClassVar[str] = "td3"
+
+    noise: float = setting(0.2, checks.number(0), "Deviation of the exploration noise, in half action ranges")
+    noise_correlation: float = setting(0.0, checks.fraction, "Its correlation from step to step; 0 is Gaussian")
+    target_noise: float = setting(0.2, checks.number(0), "Deviation of the noise that smooths targets")
+    target_noise_clip: float = setting(0.5, checks.number(0), "The limit on that noise")
+    actor_delay: int = setting(2, checks.whole(1), "Critic updates to each actor and target update")
+
+    def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
+        actor = Learner.of((*self.new_actor(task, rng, task.actions.size), Tanh()))
+        twins = self.new_critics(task, rng, 2)
+        return Nets(actor, twins, actor.weights, twins.weights)
+
+    def explore(self, output: Array, memory: Array, normal: Array) -> tuple[Array, Array]:
+        memory = correlated(memory, normal, self.noise_correlation)
+        return clip(output + self.noise * memory, -1, 1), memory
+
+    def target(self, nets: Nets, batch: Batch, normal: Array) -> Array:
+        """y = r + γ min Q′ᵢ(s′, μ′(s′) + ε), with ε clipped Gaussian noise."""
+        smoothing = clip(self.target_noise * normal, -self.target_noise_clip, self.target_noise_clip)
+        next_action = clip(forward(nets.actor.using(nets.target_actor), batch.next_obs) + smoothing, -1, 1)
+        next_q = self.q(nets.critics.using(nets.target_critics), batch.next_obs, next_action).q
+        return batch.reward + batch.bootstrap * next_q.min(0)
+
+    def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
+        twins, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch, normal[0]))
+
+        def actor_loss(actor: Network) -> Array:
+            """−Q₁(s, μ(s)), whose gradient is the deterministic policy gradient."""
+            q, slope = self.q(critics.first(twins.network), batch.obs, forward(actor, batch.obs))
+            return -(q / slope).mean()
+
+        def delayed(nets: Nets) -> Nets:
+            actor, loss = nets.actor.minimise(actor_loss, self.learning_rate)
+            return nets._replace(
+                actor=actor,
+                actor_loss=loss,
+                target_actor=actor.pull(nets.target_actor, self.target_rate),
+                target_critics=twins.pull(nets.target_critics, self.target_rate),
+            )
+
+        # A loop that runs once or not at all updates in place, where `lax.cond` copies every weight.
+        due = (twins.updates % self.actor_delay == 0).astype(np.int32)
+        nets = jax.lax.fori_loop(0, due, lambda _, nets: delayed(nets), nets)
+        return nets._replace(critics=twins, critic_loss=critic_loss)
+
+    def greedy(self, nets: Nets) -> Network:
+        return nets.actor.network

@@ -1,0 +1,18 @@
+"""The `upslope` command. Heavy imports wait until a command needs them, so that help is instant."""
+
+import typer
+
+from upslope.cli import catalogue, runs
+
+app = typer.Typer(
+    help="Train a controller on any Gymnasium environment, in seconds.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(runs.train)
+app.command()(runs.evaluate)
+app.command()(runs.resume)
+app.command("list")(catalogue.show)

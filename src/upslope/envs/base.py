@@ -1,0 +1,43 @@
+"""The interface of a compiled environment."""
+
+import abc
+from typing import ClassVar
+
+import equinox as eqx
+from gymnasium import spaces
+
+from upslope.errors import UpslopeError
+from upslope.parts.arrays import Array, Tree
+
+
+class Env(eqx.Module):
+    """One environment as pure JAX functions. Batching, time limits and resets are added outside it.
+
+    Fields that hold arrays may change without a recompile; all others are compiled in.
+    """
+
+    max_episode_steps: eqx.AbstractVar[int | None]
+    frames_per_second: ClassVar[int] = 30
+
+    @property
+    @abc.abstractmethod
+    def observation_space(self) -> spaces.Box: ...
+
+    @property
+    @abc.abstractmethod
+    def action_space(self) -> spaces.Box: ...
+
+    @abc.abstractmethod
+    def reset(self, key: Array) -> Tree:
+        """The state at the start of an episode."""
+
+    @abc.abstractmethod
+    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
+        """The next state, the reward and whether the episode terminated. `action` is within the space."""
+
+    def observe(self, state: Tree) -> Array:
+        return state
+
+    def render(self, state: Tree) -> Array:
+        """An RGB image [height, width, 3] of bytes, from a state of NumPy arrays."""
+        raise UpslopeError(f"{type(self).__name__} cannot be drawn.")

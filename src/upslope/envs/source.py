@@ -1,0 +1,193 @@
+"""From whatever a user calls an environment to instances of it."""
+
+import difflib
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from upslope.envs import ENVIRONMENTS, register
+from upslope.errors import UpslopeError, unknown
+
+EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+
+register()
+
+
+def built_in(name: str) -> Any:
+    module, class_name, *_ = ENVIRONMENTS[name]
+    return getattr(importlib.import_module(f"upslope.envs.{module}"), class_name)
+
+
+def is_compiled(env: Any) -> bool:
+    base = sys.modules.get("upslope.envs.base")  # if it was never imported, nothing can be an instance
+    return base is not None and isinstance(env, base.Env)
+
+
+class Source:
+    """An id, a `module:factory` or `file.py:factory` string, a class, a factory or an instance."""
+
+    def __init__(self, env: Any, env_args: Mapping[str, Any] | None = None) -> None:
+        self.env_args = dict(env_args or {})
+        self.id: str | None = None  # a registered id, which a stored run may reopen by itself
+        self.instance: Any = None  # the user's own object: there is only one, and it is not ours to close
+        self.simulator = False  # known to be software only, so that replaying actions on it is harmless
+        self._factory: Callable[..., Any] | None = None
+        if isinstance(env, str):
+            self.name = env
+            self._find(env)
+        elif inspect.isclass(env) or (callable(env) and not hasattr(env, "step")):
+            self.name, self._factory = getattr(env, "__name__", type(env).__name__), env
+        else:
+            self.instance = _checked(env)
+            self.name = type(getattr(env, "unwrapped", env)).__name__
+            if self.env_args:
+                raise UpslopeError("env_args cannot be applied to an environment that is already built.")
+
+    @classmethod
+    def again(cls, env: Any, env_args: Mapping[str, Any] | None, label: Mapping[str, Any]) -> "Source":
+        """`env` if given, else the one in a stored `label`, if opening it runs no code of a file's choosing.
+
+        The label's arguments carry over to the environment that it names, and to no other.
+        """
+        if env is None:
+            env = label.get("id")
+            if env not in gymnasium.registry:
+                raise UpslopeError(
+                    f"{label.get('name')!r} cannot be reopened from a registered id, and stored files never run "
+                    f"code that they name. Give the environment again, with --env or env=."
+                )
+        source = cls(env, env_args)
+        if source.instance is None and _last_part(source.name) == _last_part(label.get("name", "")):
+            source.env_args = {**label.get("args", {}), **source.env_args}
+        return source
+
+    def label(self) -> dict[str, Any]:
+        """What files record about the environment."""
+        plain = {name: value for name, value in self.env_args.items() if _is_plain(value)}
+        return {"name": self.name, "id": self.id if len(plain) == len(self.env_args) else None, "args": plain}
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        env = self.make()
+        try:
+            yield env
+        finally:
+            self.close(env)
+
+    def close(self, env: Any) -> None:
+        if env is not self.instance and hasattr(env, "close"):
+            env.close()
+
+    def _find(self, text: str) -> None:
+        place, colon, name = text.rpartition(":")
+        if not colon and text.endswith(".py"):
+            raise UpslopeError(f"Name the environment's class or factory too, as in {text}:MyEnv.")
+        if colon:
+            module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+            if hasattr(module, name) and name not in gymnasium.registry:
+                self._factory = getattr(module, name)
+                if not callable(self._factory):
+                    raise UpslopeError(f"{text} is not a class or a function.")
+                return
+            if name not in gymnasium.registry:  # importing the module may have registered it
+                names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+                raise unknown(f"name in {place}:", name, names)
+        self.id = _registered(name)
+        if self.id in ENVIRONMENTS:
+            self._factory = built_in(self.id)
+        self.simulator = str(gymnasium.registry[self.id].entry_point).startswith("gymnasium.envs.")
+
+    def make(self) -> Any:
+        if self.instance is not None:
+            return self.instance
+        if self._factory is None:
+            return _checked(self._make_registered())
+        try:
+            inspect.signature(self._factory).bind(**self.env_args)
+        except TypeError as error:
+            raise UpslopeError(f"Cannot build {self.name}: {error}. Arguments go in --env-arg or env_args.") from None
+        return _checked(self._factory(**self.env_args))
+
+    def _make_registered(self) -> Any:
+        assert self.id is not None
+        try:
+            return gymnasium.make(self.id, **self.env_args)
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            entry_point = str(gymnasium.registry[self.id].entry_point)
+            for package, extra in EXTRAS.items():
+                if entry_point.startswith(package):
+                    message = f"{self.id} needs a package that is missing: pip install 'gymnasium[{extra}]'"
+                    raise UpslopeError(message) from error
+            if self.simulator:
+                raise UpslopeError(f"Cannot build {self.id}: {error}") from error
+            raise
+        except TypeError as error:
+            if self.simulator or "unexpected keyword argument" in str(error):
+                raise UpslopeError(f"Cannot build {self.id}: {error}") from error
+            raise
+
+
+def _last_part(name: str) -> str:
+    """`plants.py:Tank`, `plants:Tank` and the class `Tank` are taken to be one environment."""
+    return name.rpartition(":")[2]
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether JSON and TOML can both hold `value`."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and key != "$array" and _is_plain(item) for key, item in value.items())
+    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, str | int | float)
+
+
+def _registered(name: str) -> str:
+    if name in gymnasium.registry:
+        return name
+    lower = {known.lower(): known for known in gymnasium.registry}
+    nearest = difflib.get_close_matches(name.lower(), lower, n=1)
+    hint = f" Did you mean {lower[nearest[0]]!r}?" if nearest else ""
+    raise UpslopeError(f"Unknown environment {name!r}.{hint} Give a Gymnasium id, file.py:factory or module:factory.")
+
+
+def _import_module(name: str) -> Any:
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise UpslopeError(f"{name!r} is neither a module's name nor a .py file.")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # a console script, unlike `python`, does not look here
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if f"{name}.".startswith(f"{error.name}."):
+            raise UpslopeError(f"There is no module named {name!r}.") from None
+        raise  # the user's module was found, and one of its own imports failed
+
+
+def _import_file(path: Path) -> Any:
+    path = path.expanduser()
+    if not path.is_file():
+        raise UpslopeError(f"There is no file {path}.")
+    folder = str(path.resolve().parent)
+    if folder not in sys.path:
+        sys.path.append(folder)  # so that the file can import its neighbours
+    spec = importlib.util.spec_from_file_location(f"upslope_user_{path.stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _checked(env: Any) -> Any:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise UpslopeError("Vector environments are not supported. Give one environment's id or factory, and num_envs.")
+    for needed in ("reset", "step", "observation_space", "action_space"):
+        if not hasattr(env, needed):
+            raise UpslopeError(f"A {type(env).__name__} is not an environment: it has no {needed}.")
+    return env

@@ -1,0 +1,36 @@
+"""The errors that upslope raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UpslopeError(ValueError):
+    """A problem that the message explains in full, so the command line prints no traceback."""
+
+
+class EnvError(UpslopeError):
+    """The environment returned something that cannot be learnt from."""
+
+    def at(self, index: int, count: int, step: int) -> "EnvError":
+        """The same error, saying which of `count` environments gave it, on which of its steps."""
+        which = "The environment" if count == 1 else f"Environment {index} of {count} (counting from 0)"
+        return EnvError(f"{which}, at its step {step:,}: {self}")
+
+
+class DivergenceError(UpslopeError):
+    """The learner's numbers stopped being finite."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> UpslopeError:
+    """The error for a name that is not in `known`, with the nearest one that is."""
+    choices = list(known)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return UpslopeError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def diverged(step: int) -> DivergenceError:
+    return DivergenceError(
+        f"Training diverged: by step {step:,} the learner's numbers were no longer finite. "
+        f"A lower learning rate usually cures this."
+    )

@@ -1,0 +1,24 @@
+"""Code that runs on NumPy and JAX arrays alike.
+
+One compiled call costs more than a small network's whole forward pass in NumPy. So layers, codecs and
+`Agent.act` ask their input which library it belongs to, and are written once for both.
+"""
+
+from typing import Any, TypeAlias
+
+Array: TypeAlias = Any
+"""A NumPy array, a JAX array or a tracer."""
+
+Tree: TypeAlias = Any
+"""Arrays nested in tuples, dicts and modules."""
+
+
+def library(x: Array) -> Any:
+    """`numpy` or `jax.numpy`, whichever `x` belongs to."""
+    return x.__array_namespace__()
+
+
+def clip(x: Array, low: Array, high: Array) -> Array:
+    # numpy.clip spends several microseconds on its arguments.
+    xp = library(x)
+    return xp.minimum(xp.maximum(x, low), high)

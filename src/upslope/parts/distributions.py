@@ -1,0 +1,32 @@
+"""Exploration noise and action distributions. Each takes standard normal draws, so it is a pure function."""
+
+import math
+
+from upslope.parts.arrays import Array, library
+
+LOG_STD_LIMITS = (-5.0, 2.0)
+
+
+def correlated(previous: Array, normal: Array, correlation: float) -> Array:
+    """One step of an Ornstein-Uhlenbeck process of unit variance; plain Gaussian noise at correlation 0."""
+    return correlation * previous + (1 - correlation**2) ** 0.5 * normal
+
+
+def gaussian_log_density(normal: Array, log_std: Array) -> Array:
+    """log N(mean + std · normal; mean, std²), summed over the last axis."""
+    return (-0.5 * normal**2 - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+
+
+def mean_and_log_std(output: Array) -> tuple[Array, Array]:
+    """A network's output split in two, with the deviation held smoothly within limits."""
+    size, (low, high) = output.shape[-1] // 2, LOG_STD_LIMITS
+    return output[..., :size], (high + low) / 2 + (high - low) / 2 * library(output).tanh(output[..., size:])
+
+
+def squashed_gaussian(output: Array, normal: Array) -> tuple[Array, Array]:
+    """A sample a = tanh(u), u ~ N(mean, std²), and log π(a) (Haarnoja et al. 2018, appendix C)."""
+    xp = library(output)
+    mean, log_std = mean_and_log_std(output)
+    u = mean + xp.exp(log_std) * normal
+    log_slope = 2 * (math.log(2) - abs(u) - xp.log1p(xp.exp(-2 * abs(u))))  # log(1 − tanh² u), without overflow
+    return xp.tanh(u), gaussian_log_density(normal, log_std) - log_slope.sum(-1)

@@ -1,0 +1,73 @@
+"""One file format for policies and checkpoints: safetensors arrays and one JSON document. No code."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from upslope.errors import UpslopeError
+
+FORMAT_VERSION = 1
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path to write, which takes the place of `path` whole or not at all."""
+    temporary = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except (OSError, SafetensorError) as error:
+        raise UpslopeError(f"Could not write {path}: {error}") from error
+    finally:
+        if temporary.exists():
+            temporary.unlink()
+
+
+def write(path: Path, kind: str, document: dict[str, Any]) -> None:
+    """Store `document`: JSON data that may hold NumPy arrays anywhere."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(array: Any) -> dict[str, str]:
+        name = str(len(arrays))
+        arrays[name] = np.asarray(array, order="C")
+        return {"$array": name}
+
+    text = json.dumps(document, default=set_aside)
+    with replacing(path) as temporary:
+        save_file(arrays, temporary, {"upslope": kind, "version": str(FORMAT_VERSION), "document": text})
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
+    """The document in a file. Whatever fails while the caller takes it apart is reported as damage."""
+    if not path.is_file():
+        raise UpslopeError(f"There is no {kind} at {path}.")
+    try:
+        with safe_open(path, "numpy") as file:
+            header = file.metadata() or {}
+            if header.get("upslope") != kind:
+                raise UpslopeError(f"{path} is not an upslope {kind}.")
+            if int(header["version"]) > FORMAT_VERSION:
+                raise UpslopeError(
+                    f"{path} has format version {header['version']}, and this upslope reads up to "
+                    f"{FORMAT_VERSION}. Upgrade upslope."
+                )
+            # Popping lets each array be named once, so a small file cannot ask for much memory.
+            arrays = file.get_tensors()
+        yield json.loads(
+            header["document"], object_hook=lambda item: arrays.pop(item["$array"]) if "$array" in item else item
+        )
+    except UpslopeError:
+        raise
+    except (SafetensorError, OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise UpslopeError(f"{path} is damaged, or is not an upslope {kind} ({error}).") from error

@@ -1,0 +1,74 @@
+"""Running statistics that let one set of defaults serve plants in any units.
+
+An unstable plant's early episodes blow up, and a plain mean and deviation would describe only the
+blow-ups. So steps whose reward dwarfs those at the starts of episodes are left out of the statistics,
+and observations far outside them are compressed.
+"""
+
+import os
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from upslope.parts.arrays import Array, library
+from upslope.parts.layers import Compress, Network, Standardise
+from upslope.parts.transition import Transition
+
+BLOW_UP = float(os.environ.get("BLOW", 30.0))  # times the typical reward at the start of an episode
+OBSERVATION_KNEE = np.float32(os.environ.get("OKNEE", 3.0))  # standard deviations
+
+
+class Moments(NamedTuple):
+    """A weighted running mean and variance (Chan, Golub and LeVeque's pairwise update)."""
+
+    weight: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def empty(cls, *shape: int) -> "Moments":
+        return cls(np.zeros((), np.float32), np.zeros(shape, np.float32), np.zeros(shape, np.float32))
+
+    def update(self, samples: Array, weights: Array) -> "Moments":
+        total = self.weight + weights.sum()
+        shares = (weights / jnp.maximum(total, 1e-30)).reshape(-1, *[1] * self.mean.ndim)
+
+        def deviations(centre: Array) -> Array:
+            return jnp.clip(samples - centre[None], -1e18, 1e18)  # the squares must fit float32
+
+        mean = self.mean + (shares * deviations(self.mean)).sum(0)
+        old = self.weight / jnp.maximum(total, 1e-30) * (self.variance + (mean - self.mean) ** 2)
+        return Moments(total, mean, old + (shares * deviations(mean) ** 2).sum(0))
+
+
+class Units(NamedTuple):
+    obs: Moments
+    reward: Moments
+    log_opening_reward: Moments  # of log |reward|, weighted towards the first steps of episodes
+
+    @classmethod
+    def empty(cls, obs_size: int) -> "Units":
+        return cls(Moments.empty(obs_size), Moments.empty(), Moments.empty())
+
+    def update(self, rollout: Transition) -> "Units":
+        reward, age = rollout.reward.ravel(), rollout.age.ravel().astype(jnp.float32)
+        log_size = jnp.log(jnp.maximum(abs(reward), 1e-30))
+        opening = self.log_opening_reward.update(log_size, (reward != 0) / (1 + age) ** 2)
+        ordinary = (log_size <= opening.mean + np.float32(np.log(BLOW_UP))).astype(jnp.float32)
+        obs = self.obs.update(rollout.obs.reshape(len(reward), -1), ordinary)
+        return Units(obs, self.reward.update(reward, ordinary), opening)
+
+    def features(self) -> Network:
+        """The layers that take raw observations to a network's input."""
+        mean, xp = self.obs.mean, library(self.obs.mean)
+        deviation = xp.sqrt(self.obs.variance)
+        # What varies by no more than float32's rounding is a constant, and its rounding is not magnified.
+        spread = xp.where(deviation > 1e-6 * abs(mean), deviation, xp.maximum(abs(mean), 1))
+        return (Standardise(mean, spread), Compress(OBSERVATION_KNEE))
+
+    def reward_size(self) -> Array:
+        """The root mean square. Rewards are never shifted: that would change what ending an episode is worth."""
+        xp = library(self.reward.mean)
+        size = xp.sqrt(self.reward.variance + self.reward.mean**2)
+        return xp.where(size > 0, size, 1)

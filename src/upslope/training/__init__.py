@@ -1,0 +1,1 @@
+"""The run, its drivers, evaluation, checkpoints and recipes."""

@@ -1,0 +1,152 @@
+"""`upslope.train` and `upslope.resume`."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from upslope.agents.base import Agent
+from upslope.envs.source import Source
+from upslope.errors import UpslopeError
+from upslope.parts import checks
+from upslope.training import checkpoint, compiling, recipes
+from upslope.training.folder import Folder
+from upslope.training.plan import Plan, make_plan
+from upslope.training.progress import Progress
+from upslope.training.rig import Rig
+from upslope.training.run import Interrupted, Run
+from upslope.training.trainer import Trainer
+
+_check_stop = checks.optional(checks.whole(0))
+
+
+def train(
+    env: Any,
+    agent: Agent | str | None = None,
+    *,
+    steps: int | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    num_envs: int | None = None,
+    eval_env: Any = None,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
+    until_return: float | None = None,
+    stop_at: int | None = None,
+    progress: bool = True,
+) -> Run:
+    """Train a policy.
+
+    Args:
+        env: A Gymnasium id, `"module:factory"`, `"file.py:factory"`, a class, a factory or an instance.
+        agent: A name, which takes the environment's recipe if it has one, or an object, used exactly as given.
+        steps: The budget of environment steps; the recipe's, or 50,000.
+        seed: Fixes every random choice; 0 by default.
+        out: The run folder. Without it nothing is written, the compile cache aside.
+        settings: Changes to a named agent's settings, as `--set` makes them.
+        env_args: Keyword arguments for building the environment.
+        num_envs: Copies of the environment to collect from.
+        eval_env: The environment to evaluate on; by default, another copy of `env`.
+        eval_every: Steps between evaluations; 0 turns them off.
+        eval_episodes: Episodes in each evaluation.
+        until_return: Stop at the first evaluation that reaches this.
+        stop_at: Pause at this step. The budget stays, for `resume`.
+        progress: Whether to show the settings and a progress bar on standard error.
+    """
+    source, given = Source(env, env_args), dict(settings or {})
+    named = {"steps": steps, "seed": seed, "num_envs": num_envs, "until_return": until_return}
+    named |= {"eval_every": eval_every, "eval_episodes": eval_episodes}
+    given |= {name: value for name, value in named.items() if value is not None}
+    # Arguments make it another environment than the one that the recipe was tuned on.
+    by_name = (agent is None or isinstance(agent, str)) and not env_args
+    tuned = recipes.find(source.id, agent or given.get("agent")) if by_name else {}
+    plan, stop_at, shown = make_plan(agent, tuned | given), _check_stop("stop_at", stop_at), Progress(progress)
+    heading = f"Training {plan.agent.name} on {source.name} for {plan.steps:,} steps"
+    if tuned:
+        heading += ", with its recipe"
+    elif "steps" not in given:
+        heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
+    with ExitStack() as stack:
+        folder = _hold(stack, Path(out), new=True) if out is not None else None
+        rig = Rig(source, None if eval_env is None else Source(eval_env))
+        return _go(stack, plan, rig, None, folder, stop_at, False, shown, f"{heading}.")
+
+
+def resume(
+    run: Run | Interrupted | str | os.PathLike[str],
+    env: Any = None,
+    *,
+    steps: int | None = None,
+    eval_env: Any = None,
+    like: Agent | None = None,
+    replay_episode: bool = False,
+    stop_at: int | None = None,
+    progress: bool = True,
+) -> Run:
+    """Continue a run to its budget.
+
+    Args:
+        run: A run folder, a paused run, or the interrupt that carries one.
+        env: Needed for a folder, unless the run used a registered id.
+        steps: A new total budget.
+        eval_env: As for `train`.
+        like: For a folder whose run used your own modules, an agent with the same `actor` and `critic`.
+        replay_episode: Restore your own environment by repeating the actions of the episode under way.
+        stop_at: Pause again at this step.
+        progress: As for `train`.
+    """
+    with ExitStack() as stack:
+        past = run.run if isinstance(run, Interrupted) else run
+        if isinstance(past, Run):
+            folder = _hold(stack, past.out, new=False) if past.out else None
+            if folder and (saved := checkpoint.read(folder.path, past.agent).steps) != past.steps:
+                raise UpslopeError(f"{past.out} has moved on to step {saved:,} since this run. Resume the folder.")
+        elif not (Path(past) / checkpoint.CHECKPOINT_FILE).is_file():
+            raise UpslopeError(f"{past} is not a run folder with a checkpoint.")
+        else:
+            folder = _hold(stack, Path(past), new=False)
+            past = checkpoint.read(folder.path, like)
+        plan = dataclasses.replace(
+            past.plan,
+            steps=past.plan.steps if steps is None else steps,
+            until_return=None if past.reached else past.plan.until_return,
+        )
+        if plan.steps < past.steps:
+            raise UpslopeError(f"steps is the new total, and the run has already taken {past.steps:,}.")
+        source = past.source if env is None and past.source else Source.again(env, None, past.policy.origin.env)
+        rig = Rig(source, past.eval_source if eval_env is None else Source(eval_env))
+        heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
+        if past.steps + plan.num_envs > plan.steps:
+            heading += " The budget is spent: give a larger total with steps."
+        return _go(stack, plan, rig, past, folder, _check_stop("stop_at", stop_at), replay_episode, Progress(progress), heading)
+
+
+def _hold(stack: ExitStack, path: Path, *, new: bool) -> Folder:
+    folder = Folder(path, new=new)
+    stack.callback(folder.release)
+    return folder
+
+
+def _go(
+    stack: ExitStack,
+    plan: Plan,
+    rig: Rig,
+    past: Run | None,
+    folder: Folder | None,
+    stop_at: int | None,
+    replay_episode: bool,
+    progress: Progress,
+    heading: str,
+) -> Run:
+    stack.enter_context(compiling.disk_cache())
+    stack.callback(rig.close)
+    rig.build(plan, past, replay_episode)
+    progress.say(heading)
+    progress.settings(plan.settings())
+    if rig.lost_episode:
+        progress.say("The episode under way was not restored, so training resumes at a fresh one.")
+    return Trainer(plan, rig, past, folder, progress).train(stop_at)

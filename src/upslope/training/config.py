@@ -1,0 +1,47 @@
+"""Settings as users type them: `name=value` pairs and TOML files."""
+
+import ast
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from upslope.errors import UpslopeError
+
+
+def tidy(name: str) -> str:
+    """`Learning-Rate` means `learning_rate`."""
+    return name.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
+    """Values are read as Python literals (`3e-4`, `64,64`, `true`), and otherwise stay text."""
+    parsed: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = (part.strip() for part in pair.partition("="))
+        if not (name and equals):
+            raise UpslopeError(f"{flag} takes name=value, not {pair!r}.")
+        try:
+            parsed[name] = ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
+        except (ValueError, SyntaxError, TypeError):
+            parsed[name] = text
+    return parsed
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A file's settings, and its `[env_args]`."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
+        raise UpslopeError(f"Cannot read {path} as UTF-8 TOML: {error}") from None
+    settings = {tidy(name): value for name, value in table.items()}
+    if len(settings) < len(table):
+        raise UpslopeError(f"{path} gives one setting twice, spelt in two ways.")
+    settings.pop("env", None)  # a record only: the command names the environment
+    env_args = settings.pop("env_args", {})
+    if not isinstance(env_args, dict):
+        raise UpslopeError(f"{path}: env_args must be a table, under a line [env_args].")
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            raise UpslopeError(f"{path}: remove the line [{name}]. Settings go at the top; only [env_args] is a table.")
+    return settings, env_args

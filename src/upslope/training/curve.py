@@ -1,0 +1,35 @@
+"""A run's learning curve."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+SERIES = {
+    "train_return": {"label": "training episodes", "color": "#9ecae1", "marker": ".", "markersize": 3},
+    "eval_return": {"label": "evaluation", "color": "#08519c", "marker": "o", "markersize": 4},
+}
+
+
+def draw(metrics: list[dict[str, Any]], title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 4.2), dpi=110)
+    axes = figure.add_axes((0.14, 0.13, 0.81, 0.78))
+    sizes = []
+    for column, style in SERIES.items():
+        if points := [(row["step"], row[column]) for row in metrics if row[column] is not None]:
+            axes.plot(*zip(*points, strict=True), **style)
+            sizes += [abs(value) for _, value in points if value]
+    if sizes and max(sizes) > 1000 * (small := float(np.quantile(sizes, 0.1))):
+        axes.set_yscale("symlog", linthresh=small)  # an unstable plant's first episodes would flatten the rest
+    if axes.lines:
+        axes.legend(frameon=False)
+    else:
+        axes.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=axes.transAxes)
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="environment steps", ylabel="return", xlim=(0, None))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.3)
+    figure.savefig(path, format="png")

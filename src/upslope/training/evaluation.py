@@ -1,0 +1,106 @@
+"""Scoring a policy on whole episodes, with no exploration."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from upslope.envs.host import HostEnv
+from upslope.envs.source import Source, is_compiled
+from upslope.errors import EnvError, UpslopeError
+from upslope.parts import checks
+from upslope.parts.arrays import Array
+from upslope.parts.layers import forward
+from upslope.parts.spaces import require_same
+from upslope.policy.policy import Policy
+from upslope.training import streams
+from upslope.training.streams import Purpose
+
+EPISODE_CAP = 10_000  # steps, for an environment that declares no time limit
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: Array  # undiscounted, one an episode
+    lengths: Array
+    capped: int  # episodes that had not ended when they were cut off
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+    def __repr__(self) -> str:
+        return f"<Evaluation: {self.mean:.6g} ± {self.std:.3g} over {len(self.returns)} episodes>"
+
+    def cap_notice(self) -> str:
+        return (
+            f"{self.capped} of {len(self.returns)} evaluation episodes had not ended after the cap of "
+            f"{self.lengths.max():,} steps, and were cut off there."
+        )
+
+
+def evaluate(
+    policy: Policy,
+    env: Any = None,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    env_args: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+) -> Evaluation:
+    """The returns of `episodes` episodes. One seed gives every policy the same starts.
+
+    Without `env`, the policy's own environment is used if it has a registered id. An episode is cut off after
+    `max_steps`; by default that is the environment's time limit, or 10,000 if it declares none.
+    """
+    if not isinstance(policy, Policy):
+        raise UpslopeError(f"evaluate needs a policy, such as run.policy or upslope.load(path), not {policy!r}.")
+    episodes, seed = checks.whole(1, 1_000_000)("episodes", episodes), checks.whole(0, 2**63 - 1)("seed", seed)
+    max_steps = checks.optional(checks.whole(1))("max_steps", max_steps)
+    with Source.again(env, env_args, policy.origin.env).opened() as instance:
+        result = score(policy, instance, episodes, seed, max_steps)
+    if result.capped and max_steps is None:
+        warnings.warn(result.cap_notice(), stacklevel=2)
+    return result
+
+
+def score(
+    policy: Policy, env: Any, episodes: int, seed: int, max_steps: int | None = None, allowance: float = math.inf
+) -> Evaluation:
+    """Evaluate on an open environment. A Python one begins no new episode once `allowance` steps are spent."""
+    require_same(policy.observation_space, env.observation_space, "observation")
+    require_same(policy.action_space, env.action_space, "action")
+    declared = getattr(env if is_compiled(env) else getattr(env, "spec", None), "max_episode_steps", None)
+    cap = max_steps or declared or EPISODE_CAP
+    if is_compiled(env):
+        from upslope.training import compiled_evaluation  # JAX is not needed to score on a Python environment
+
+        returns, lengths, ended = compiled_evaluation.play(policy, env, episodes, seed, cap)
+    else:
+        host, played = HostEnv(env, policy.observations, policy.actions), []
+        for episode in range(episodes):
+            try:
+                played.append(_play(policy, host, streams.integer(seed, Purpose.EVALUATION, episode), cap))
+            except EnvError as error:
+                raise EnvError(f"The environment, in evaluation episode {episode + 1}: {error}") from None
+            if (allowance := allowance - played[-1][1]) <= 0:
+                break
+        returns, lengths, ended = map(np.array, zip(*played, strict=True))
+    return Evaluation(returns, lengths, int((~ended).sum()))
+
+
+def _play(policy: Policy, env: HostEnv, seed: int, cap: int) -> tuple[float, int, bool]:
+    obs, total = env.reset(seed), 0.0
+    for length in range(1, cap + 1):
+        obs, reward, terminated, truncated = env.step(forward(policy.network, obs))
+        total += reward
+        if terminated or truncated:
+            return total, length, True
+    return total, cap, False
