@@ -1,6 +1,6 @@
 """Plants in their own units, each with a known optimal controller to measure a policy against.
 
-    upslope train examples/plants.py:Servo
+upslope train examples/plants.py:Servo
 """
 
 import gymnasium

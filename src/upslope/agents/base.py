@@ -42,6 +42,9 @@ class Agent(eqx.Module):
     overlap: eqx.AbstractVar[bool]
     """Whether to act on the weights from before the latest `learn`, so that the two can run at once."""
 
+    # Equinox wraps each method it looks up in a new module, which takes longer than acting does.
+    __getattribute__ = object.__getattribute__
+
     def __new__(cls, *positional: Any, **settings: Any) -> Self:
         if positional:
             raise UpslopeError(f"Give settings by name, as in {cls.__name__}(discount=0.98).")

@@ -10,7 +10,7 @@ import numpy as np
 
 from upslope.agents.base import Task, setting
 from upslope.agents.replay_agent import ReplayAgent
-from upslope.parts import checks
+from upslope.parts import checks, critics
 from upslope.parts.arrays import Array, clip
 from upslope.parts.distributions import correlated
 from upslope.parts.layers import Network, Tanh, forward
@@ -47,21 +47,21 @@ class DDPG(ReplayAgent):
     def target(self, nets: Nets, batch: Batch) -> Array:
         """y = r + γ Q′(s′, μ′(s′))"""
         next_action = forward(nets.actor.using(nets.target_actor), batch.next_obs)
-        next_q = self.q(nets.critics.using(nets.target_critics), batch.next_obs, next_action).q[0]
-        return batch.reward + batch.bootstrap * next_q
+        next_q = critics.lowest(nets.critics.using(nets.target_critics), batch.next_obs, next_action)
+        return batch.reward + batch.bootstrap * self.scale.value(next_q)
 
     def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
         critic, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch))
 
         def actor_loss(actor: Network) -> Array:
             """−Q(s, μ(s)), whose gradient is the deterministic policy gradient."""
-            q, slope = self.q(critic.network, batch.obs, forward(actor, batch.obs))
-            return -(q / slope).mean()
+            (q,) = critics.outputs(critic.network, batch.obs, forward(actor, batch.obs))
+            return -(batch.weight * q).mean()
 
         actor, loss = nets.actor.minimise(actor_loss, self.learning_rate)
         target_actor = actor.pull(nets.target_actor, self.target_rate)
         target_critic = critic.pull(nets.target_critics, self.target_rate)
         return Nets(actor, critic, target_actor, target_critic, critic_loss, loss)
 
-    def greedy(self, nets: Nets) -> Network:
-        return nets.actor.network
+    def greedy(self, actor: Network) -> Network:
+        return actor

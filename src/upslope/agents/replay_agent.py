@@ -2,7 +2,6 @@
 
 import abc
 import math
-import os
 from typing import NamedTuple
 
 import jax
@@ -13,20 +12,25 @@ from upslope.agents.base import Agent, Task, setting
 from upslope.errors import UpslopeError
 from upslope.parts import checks, critics, networks
 from upslope.parts.arrays import Array, Tree, library
-from upslope.parts.layers import Expand, Heads, Network, Scale, forward
+from upslope.parts.layers import Heads, Network, Scale, forward
 from upslope.parts.learner import Learner
 from upslope.parts.replay import Batch, Replay
 from upslope.parts.transition import Transition
-from upslope.parts.units import Units
+from upslope.parts.units import Units, attention
 
 BATCHES_AT_ONCE = 32  # drawing batches together saves kernel launches; the limit bounds their memory
-VALUE_UNIT = float(os.environ.get("VUNIT", 5.0))  # typical rewards to one unit of a critic's output
+VALUE_UNIT = np.float32(2)  # typical rewards to one unit of value
+AVERAGE_SHARE, AVERAGE_UPDATES = (
+    0.1,
+    1_000,
+)  # the deployed actor averages the last tenth of updates, up to this many
 
 
 class State(NamedTuple):
     nets: Tree  # the algorithm's own; has at least `actor` and `critics`
     replay: Replay
     units: Units
+    average: Array  # of the actor's recent weights, which smooths out the optimiser's jitter
     updates_due: Array  # the fraction of an update carried to the next rollout
 
 
@@ -38,12 +42,11 @@ class ReplayAgent(Agent):
     buffer_size: int = setting(1_000_000, checks.whole(1), "Transitions kept for replay")
     warmup: int = setting(256, checks.whole(0), "Steps of uniformly random actions before learning starts")
     updates_per_step: float = setting(1.0, checks.number(0, 1000, exclusive="low"), "Updates an environment step")
-    n_step: int = setting(3, checks.whole(1, 100), "Rewards summed before bootstrapping")
+    n_step: int = setting(1, checks.whole(1, 100), "Rewards summed before bootstrapping")
     target_rate: float = setting(0.01, checks.fraction, "How far target networks move in an update (τ)")
     horizon: int = setting(32, checks.whole(1, 100_000), "Steps collected between bouts of updates")
     overlap: bool = setting(True, checks.flag, "Act on weights one bout old, so acting and learning run at once")
-    normalise: bool = setting(True, checks.flag, "Learn the units of observations and rewards")
-    wide_values: bool = setting(True, checks.flag, "Let critics span many orders of magnitude")
+    normalise: bool = setting(True, checks.flag, "Adapt to the units and range of observations and rewards")
     actor: networks.Factory | None = setting(None, networks.factory, "Builds your own actor module")
     critic: networks.Factory | None = setting(None, networks.factory, "Builds your own critic module")
 
@@ -61,7 +64,7 @@ class ReplayAgent(Agent):
         """One gradient step. `normal` holds two standard normal draws in the shape of the batch's actions."""
 
     @abc.abstractmethod
-    def greedy(self, nets: Tree) -> Network:
+    def greedy(self, actor: Network) -> Network:
         """The network from features to the action to deploy."""
 
     # Their networks.
@@ -71,17 +74,18 @@ class ReplayAgent(Agent):
 
     def new_critics(self, task: Task, rng: np.random.Generator, count: int) -> Learner:
         inputs = task.observations.size + task.actions.size
-        members = [networks.build(self.critic, "critic", inputs, self.hidden, 1, rng) for _ in range(count)]
-        return Learner.of(critics.together(members))
+        return Learner.of([networks.build(self.critic, "critic", inputs, self.hidden, 1, rng) for _ in range(count)])
 
-    def q(self, members: Tree, obs: Array, action: Array) -> critics.Estimate:
-        return critics.estimate(members, obs, action, self.wide_values)
+    @property
+    def scale(self) -> critics.ValueScale:
+        return critics.ValueScale(wide=self.normalise)
 
     def fit_critics(self, learner: Learner, batch: Batch, target: Array) -> tuple[Learner, Array]:
         """One step of regressing every critic's Q(s, a) on `target`."""
 
-        def loss(members: Tree) -> Array:
-            return critics.regression_loss(self.q(members, batch.obs, batch.action), target, self.wide_values)
+        def loss(members: list[Network]) -> Array:
+            errors = [self.scale.squared_error(z, target) for z in critics.outputs(members, batch.obs, batch.action)]
+            return (batch.weight * sum(errors)).mean()
 
         return learner.minimise(loss, self.learning_rate)
 
@@ -103,7 +107,8 @@ class ReplayAgent(Agent):
             raise UpslopeError(f"buffer_size must hold one rollout: {self.horizon * task.num_envs:,} steps.")
         rows = min(self.buffer_size, task.steps) // task.num_envs
         replay = Replay.empty(rows, task.num_envs, task.observations.size, task.actions.size)
-        return State(self.init_nets(task, rng), replay, Units.empty(task.observations.size), np.float32(0))
+        nets = self.init_nets(task, rng)
+        return State(nets, replay, Units.empty(task.observations.size), nets.actor.weights, np.float32(0))
 
     def steps_before_update(self, task: Task) -> int:
         rollout = self.horizon * task.num_envs
@@ -136,14 +141,21 @@ class ReplayAgent(Agent):
             return jax.lax.fori_loop(0, jnp.minimum(at_once, updates - block * at_once), run_update, nets)
 
         nets = jax.lax.fori_loop(0, -(-updates // at_once), run_block, state.nets)
-        return State(nets, replay, units, due - updates)
+        window = jnp.minimum(AVERAGE_UPDATES, AVERAGE_SHARE * nets.critics.updates)
+        average = nets.actor.pull(state.average, jnp.minimum(1, updates / jnp.maximum(window, 1)))
+        return State(nets, replay, units, average, due - updates)
 
     def _draw(self, replay: Replay, units: Units, key: Array, count: int) -> tuple[Batch, Array]:
         """`count` batches in the networks' units, and the noise for their updates."""
         sample_key, noise_key = jax.random.split(key)
-        raw, features = replay.sample(sample_key, count * self.batch_size, self.n_step, self.discount), self._features(units)
+        raw, features = (
+            replay.sample(sample_key, count * self.batch_size, self.n_step, self.discount),
+            self._features(units),
+        )
+        obs = forward(features, raw.obs)
         scaled = raw._replace(
-            obs=forward(features, raw.obs),
+            obs=obs,
+            weight=attention(obs) if self.normalise else raw.weight,
             reward=raw.reward / self._value_unit(units),
             next_obs=forward(features, raw.next_obs),
         )
@@ -151,10 +163,13 @@ class ReplayAgent(Agent):
         return batches, jax.random.normal(noise_key, (count, 2, *batches.action.shape[1:]), jnp.float32)
 
     def heads(self, state: State) -> Heads:
-        widen = (Expand(critics.KNEE),) if self.wide_values else ()
-        q = (*critics.single(state.nets.critics.network), *widen, Scale(self._value_unit(state.units)))
-        return Heads(self._features(state.units), self.greedy(state.nets), q)
+        q = (*state.nets.critics.network[0], *self.scale.layers(), Scale(self._value_unit(state.units)))
+        return Heads(self._features(state.units), self.greedy(state.nets.actor.using(state.average)), q)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         nets = state.nets
-        return {"updates": nets.critics.updates, "critic_loss": nets.critic_loss, "actor_loss": nets.actor_loss}
+        return {
+            "updates": nets.critics.updates,
+            "critic_loss": nets.critic_loss,
+            "actor_loss": nets.actor_loss,
+        }

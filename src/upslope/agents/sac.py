@@ -6,12 +6,11 @@ As in the authors' code, the temperature is learnt through its logarithm.
 from typing import ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from upslope.agents.base import Task, setting
 from upslope.agents.replay_agent import ReplayAgent, State
-from upslope.parts import checks
+from upslope.parts import checks, critics
 from upslope.parts.arrays import Array, library
 from upslope.parts.distributions import mean_and_log_std, squashed_gaussian
 from upslope.parts.layers import Dense, Network, Tanh, forward
@@ -33,7 +32,7 @@ class SAC(ReplayAgent):
 
     name: ClassVar[str] = "sac"
 
-    temperature: float = setting(0.02, checks.number(0), "The first weight of entropy (α); 0 turns entropy off")
+    temperature: float = setting(0.05, checks.number(0), "The first weight of entropy (α); 0 turns entropy off")
     learn_temperature: bool = setting(True, checks.flag, "Steer the temperature to hold the target entropy")
     target_entropy: float = setting(-1.0, checks.number(high=0.69), "The entropy to hold, per action dimension")
 
@@ -53,8 +52,8 @@ class SAC(ReplayAgent):
     def target(self, nets: Nets, batch: Batch, normal: Array) -> Array:
         """y = r + γ (min Q′ᵢ(s′, a′) − α log π(a′|s′)), with a′ ~ π: equations 3 and 5."""
         next_action, log_prob = squashed_gaussian(forward(nets.actor.network, batch.next_obs), normal)
-        next_q = self.q(nets.critics.using(nets.target_critics), batch.next_obs, next_action).q
-        return batch.reward + batch.bootstrap * (next_q.min(0) - self.alpha(nets) * log_prob)
+        next_q = critics.lowest(nets.critics.using(nets.target_critics), batch.next_obs, next_action)
+        return batch.reward + batch.bootstrap * (self.scale.value(next_q) - self.alpha(nets) * log_prob)
 
     def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
         twins, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch, normal[0]))
@@ -62,19 +61,19 @@ class SAC(ReplayAgent):
         def actor_loss(actor: Network) -> tuple[Array, Array]:
             """α log π(a|s) − min Qᵢ(s, a), with a reparameterised: equation 9."""
             action, log_prob = squashed_gaussian(forward(actor, batch.obs), normal[1])
-            q, slope = self.q(twins.network, batch.obs, action)
-            lower = q[0] < q[1]
-            soft_q = jnp.where(lower, q[0], q[1]) - self.alpha(nets) * log_prob
-            return -(soft_q / jnp.where(lower, slope[0], slope[1])).mean(), -log_prob.mean()
+            q = critics.lowest(twins.network, batch.obs, action)
+            entropy_weight = batch.weight / self.scale.slope(q)  # α is a value, and q is a critic's output
+            spare_entropy = -log_prob - self.target_entropy * action.shape[1]
+            loss = entropy_weight * self.alpha(nets) * log_prob - batch.weight * q
+            return loss.mean(), (entropy_weight * spare_entropy).mean()
 
-        (loss, entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(nets.actor.network)
+        (loss, spare_entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(nets.actor.network)
         actor, log_gain = nets.actor.descend(gradient, self.learning_rate), nets.log_gain
         if self.learn_temperature:  # equation 18: α falls while there is entropy to spare
-            log_gain = log_gain.descend(entropy - self.target_entropy * batch.action.shape[1], self.learning_rate)
+            log_gain = log_gain.descend(spare_entropy, self.learning_rate)
         return Nets(actor, twins, twins.pull(nets.target_critics, self.target_rate), log_gain, critic_loss, loss)
 
-    def greedy(self, nets: Nets) -> Network:
-        actor = nets.actor.network
+    def greedy(self, actor: Network) -> Network:
         last = actor[-1]
         size = (len(last.bias) if isinstance(last, Dense) else last.outputs) // 2
         keep_mean = Dense(np.eye(2 * size, size, dtype=np.float32), np.zeros(size, np.float32))

@@ -33,7 +33,7 @@ class TD3(ReplayAgent):
 
     noise: float = setting(0.2, checks.number(0), "Deviation of the exploration noise, in half action ranges")
     noise_correlation: float = setting(0.0, checks.fraction, "Its correlation from step to step; 0 is Gaussian")
-    target_noise: float = setting(0.2, checks.number(0), "Deviation of the noise that smooths targets")
+    target_noise: float = setting(0.1, checks.number(0), "Deviation of the noise that smooths targets")
     target_noise_clip: float = setting(0.5, checks.number(0), "The limit on that noise")
     actor_delay: int = setting(2, checks.whole(1), "Critic updates to each actor and target update")
 
@@ -50,16 +50,16 @@ class TD3(ReplayAgent):
         """y = r + γ min Q′ᵢ(s′, μ′(s′) + ε), with ε clipped Gaussian noise."""
         smoothing = clip(self.target_noise * normal, -self.target_noise_clip, self.target_noise_clip)
         next_action = clip(forward(nets.actor.using(nets.target_actor), batch.next_obs) + smoothing, -1, 1)
-        next_q = self.q(nets.critics.using(nets.target_critics), batch.next_obs, next_action).q
-        return batch.reward + batch.bootstrap * next_q.min(0)
+        next_q = critics.lowest(nets.critics.using(nets.target_critics), batch.next_obs, next_action)
+        return batch.reward + batch.bootstrap * self.scale.value(next_q)
 
     def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
         twins, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch, normal[0]))
 
         def actor_loss(actor: Network) -> Array:
             """−Q₁(s, μ(s)), whose gradient is the deterministic policy gradient."""
-            q, slope = self.q(critics.first(twins.network), batch.obs, forward(actor, batch.obs))
-            return -(q / slope).mean()
+            (q,) = critics.outputs(twins.network[:1], batch.obs, forward(actor, batch.obs))
+            return -(batch.weight * q).mean()
 
         def delayed(nets: Nets) -> Nets:
             actor, loss = nets.actor.minimise(actor_loss, self.learning_rate)
@@ -75,5 +75,5 @@ class TD3(ReplayAgent):
         nets = jax.lax.fori_loop(0, due, lambda _, nets: delayed(nets), nets)
         return nets._replace(critics=twins, critic_loss=critic_loss)
 
-    def greedy(self, nets: Nets) -> Network:
-        return nets.actor.network
+    def greedy(self, actor: Network) -> Network:
+        return actor

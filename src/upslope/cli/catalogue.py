@@ -19,8 +19,12 @@ def show(
     with answering(as_json) as answer:
         if agent:
             fields = dataclasses.fields(agent_class(agent))
-            answer.data = {field.name: {"default": field.default, "meaning": field.metadata["meaning"]} for field in fields}
-            answer.lines = table([(name, str(about["default"]), about["meaning"]) for name, about in answer.data.items()])
+            answer.data = {
+                field.name: {"default": field.default, "meaning": field.metadata["meaning"]} for field in fields
+            }
+            answer.lines = table(
+                [(name, str(about["default"]), about["meaning"]) for name, about in answer.data.items()]
+            )
             return
         answer.data = {
             "agents": {name: entry[-1] for name, entry in AGENTS.items()},

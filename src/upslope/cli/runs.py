@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 ENV_HELP = "A Gymnasium id, file.py:factory or module:factory."
 OtherEnv = Annotated[str | None, typer.Option("--env", help=f"{ENV_HELP} Needed unless the run used an id.")]
-EnvArgs = Annotated[list[str] | None, typer.Option("--env-arg", metavar="NAME=VALUE", help="An argument for the environment.")]
+EnvArgs = Annotated[
+    list[str] | None, typer.Option("--env-arg", metavar="NAME=VALUE", help="An argument for the environment.")
+]
 StopAt = Annotated[int | None, typer.Option(help="Pause at this step; the budget stays.")]
 
 FINAL_EPISODES, FINAL_STEPS = 100, 20_000  # the closing score begins no new episode past this many steps
@@ -46,8 +48,15 @@ def train(
             _report(
                 answer,
                 lambda: upslope.train(
-                    env, agent, steps=steps, seed=seed, out=folder, settings=settings, env_args=env_args,
-                    until_return=until_return, stop_at=stop_at,
+                    env,
+                    agent,
+                    steps=steps,
+                    seed=seed,
+                    out=folder,
+                    settings=settings,
+                    env_args=env_args,
+                    until_return=until_return,
+                    stop_at=stop_at,
                 ),
             )
 
@@ -57,14 +66,18 @@ def resume(
     env: OtherEnv = None,
     steps: Annotated[int | None, typer.Option(help="A new total budget.")] = None,
     replay_episode: Annotated[
-        bool, typer.Option("--replay-episode", help="Restore your environment by repeating the episode's actions.")
+        bool,
+        typer.Option("--replay-episode", help="Restore your environment by repeating the episode's actions."),
     ] = False,
     stop_at: StopAt = None,
     as_json: Json = False,
 ) -> None:
     """Continue a paused run, or extend a finished one."""
     with answering(as_json) as answer:
-        _report(answer, lambda: upslope.resume(run, env, steps=steps, replay_episode=replay_episode, stop_at=stop_at))
+        _report(
+            answer,
+            lambda: upslope.resume(run, env, steps=steps, replay_episode=replay_episode, stop_at=stop_at),
+        )
 
 
 def evaluate(
@@ -73,19 +86,28 @@ def evaluate(
     env_arg: EnvArgs = None,
     episodes: Annotated[int, typer.Option(help="Episodes to average.")] = 100,
     seed: Annotated[int, typer.Option(help="Fixes the episodes' starts.")] = 0,
-    max_steps: Annotated[int | None, typer.Option(help="Cut episodes off here. [default: the time limit, or 10,000]")] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(help="Cut episodes off here. [default: the time limit, or 10,000]")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score a trained policy."""
     with answering(as_json) as answer:
         env_args = config.parse_pairs(env_arg or [], "--env-arg")
-        result = upslope.evaluate(upslope.load(policy), env, episodes, seed=seed, env_args=env_args, max_steps=max_steps)
+        result = upslope.evaluate(
+            upslope.load(policy), env, episodes, seed=seed, env_args=env_args, max_steps=max_steps
+        )
         answer.data = {**_scores(result), "returns": result.returns.tolist()}
         answer.lines = [_score_line(result)]
 
 
 def _scores(result: "upslope.Evaluation") -> dict[str, float]:
-    return {"mean_return": result.mean, "std_return": result.std, "episodes": len(result.returns), "capped": result.capped}
+    return {
+        "mean_return": result.mean,
+        "std_return": result.std,
+        "episodes": len(result.returns),
+        "capped": result.capped,
+    }
 
 
 def _score_line(result: "upslope.Evaluation") -> str:
@@ -102,7 +124,12 @@ def _report(answer: Answer, go: "Callable[[], Run]") -> None:
         run, answer.status = interrupt.run, 130
     assert run.out is not None
     assert run.source is not None
-    answer.data = {"steps": run.steps, "seconds": run.seconds, "mean_return": run.mean_return, "out": str(run.out)}
+    answer.data = {
+        "steps": run.steps,
+        "seconds": run.seconds,
+        "mean_return": run.mean_return,
+        "out": str(run.out),
+    }
     answer.data |= {"agent": run.agent.name, "reached": run.reached, "settings": run.settings}
     answer.lines = [f"{'Paused after' if run.paused else 'Trained for'} {run.steps:,} steps in {run.seconds:.1f} s."]
     if run.plan.until_return is not None and not run.paused:

@@ -24,7 +24,10 @@ class HostEnv:
     def reset(self, seed: int | None = None) -> Array:
         generator = getattr(self.env, "np_random", None)
         known = seed is None and isinstance(getattr(generator, "bit_generator", None), np.random.PCG64)
-        self._start, self._taken = {"seed": seed, "generator": generator.bit_generator.state if known else None}, []  # type: ignore[union-attr]
+        self._start, self._taken = (
+            {"seed": seed, "generator": generator.bit_generator.state if known else None},
+            [],
+        )  # type: ignore[union-attr]
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise EnvError("reset() must return (observation, info), as in Gymnasium.")

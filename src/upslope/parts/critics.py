@@ -1,53 +1,59 @@
-"""Action-value networks whose outputs span many orders of magnitude."""
+"""Action-value networks, and a scale that lets their outputs span many orders of magnitude."""
 
-import os
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.parts.arrays import Array, Tree
+from upslope.parts.arrays import Array
 from upslope.parts.layers import Expand, Network, forward
 
-KNEE = np.float32(os.environ.get("VKNEE", 2.0))
-LARGEST_ERROR = float(os.environ.get("VCLIP", 5.0))
-STACK = int(os.environ.get("STACK", 0))
+KNEE = np.float32(10)  # outputs beyond this stand for exponentially larger values
+LARGEST_OUTPUT = 70 * KNEE  # its value still fits float32
+LARGEST_ERROR = 100.0  # in outputs: only a blow-up comes near it
 
 
-def together(networks: list[Network]) -> Tree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *networks) if STACK else tuple(networks)
-
-
-def first(critics: Tree) -> Tree:
-    return jax.tree.map(lambda leaf: leaf[:1], critics) if STACK else critics[:1]
-
-
-def single(critics: Tree) -> Network:
-    return jax.tree.map(lambda leaf: leaf[0], critics) if STACK else critics[0]
-
-
-class Estimate(NamedTuple):
-    q: Array
-    slope: Array
-
-
-def estimate(critics: Tree, obs: Array, action: Array, wide: bool) -> Estimate:
+def outputs(critics: Sequence[Network], obs: Array, action: Array) -> list[Array]:
     x = jnp.concatenate([obs, action], -1)
-    if STACK:
-        n = len(jax.tree.leaves(critics)[0])
-        z = jax.vmap(forward)(critics, jnp.stack([x] * n))[..., 0]
-    else:
-        z = jnp.stack([forward(critic, x)[:, 0] for critic in critics])
-    if not wide:
-        return Estimate(z, jnp.ones_like(z))
-    z = z + jax.lax.stop_gradient(jnp.clip(z, -70 * KNEE, 70 * KNEE) - z)
-    return Estimate(Expand(KNEE)(z), jax.lax.stop_gradient(jnp.cosh(z / KNEE)))
+    return [forward(critic, x)[:, 0] for critic in critics]
 
 
-def regression_loss(found: Estimate, target: Array, wide: bool) -> Array:
-    error = (found.q - target[None]) / found.slope
-    if not wide:
-        return (error**2).mean(1).sum()
-    pull = jax.lax.stop_gradient(jnp.clip(error, -LARGEST_ERROR, LARGEST_ERROR))
-    return (pull * (2 * error - pull)).mean(1).sum()
+def lowest(critics: Sequence[Network], obs: Array, action: Array) -> Array:
+    return functools.reduce(lambda a, b: jnp.where(a < b, a, b), outputs(critics, obs, action))
+
+
+class ValueScale(NamedTuple):
+    """How a critic's output z stands for a value: Q = z, or, if `wide`, Q = k sinh(z / k).
+
+    An unstable plant's values run from 1 near the set point to 10¹² in a fall, which no linear output can
+    fit. Q rises with z, so an actor may climb z instead.
+    """
+
+    wide: bool
+
+    def layers(self) -> Network:
+        return (Expand(KNEE),) if self.wide else ()
+
+    def value(self, output: Array) -> Array:
+        return Expand(KNEE)(self._bounded(output)) if self.wide else output
+
+    def slope(self, output: Array) -> Array:
+        """dQ/dz, as a constant."""
+        return jnp.cosh(self._bounded(output) / KNEE) if self.wide else jnp.ones_like(output)
+
+    def squared_error(self, output: Array, target: Array) -> Array:
+        """((Q − target) / slope)², with the slope held constant.
+
+        The divisor does not depend on the target, so Q still settles on the target's mean. Regressing z on a
+        compressed target would instead discount rare large rewards and costs.
+        """
+        if not self.wide:
+            return (output - target) ** 2
+        error = jnp.clip((self.value(output) - target) / self.slope(output), -LARGEST_ERROR, LARGEST_ERROR)
+        return (output - jax.lax.stop_gradient(output - error)) ** 2
+
+    def _bounded(self, output: Array) -> Array:
+        return jax.lax.stop_gradient(jnp.clip(output, -LARGEST_OUTPUT, LARGEST_OUTPUT))

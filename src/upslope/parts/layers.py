@@ -75,9 +75,7 @@ class Expand(NamedTuple):
         return self.knee * library(x).sinh(x / self.knee)
 
 
-LAYERS: dict[str, Any] = {
-    layer.__name__: layer for layer in (Dense, Standardise, Scale, Relu, Tanh, Compress, Expand)
-}
+LAYERS: dict[str, Any] = {layer.__name__: layer for layer in (Dense, Standardise, Scale, Relu, Tanh, Compress, Expand)}
 
 
 class Heads(NamedTuple):

@@ -82,7 +82,12 @@ def _map_rows(layer: UserModule, x: Array) -> Array:
 
 
 def build(
-    make: Factory | None, role: str, inputs: int, hidden: tuple[int, ...], outputs: int, rng: np.random.Generator
+    make: Factory | None,
+    role: str,
+    inputs: int,
+    hidden: tuple[int, ...],
+    outputs: int,
+    rng: np.random.Generator,
 ) -> Network:
     if make is None:
         return perceptron(inputs, hidden, outputs, rng)

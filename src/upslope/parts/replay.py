@@ -20,6 +20,7 @@ class Batch(NamedTuple):
     reward: Array  # the discounted sum over up to n steps
     next_obs: Array  # where those steps ended
     bootstrap: Array  # the discount over those steps, or zero after termination
+    weight: Array  # how much the sample counts in a loss
 
 
 class Replay(NamedTuple):
@@ -63,4 +64,4 @@ class Replay(NamedTuple):
             weight *= jnp.where(goes_on, discount, 1)
         bootstrap = jnp.where(at(self.rows.terminated, last), 0, weight)
         obs, action = at(self.rows.obs, first), at(self.rows.action, first)
-        return Batch(obs, action, reward, at(self.rows.next_obs, last), bootstrap)
+        return Batch(obs, action, reward, at(self.rows.next_obs, last), bootstrap, jnp.ones_like(reward))

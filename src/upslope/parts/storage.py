@@ -65,9 +65,18 @@ def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
             # Popping lets each array be named once, so a small file cannot ask for much memory.
             arrays = file.get_tensors()
         yield json.loads(
-            header["document"], object_hook=lambda item: arrays.pop(item["$array"]) if "$array" in item else item
+            header["document"],
+            object_hook=lambda item: arrays.pop(item["$array"]) if "$array" in item else item,
         )
     except UpslopeError:
         raise
-    except (SafetensorError, OSError, LookupError, ValueError, TypeError, AttributeError, RecursionError) as error:
+    except (
+        SafetensorError,
+        OSError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise UpslopeError(f"{path} is damaged, or is not an upslope {kind} ({error}).") from error

@@ -1,11 +1,10 @@
 """Running statistics that let one set of defaults serve plants in any units.
 
 An unstable plant's early episodes blow up, and a plain mean and deviation would describe only the
-blow-ups. So steps whose reward dwarfs those at the starts of episodes are left out of the statistics,
-and observations far outside them are compressed.
+blow-ups. So steps whose cost dwarfs the rewards at the starts of episodes are left out of the statistics.
+Observations far outside them are compressed, and count for less in losses.
 """
 
-import os
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,8 +14,8 @@ from upslope.parts.arrays import Array, library
 from upslope.parts.layers import Compress, Network, Standardise
 from upslope.parts.transition import Transition
 
-BLOW_UP = float(os.environ.get("BLOW", 30.0))  # times the typical reward at the start of an episode
-OBSERVATION_KNEE = np.float32(os.environ.get("OKNEE", 3.0))  # standard deviations
+BLOW_UP = 10.0  # times the typical reward at the start of an episode
+OBSERVATION_KNEE = np.float32(3)  # standard deviations
 
 
 class Moments(NamedTuple):
@@ -42,6 +41,14 @@ class Moments(NamedTuple):
         return Moments(total, mean, old + (shares * deviations(mean) ** 2).sum(0))
 
 
+def attention(features: Array) -> Array:
+    """A sample's weight in a loss: about 2/3 for an ordinary state, and falling with the distance from those.
+
+    It depends on the state alone, so it changes where a network is accurate and not what it estimates.
+    """
+    return 1 / (1 + 0.5 * (features**2).mean(-1))
+
+
 class Units(NamedTuple):
     obs: Moments
     reward: Moments
@@ -55,7 +62,7 @@ class Units(NamedTuple):
         reward, age = rollout.reward.ravel(), rollout.age.ravel().astype(jnp.float32)
         log_size = jnp.log(jnp.maximum(abs(reward), 1e-30))
         opening = self.log_opening_reward.update(log_size, (reward != 0) / (1 + age) ** 2)
-        ordinary = (log_size <= opening.mean + np.float32(np.log(BLOW_UP))).astype(jnp.float32)
+        ordinary = ((reward >= 0) | (log_size <= opening.mean + np.float32(np.log(BLOW_UP)))).astype(jnp.float32)
         obs = self.obs.update(rollout.obs.reshape(len(reward), -1), ordinary)
         return Units(obs, self.reward.update(reward, ordinary), opening)
 

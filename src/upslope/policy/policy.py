@@ -30,7 +30,11 @@ class Policy:
     """Call it with one observation or, for a Box, with a batch of them."""
 
     def __init__(
-        self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any], heads: Heads, origin: Origin
+        self,
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        heads: Heads,
+        origin: Origin,
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.observations, self.actions = Observations(observation_space), Actions.of(action_space)
@@ -80,7 +84,10 @@ class Policy:
     @classmethod
     def from_document(cls, document: dict[str, Any], like: Any) -> "Policy":
         heads = {name: tuple(_rebuild_layer(layer, like) for layer in head) for name, head in document["heads"].items()}
-        observation_space, action_space = rebuild(document["observation_space"]), rebuild(document["action_space"])
+        observation_space, action_space = (
+            rebuild(document["observation_space"]),
+            rebuild(document["action_space"]),
+        )
         return cls(observation_space, action_space, Heads(**heads), Origin(**document["origin"]))
 
 
@@ -106,7 +113,13 @@ def _describe_layer(layer: Any) -> dict[str, Any]:
     kind = type(layer).__name__
     if kind in LAYERS:
         return {"kind": kind, **{name: np.asarray(array) for name, array in layer._asdict().items()}}
-    return {"kind": kind, "role": layer.role, "inputs": layer.inputs, "outputs": layer.outputs, "weights": layer.weights}
+    return {
+        "kind": kind,
+        "role": layer.role,
+        "inputs": layer.inputs,
+        "outputs": layer.outputs,
+        "weights": layer.weights,
+    }
 
 
 def _rebuild_layer(description: dict[str, Any], like: Any) -> Any:

@@ -64,7 +64,11 @@ def train(
     # Arguments make it another environment than the one that the recipe was tuned on.
     by_name = (agent is None or isinstance(agent, str)) and not env_args
     tuned = recipes.find(source.id, agent or given.get("agent")) if by_name else {}
-    plan, stop_at, shown = make_plan(agent, tuned | given), _check_stop("stop_at", stop_at), Progress(progress)
+    plan, stop_at, shown = (
+        make_plan(agent, tuned | given),
+        _check_stop("stop_at", stop_at),
+        Progress(progress),
+    )
     heading = f"Training {plan.agent.name} on {source.name} for {plan.steps:,} steps"
     if tuned:
         heading += ", with its recipe"
@@ -122,7 +126,17 @@ def resume(
         heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
         if past.steps + plan.num_envs > plan.steps:
             heading += " The budget is spent: give a larger total with steps."
-        return _go(stack, plan, rig, past, folder, _check_stop("stop_at", stop_at), replay_episode, Progress(progress), heading)
+        return _go(
+            stack,
+            plan,
+            rig,
+            past,
+            folder,
+            _check_stop("stop_at", stop_at),
+            replay_episode,
+            Progress(progress),
+            heading,
+        )
 
 
 def _hold(stack: ExitStack, path: Path, *, new: bool) -> Folder:

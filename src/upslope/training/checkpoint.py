@@ -58,7 +58,9 @@ def read(folder: Path, like: Agent | None) -> Run:
     """`like` supplies the `actor` and `critic` of a run that used the user's own modules."""
     with storage.reading(folder / CHECKPOINT_FILE, "checkpoint") as document:
         policy, best = (Policy.from_document(document[name], like) for name in ("policy", "best_policy"))
-        settings = {name: getattr(like, name) if value == OWN_MODULE else value for name, value in document["settings"].items()}
+        settings = {
+            name: getattr(like, name) if value == OWN_MODULE else value for name, value in document["settings"].items()
+        }
         return Run(
             make_plan(None, settings),
             int(document["steps"]),

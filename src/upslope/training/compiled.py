@@ -77,10 +77,14 @@ def advance(setup: Setup, state: RunState, start: Array, stop: Array) -> tuple[R
             state, faults = collect(first, carry)
             return learn(state, last), faults
         acting = state._replace(learning=None, behaviour=None)  # type: ignore[arg-type]
-        acting, faults = jax.lax.fori_loop(jnp.maximum(start, first), jnp.minimum(stop, last), collect, (acting, faults))
+        acting, faults = jax.lax.fori_loop(
+            jnp.maximum(start, first), jnp.minimum(stop, last), collect, (acting, faults)
+        )
         state = acting._replace(learning=state.learning, behaviour=state.behaviour)
         # A loop that runs once or not at all updates in place, where `lax.cond` would copy the replay buffer.
-        return jax.lax.fori_loop(0, (last <= stop).astype(jnp.int32), lambda _, state: learn(state, last), state), faults
+        return jax.lax.fori_loop(
+            0, (last <= stop).astype(jnp.int32), lambda _, state: learn(state, last), state
+        ), faults
 
     no_faults = jnp.full((len(FIELDS), count), NO_FAULT, jnp.uint32)
     return jax.lax.fori_loop(start // agent.horizon, -(-stop // agent.horizon), run_rollout, (state, no_faults))

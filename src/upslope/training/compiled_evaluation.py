@@ -17,7 +17,9 @@ from upslope.training.streams import Purpose
 Outcome = tuple[Array, Array, Array]  # each episode's return and length, and whether it ended
 
 
-def episodes(network: Network, frozen: compiling.Frozen, actions: Actions, keys: Array, count: int, cap: Array) -> Outcome:
+def episodes(
+    network: Network, frozen: compiling.Frozen, actions: Actions, keys: Array, count: int, cap: Array
+) -> Outcome:
     """One episode in each of `count` environments, so that short episodes are not over-counted."""
     env = frozen.thaw()
     episode_keys = jax.vmap(lambda i: streams.key(keys, Purpose.EVALUATION, i))(jnp.arange(count, dtype=jnp.int32))
@@ -41,8 +43,15 @@ _episodes = compiling.jit(static_argnames="count")(episodes)
 
 def play(policy: Policy, env: Env, count: int, seed: int, cap: int) -> Outcome:
     with compiling.disk_cache():
-        outcome = _episodes(policy.network, compiling.Frozen.of(env), policy.actions.in_float32(), streams.key_data(seed), count, np.int32(cap))
+        outcome = _episodes(
+            policy.network,
+            compiling.Frozen.of(env),
+            policy.actions.in_float32(),
+            streams.key_data(seed),
+            count,
+            np.int32(cap),
+        )
     returns, lengths, ended = jax.device_get(outcome)
     if not np.isfinite(returns).all():
-        raise EnvError(f"The environment gave a return that is not finite in evaluation episode {np.argmin(np.isfinite(returns)) + 1}.")
+        raise EnvError(f"The return is not finite in evaluation episode {np.argmin(np.isfinite(returns)) + 1}.")
     return returns.astype(float), lengths, ended

@@ -14,8 +14,8 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from upslope.parts.arrays import Tree
 
-import json
-OPTIONS = json.loads(os.environ.get("XOPT", "{}"))
+# Halves the time to compile. The work is in library matrix products, which it leaves as fast.
+OPTIONS = {"xla_backend_optimization_level": 1}
 
 
 def jit(**arguments: Any) -> Callable[[Callable[..., Any]], Any]:

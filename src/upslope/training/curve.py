@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-SERIES = {
+SERIES: dict[str, dict[str, Any]] = {
     "train_return": {"label": "training episodes", "color": "#9ecae1", "marker": ".", "markersize": 3},
     "eval_return": {"label": "evaluation", "color": "#08519c", "marker": "o", "markersize": 4},
 }

@@ -62,7 +62,10 @@ def evaluate(
     """
     if not isinstance(policy, Policy):
         raise UpslopeError(f"evaluate needs a policy, such as run.policy or upslope.load(path), not {policy!r}.")
-    episodes, seed = checks.whole(1, 1_000_000)("episodes", episodes), checks.whole(0, 2**63 - 1)("seed", seed)
+    episodes, seed = (
+        checks.whole(1, 1_000_000)("episodes", episodes),
+        checks.whole(0, 2**63 - 1)("seed", seed),
+    )
     max_steps = checks.optional(checks.whole(1))("max_steps", max_steps)
     with Source.again(env, env_args, policy.origin.env).opened() as instance:
         result = score(policy, instance, episodes, seed, max_steps)
@@ -72,7 +75,12 @@ def evaluate(
 
 
 def score(
-    policy: Policy, env: Any, episodes: int, seed: int, max_steps: int | None = None, allowance: float = math.inf
+    policy: Policy,
+    env: Any,
+    episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    allowance: float = math.inf,
 ) -> Evaluation:
     """Evaluate on an open environment. A Python one begins no new episode once `allowance` steps are spent."""
     require_same(policy.observation_space, env.observation_space, "observation")

@@ -19,7 +19,12 @@ from upslope.training import checkpoint, curve
 from upslope.training.plan import Plan
 from upslope.training.run import Run
 
-SETTINGS_FILE, METRICS_FILE, BEST_FILE, CURVE_FILE = "settings.toml", "metrics.csv", "best.safetensors", "curve.png"
+SETTINGS_FILE, METRICS_FILE, BEST_FILE, CURVE_FILE = (
+    "settings.toml",
+    "metrics.csv",
+    "best.safetensors",
+    "curve.png",
+)
 RUN_FILES = (SETTINGS_FILE, METRICS_FILE, POLICY_FILE, BEST_FILE, checkpoint.CHECKPOINT_FILE, CURVE_FILE)
 
 
@@ -71,7 +76,11 @@ class Folder:
         self._lock.release()
 
     def begin(self, plan: Plan, env: dict[str, Any], metrics: list[dict[str, Any]]) -> None:
-        settings = {"env": env["name"], **plan.settings(), **({"env_args": env["args"]} if env["args"] else {})}
+        settings = {
+            "env": env["name"],
+            **plan.settings(),
+            **({"env_args": env["args"]} if env["args"] else {}),
+        }
         with replacing(self.path / SETTINGS_FILE) as temporary:
             temporary.write_text(tomli_w.dumps(settings), encoding="utf-8")
         (self.path / METRICS_FILE).unlink(missing_ok=True)  # rows past the checkpoint will come again

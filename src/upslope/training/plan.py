@@ -9,7 +9,7 @@ from upslope.agents.base import Agent
 from upslope.errors import UpslopeError
 from upslope.parts import checks
 
-DEFAULT_AGENT = "td3"
+DEFAULT_AGENT = "sac"
 DEFAULT_STEPS = 50_000
 OWN_MODULE = "your own module"
 
@@ -43,7 +43,11 @@ class Plan:
 
     def settings(self) -> dict[str, Any]:
         """Everything as plain data. A user's own module is recorded only as having been there."""
-        given = {"agent": self.agent.name, **{name: getattr(self, name) for name in CHECKS}, **self.agent.settings()}
+        given = {
+            "agent": self.agent.name,
+            **{name: getattr(self, name) for name in CHECKS},
+            **self.agent.settings(),
+        }
         return {name: OWN_MODULE if callable(value) else value for name, value in given.items() if value is not None}
 
 

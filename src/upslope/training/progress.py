@@ -39,7 +39,13 @@ class Progress:
             return
         if self._bar is None:
             # No refreshing thread: it would take turns with the environment for the interpreter.
-            self._bar = Bar(BarColumn(None), TextColumn("{task.description}"), console=self._console, auto_refresh=False, redirect_stdout=False)
+            self._bar = Bar(
+                BarColumn(None),
+                TextColumn("{task.description}"),
+                console=self._console,
+                auto_refresh=False,
+                redirect_stdout=False,
+            )
             self._bar.add_task(text, total=total)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=steps, description=text, refresh=True)

@@ -33,7 +33,9 @@ class Rig:
             self._open_training_envs(plan.num_envs)
         first = self.envs[0]
         self.action_space = first.action_space
-        self.task = Task(Observations(first.observation_space), Actions.of(first.action_space), plan.num_envs, plan.steps)
+        self.task = Task(
+            Observations(first.observation_space), Actions.of(first.action_space), plan.num_envs, plan.steps
+        )
         if plan.steps < (least := plan.agent.steps_before_update(self.task)):
             raise UpslopeError(
                 f"A budget of {plan.steps:,} steps is too small: with these settings {plan.agent.name} makes its "
@@ -48,7 +50,9 @@ class Rig:
         if is_compiled(first):
             setup = compiled.set_up(plan.agent, self.task, first, plan.seed)
             start = compiled.started(setup, start)
-            self.driver = compiled.CompiledDriver(setup, checkpoint.poured(past.arrays, start) if past else start, steps)
+            self.driver = compiled.CompiledDriver(
+                setup, checkpoint.poured(past.arrays, start) if past else start, steps
+            )
         else:
             start = checkpoint.poured(past.arrays, start) if past else start
             self.driver = driver = SteppingDriver(plan.agent, self.task, self.envs, plan.seed, start, steps)
@@ -65,7 +69,9 @@ class Rig:
         while len(self.envs) < count and not is_compiled(self.envs[0]):
             env = self.source.make()
             if self._in_training(env):
-                raise UpslopeError(f"num_envs={count} needs an id, a class, or a factory that builds a new environment each time.")
+                raise UpslopeError(
+                    f"num_envs={count} needs an id, a class, or a factory that builds a new environment each time."
+                )
             self.envs.append(env)
 
     def _open_eval_env(self) -> None:
@@ -75,7 +81,9 @@ class Rig:
             require_same(self.envs[0].action_space, env.action_space, "action")
             self.eval_env = env
         elif self.eval_source:
-            raise UpslopeError("eval_env must be a separate environment: evaluating would disturb the training episode.")
+            raise UpslopeError(
+                "eval_env must be a separate environment: evaluating would disturb the training episode."
+            )
 
     def _in_training(self, env: Any) -> bool:
         return any(getattr(env, "unwrapped", env) is getattr(other, "unwrapped", other) for other in self.envs)

@@ -31,7 +31,9 @@ class Run:
     live_envs: list[Any] = field(default_factory=list)  # left open by a pause, mid-episode
 
     def __repr__(self) -> str:
-        return f"<Run: {self.agent.name} on {self.policy.origin.env['name']}, {self.steps:,} of {self.plan.steps:,} steps>"
+        return (
+            f"<Run: {self.agent.name} on {self.policy.origin.env['name']}, {self.steps:,} of {self.plan.steps:,} steps>"
+        )
 
     @property
     def agent(self) -> Agent:
@@ -51,7 +53,6 @@ class Run:
         """Whether the run stopped because it met `until_return`."""
         goal = self.plan.until_return
         return goal is not None and self.best_return is not None and self.best_return >= goal
-
 
     @property
     def paused(self) -> bool:

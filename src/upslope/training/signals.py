@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_DEFAULT_HANDLERS = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 
 
 @contextmanager
@@ -21,7 +21,11 @@ def pause_requests() -> Iterator[list[int]]:
 
     on_main_thread = threading.current_thread() is threading.main_thread()
     # Handlers that the user or the environment installed are theirs.
-    ours = [number for number, default in _DEFAULT_HANDLERS.items() if on_main_thread and signal.getsignal(number) == default]
+    ours = [
+        number
+        for number, default in _DEFAULT_HANDLERS.items()
+        if on_main_thread and signal.getsignal(number) == default
+    ]
     for number in ours:
         signal.signal(number, note)
     try:

@@ -122,7 +122,10 @@ class SteppingDriver:
     def _draws_at(self, tick: int) -> Array:
         if tick - self._first_draw >= len(self._draws):
             ticks = tick + np.arange(max(1, DRAWS_AT_ONCE // len(self.envs)), dtype=np.int32)
-            self._draws, self._first_draw = np.asarray(_draw(self._rates, ticks, self._keys, self._memory.shape)), tick
+            self._draws, self._first_draw = (
+                np.asarray(_draw(self._rates, ticks, self._keys, self._memory.shape)),
+                tick,
+            )
         return self._draws[tick - self._first_draw]
 
     def _located(self, error: EnvError, i: int) -> EnvError:

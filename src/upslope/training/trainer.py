@@ -90,7 +90,9 @@ class Trainer:
 
     def _log(self) -> None:
         learning = self.driver.learning
-        diagnostics = {name: value.item() for name, value in self.plan.agent.diagnostics(on_host(learning.agent)).items()}
+        diagnostics = {
+            name: value.item() for name, value in self.plan.agent.diagnostics(on_host(learning.agent)).items()
+        }
         if not np.isfinite(list(diagnostics.values())).all():
             raise diverged(self.driver.steps)
         tally = copied(learning.tally)

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-slow benchmark
+
+demo: .venv/installed
+	$(BIN)/upslope train Pendulum-v1
+
+test: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+test-slow: .venv/installed-extras
+	$(BIN)/pytest -q -m slow
+
+benchmark: .venv/installed-extras
+	$(BIN)/python benchmarks/run.py
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/installed-extras: .venv/installed-dev
+	$(BIN)/pip install --quiet --editable '.[box2d,mujoco]'
+	touch $@

@@ -1,0 +1,77 @@
+"""The work that each row of the benchmark gives to every library."""
+
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    name: str
+    work: str
+    unit: str
+    target: str
+    peers: tuple[str, ...]
+    job: dict
+
+
+# One update a step everywhere. Libraries that can make their updates in bouts of 32, as upslope does, are told to.
+SMALL = {"kind": "train", "hidden": 64, "batch": 100, "bout": 32, "seconds": 3}
+LARGE = {"kind": "train", "hidden": 256, "batch": 256, "bout": 32, "seconds": 4, "env": "HalfCheetah-v5"}
+PENDULUM = {**SMALL, "agent": "sac", "env": "Pendulum-v1"}
+COMPILED = {**SMALL, "env": "upslope/Pendulum-v1"}
+START = {**PENDULUM, "kind": "start"}
+
+ROWS = [
+    Row("1", "SAC 64x64, batch 100, Pendulum-v1", "steps/s", "2x", ("RLtools", "SBX", "SB3"), PENDULUM),
+    Row(
+        "1b",
+        "The same, acting between all updates",
+        "steps/s",
+        "",
+        ("RLtools", "SBX"),
+        {**PENDULUM, "bout": 1},
+    ),
+    Row(
+        "2",
+        "Row 1 as a user's own class",
+        "steps/s",
+        "within 25% of row 1",
+        (),
+        {**PENDULUM, "env": "own class"},
+    ),
+    Row(
+        "3",
+        "SAC 64x64, batch 100, compiled Pendulum",
+        "steps/s",
+        "2x",
+        ("rejax",),
+        {**COMPILED, "agent": "sac"},
+    ),
+    Row(
+        "4",
+        "TD3 64x64, batch 100, compiled Pendulum",
+        "steps/s",
+        "2x",
+        ("rejax",),
+        {**COMPILED, "agent": "td3"},
+    ),
+    Row(
+        "5",
+        "TD3 256x256, batch 256, HalfCheetah-v5",
+        "steps/s",
+        "2x",
+        ("SBX", "SB3"),
+        {**LARGE, "agent": "td3"},
+    ),
+    Row(
+        "6",
+        "SAC 256x256, batch 256, HalfCheetah-v5",
+        "steps/s",
+        "2x",
+        ("SBX", "SB3"),
+        {**LARGE, "agent": "sac"},
+    ),
+    Row("14", "One action from a 64x64 policy", "µs", "3x", ("SBX", "SB3"), {**PENDULUM, "kind": "predict"}),
+    Row("15a", "`upslope --help`", "s", "0.3 s", (), {"kind": "command", "arguments": ["--help"]}),
+    Row("15b", "`upslope list`", "s", "0.3 s", (), {"kind": "command", "arguments": ["list"]}),
+    Row("15c", "New process to first update, cold cache", "s", "2x", ("SBX",), START),
+    Row("15d", "The same, warm cache", "s", "4x", ("SBX",), {**START, "warm": True}),
+]

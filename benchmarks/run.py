@@ -1,0 +1,108 @@
+"""Time upslope beside its peers on the same work, and print medians and ratios.
+
+    python benchmarks/run.py [--rows 1,5,14] [--repeats 3]
+
+Each peer is installed into an environment of its own under benchmarks/.peers. Every measurement is a fresh
+process, and the libraries take turns, so a machine that slows down for a while slows them all.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from pathlib import Path
+
+from rows import ROWS
+
+HERE = Path(__file__).resolve().parent
+# One pip call for each list. PyTorch goes first, so that a CPU build is kept where pip finds one.
+INSTALLS = {
+    "sb3": [["torch==2.13.0"], ["stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium[mujoco]"]],
+    "rejax": [["rejax==0.1.3", "gymnax==0.0.9"]],
+    "rltools": [["rltools[mkl]==2.2.1", "gymnasium"]],
+}
+HOMES = {"SB3": "sb3", "SBX": "sb3", "rejax": "rejax", "RLtools": "rltools"}
+
+
+def interpreter(library, peers):
+    """The Python that runs `library`, installing it first if need be."""
+    if library == "upslope":
+        return sys.executable
+    home = peers / HOMES[library]
+    if not (home / "installed").exists():
+        print(f"Installing {library} into {home}", file=sys.stderr)
+        venv.create(home, with_pip=True)
+        for packages in INSTALLS[HOMES[library]]:
+            subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", *packages], check=True)
+        (home / "installed").touch()
+    return home / "bin/python"
+
+
+def measure(python, library, job):
+    """One figure from one new process. Start-up jobs are timed from before the process exists."""
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(2 if job.get("warm") else 1):
+            began = time.time()
+            if job["kind"] == "command":
+                subprocess.run([Path(python).with_name("upslope"), *job["arguments"]], check=True, capture_output=True)
+                return time.time() - began
+            worker = HERE / "workers" / f"time_{HOMES.get(library, library)}.py"
+            done = subprocess.run(
+                [python, worker, json.dumps({**job, "library": library})],
+                env={**os.environ, "UPSLOPE_CACHE": cache},
+                capture_output=True,
+                text=True,
+            )
+            if done.returncode:
+                raise SystemExit(f"{library} failed on {job}:\n{done.stderr}")
+    figure = float(done.stdout.split()[-1])
+    return figure - began if job["kind"] == "start" else figure
+
+
+def report(row, figures):
+    def shown(values):
+        digits = 0 if statistics.median(values) > 100 else 2
+        return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f}–{max(values):,.{digits}f})"
+
+    ours = statistics.median(figures["upslope"])
+    peers = {library: values for library, values in figures.items() if library != "upslope"}
+    medians = [statistics.median(values) for values in peers.values()]
+    ratio = "" if not peers else f"{ours / max(medians) if row.unit == 'steps/s' else min(medians) / ours:.2f}x"
+    others = "; ".join(f"{library} {shown(values)}" for library, values in peers.items())
+    print(
+        f"| {row.name} | {row.work} | {row.unit} | {shown(figures['upslope'])} | {others} | {ratio} | {row.target} |",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", help="row numbers, separated by commas; all by default")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--peers", type=Path, default=HERE / ".peers", help="where the peers are installed")
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    options = parser.parse_args()
+    wanted = options.rows.split(",") if options.rows else None
+    rows = [row for row in ROWS if not wanted or row.name in wanted or row.name.rstrip("abcd") in wanted]
+
+    print(f"Python {platform.python_version()}, JAX {importlib.metadata.version('jax')}, {os.cpu_count()} cores\n")
+    print("| # | Work | Unit | upslope | Peers | Ratio | Target |\n|---|---|---|---|---|---|---|")
+    for row in rows:
+        libraries = ["upslope", *([] if options.alone else row.peers)]
+        pythons = {library: interpreter(library, options.peers) for library in libraries}
+        figures = {library: [] for library in libraries}
+        for seed in range(options.repeats):
+            for library in libraries:
+                figures[library].append(measure(pythons[library], library, {**row.job, "seed": seed}))
+        report(row, figures)
+
+
+if __name__ == "__main__":
+    main()

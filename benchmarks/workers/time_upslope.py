@@ -1,0 +1,35 @@
+import sys
+import tempfile
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.classic_control import PendulumEnv
+from timing import JOB, WARMUP, microseconds
+
+import upslope
+
+
+def own_class():
+    class OwnPendulum(PendulumEnv):
+        pass
+
+    return gymnasium.wrappers.TimeLimit(OwnPendulum(), 200)
+
+
+env = own_class if JOB["env"] == "own class" else JOB["env"]
+settings = {"hidden": (JOB["hidden"],) * 2, "batch_size": JOB["batch"], "warmup": WARMUP, "n_step": 1}
+settings |= {"horizon": JOB["bout"], "overlap": JOB["bout"] > 1}
+agent = getattr(upslope, JOB["agent"].upper())(**settings)
+
+if JOB["kind"] == "train":
+    # The public call with its run folder, metrics and progress. The peers do not evaluate, so neither does it.
+    steps = 12_800 if JOB["hidden"] == 64 else 1_600
+    with tempfile.TemporaryDirectory() as out:
+        rows = upslope.train(env, agent, steps=steps, seed=JOB["seed"], out=out, eval_every=0).metrics
+    first = next(row for row in rows if row["updates"])
+    print((rows[-1]["step"] - first["step"]) / (rows[-1]["seconds"] - first["seconds"]))
+else:
+    run = upslope.train(env, agent, seed=JOB["seed"], stop_at=WARMUP + JOB["bout"])
+    obs = np.array([1, 0, 0], np.float32)
+    sys.stdout.write(str(time.time() if JOB["kind"] == "start" else microseconds(lambda: run.policy(obs))))

@@ -1,0 +1,84 @@
+"""What every agent must do, on both kinds of environment."""
+
+import numpy as np
+import pytest
+from probes import probe, same_state, small, train
+
+import upslope
+
+AGENTS = list(upslope.agents.AGENTS)
+ZERO = np.zeros(1, np.float32)
+
+every_agent = pytest.mark.parametrize("name", AGENTS)
+both_kinds = pytest.mark.parametrize("kind", ["python", "compiled"])
+
+
+@every_agent
+@both_kinds
+@pytest.mark.parametrize(
+    ("terminate_after", "expected"),
+    # Ending for good every fifth step: Q = 1 + 0.9 · (4/5) · Q. A time limit must not look like that.
+    [(-1, 10.0), (5, 1 / (1 - 0.72)), (1, 1.0)],
+    ids=["cut off", "terminated", "one step"],
+)
+def test_values_bootstrap_through_a_time_limit_only(name, kind, terminate_after, expected):
+    agent = small(name, discount=0.9, quick_values=True)
+    run = train(probe(kind, pay=1, terminate_after=terminate_after), agent)
+    assert run.policy.value(ZERO) == pytest.approx(expected, rel=0.1)
+
+
+@every_agent
+@both_kinds
+def test_learns_the_best_action_for_each_observation(name, kind):
+    run = train(probe(kind, penalty=1, best=0.2, slope=-0.5, spread=1, terminate_after=1), small(name))
+    obs = np.array([[-0.7], [0.0], [0.7]], np.float32)
+    np.testing.assert_allclose(run.policy(obs), 0.2 - 0.5 * obs, atol=0.15)
+
+
+@every_agent
+@both_kinds
+def test_a_seed_fixes_the_run_and_any_pause_leaves_it_unchanged(name, kind):
+    env = probe(kind, penalty=1, slope=0.5, spread=1)
+    whole = train(env, small(name), seed=3)
+    paused = train(env, small(name), seed=3, stop_at=1003)
+    assert (paused.steps, paused.plan.steps) == (1003, 2000)
+    resumed = upslope.resume(upslope.resume(paused, stop_at=1024, progress=False), progress=False)
+    assert same_state(whole, resumed)
+    assert paused.steps == 1003
+    assert not same_state(whole, train(env, small(name), seed=4))
+
+
+@every_agent
+@both_kinds
+def test_the_saved_policy_is_the_policy(name, kind, tmp_path):
+    run = train(probe(kind, penalty=1, slope=0.5, spread=1), small(name), stop_at=500)
+    run.policy.save(tmp_path / "p.safetensors")
+    loaded, obs = upslope.load(tmp_path / "p.safetensors"), np.linspace(-1, 1, 7, dtype=np.float32)[:, None]
+    np.testing.assert_array_equal(loaded(obs), run.policy(obs))
+    np.testing.assert_array_equal(loaded.value(obs), run.policy.value(obs))
+    assert all(loaded.action_space.contains(loaded(one)) for one in obs)
+
+
+@every_agent
+def test_the_environment_counts_exactly_the_budget(name):
+    env = probe("python", pay=1)()
+    run = train(env, small(name), stop_at=1003)
+    assert env.steps == run.steps == 1003
+    run = upslope.resume(run, progress=False)
+    assert env.steps == run.steps == 2000
+
+
+@every_agent
+def test_python_and_compiled_environments_agree(name):
+    python, compiled = (
+        train(probe(kind, penalty=1, best=0.3), small(name), stop_at=300) for kind in ("python", "compiled")
+    )
+    np.testing.assert_allclose(python.policy(ZERO), compiled.policy(ZERO), atol=2e-3)
+    np.testing.assert_allclose(python.policy.value(ZERO), compiled.policy.value(ZERO), atol=2e-3)
+
+
+@every_agent
+@both_kinds
+def test_a_learning_rate_that_blows_up_is_reported_as_divergence(name, kind):
+    with pytest.raises(upslope.DivergenceError, match="learning rate"):
+        train(probe(kind, penalty=1, spread=1, pay=1), small(name, reckless=True))

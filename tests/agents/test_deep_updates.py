@@ -1,0 +1,122 @@
+"""One update of DDPG, TD3 and SAC against the papers' equations in float64, with gradients by finite differences."""
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+
+import upslope
+from upslope.agents.base import Task
+from upslope.parts.replay import Batch
+from upslope.parts.spaces import Actions, Observations
+
+OBS, ACTIONS, HIDDEN, BATCH, RATE, TAU = 3, 2, 5, 6, 0.01, 0.1
+
+
+def mlp(weights, x, outputs):
+    sizes = np.cumsum([x.shape[1] * HIDDEN, HIDDEN, HIDDEN * outputs])
+    w1, b1, w2, b2 = np.split(weights, sizes)
+    return np.maximum(x @ w1.reshape(-1, HIDDEN) + b1, 0) @ w2.reshape(HIDDEN, outputs) + b2
+
+
+def critic_outputs(weights, count, obs, action):
+    return np.array([mlp(part, np.hstack([obs, action]), 1)[:, 0] for part in np.split(weights, count)])
+
+
+def gradient(loss, weights):
+    return np.array([(loss(weights + 1e-6 * e) - loss(weights - 1e-6 * e)) / 2e-6 for e in np.eye(len(weights))])
+
+
+def adam(learner, grad):
+    t, m, v = learner.adam.count + 1, 0.9 * learner.adam.mu + 0.1 * grad, 0.999 * learner.adam.nu + 0.001 * grad**2
+    return learner.weights - RATE * (m / (1 - 0.9**t)) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+
+
+def soft_sample(weights, obs, normal):
+    mean, raw = np.split(mlp(weights, obs, 2 * ACTIONS), 2, axis=1)
+    std = np.exp(-1.5 + 3.5 * np.tanh(raw))
+    action = np.tanh(mean + std * normal)
+    density = np.exp(-0.5 * normal**2) / (std * np.sqrt(2 * np.pi)) / (1 - action**2)
+    return action, np.log(density).sum(1)
+
+
+def expected_update(agent, nets, batch, normal):
+    """The new weights by name. With `normalise`, a critic's output z stands for Q = 10 sinh(z / 10)."""
+    value, slope = (
+        (lambda z: 10 * np.sinh(z / 10), lambda z: np.cosh(z / 10)) if agent.normalise else (lambda z: z, np.ones_like)
+    )
+    count, new = 1 if agent.name == "ddpg" else 2, {}
+    if agent.name == "sac":
+        alpha = agent.temperature * np.exp(nets.log_gain.weights[0])
+        next_action, log_prob = soft_sample(nets.actor.weights, batch.next_obs, normal[0])
+        bonus = -alpha * log_prob
+    else:
+        next_action, bonus = np.tanh(mlp(nets.target_actor, batch.next_obs, ACTIONS)), 0
+    if agent.name == "td3":
+        next_action = np.clip(next_action + np.clip(0.6 * normal[0], -0.5, 0.5), -1, 1)
+    next_q = value(critic_outputs(nets.target_critics, count, batch.next_obs, next_action)).min(0)
+    y = batch.reward + batch.bootstrap * (next_q + bonus)
+    held = slope(critic_outputs(nets.critics.weights, count, batch.obs, batch.action))
+
+    def critic_loss(w):
+        return (
+            (batch.weight * ((value(critic_outputs(w, count, batch.obs, batch.action)) - y) / held) ** 2).mean(1).sum()
+        )
+
+    new["critics"] = adam(nets.critics, gradient(critic_loss, nets.critics.weights))
+    if agent.name == "sac":
+        action, log_prob = soft_sample(nets.actor.weights, batch.obs, normal[1])
+        weight = batch.weight / slope(critic_outputs(new["critics"], 2, batch.obs, action).min(0))
+        new["log_gain"] = adam(nets.log_gain, np.mean(weight * (-log_prob + ACTIONS)))
+
+    def actor_loss(w):
+        if agent.name == "sac":
+            action, log_prob = soft_sample(w, batch.obs, normal[1])
+            return np.mean(
+                weight * (alpha * log_prob - value(critic_outputs(new["critics"], 2, batch.obs, action)).min(0))
+            )
+        return -np.mean(
+            batch.weight * critic_outputs(new["critics"], count, batch.obs, np.tanh(mlp(w, batch.obs, ACTIONS)))[0]
+        )
+
+    if agent.name == "td3" and (nets.critics.adam.count + 1) % 2:
+        return new | {
+            "actor": nets.actor.weights,
+            "target_actor": nets.target_actor,
+            "target_critics": nets.target_critics,
+        }
+    new["actor"] = adam(nets.actor, gradient(actor_loss, nets.actor.weights))
+    new["target_critics"] = (1 - TAU) * nets.target_critics + TAU * new["critics"]
+    if agent.name != "sac":
+        new["target_actor"] = (1 - TAU) * nets.target_actor + TAU * new["actor"]
+    return new
+
+
+@pytest.mark.parametrize("normalise", [False, True], ids=["published", "default"])
+@pytest.mark.parametrize("name", ["ddpg", "td3", "sac"])
+def test_updates_match_float64(name, normalise):
+    own = {"td3": {"target_noise": 0.6}, "sac": {"temperature": 0.7}}.get(name, {})
+    agent = upslope.agents.agent_class(name)(
+        hidden=HIDDEN, learning_rate=RATE, target_rate=TAU, normalise=normalise, **own
+    )
+    box, rng = gymnasium.spaces.Box, np.random.default_rng(0)
+    nets = agent.init_nets(Task(Observations(box(-1, 1, (OBS,))), Actions.of(box(-1, 1, (ACTIONS,))), 1, 100), rng)
+    # Targets apart from their networks, and critics large enough to leave the linear part of their range.
+    nets = jax.tree.map(lambda x: x + np.float32(0.1) * rng.random(x.shape, np.float32) if x.ndim else x, nets)
+    nets = nets._replace(critics=jax.tree.map(lambda x: 5 * x, nets.critics), target_critics=5 * nets.target_critics)
+    update = jax.jit(type(agent).update)
+    for _ in range(2):  # TD3 skips its actor in the first, and not in the second
+        batch = Batch(
+            obs=rng.normal(size=(BATCH, OBS)),
+            action=rng.uniform(-1, 1, (BATCH, ACTIONS)),
+            reward=rng.normal(size=BATCH),
+            next_obs=rng.normal(size=(BATCH, OBS)),
+            bootstrap=0.9 * (np.arange(BATCH) % 3 > 0),
+            weight=rng.uniform(0.5, 1, BATCH),
+        )
+        normal = 0.7 * rng.normal(size=(2, BATCH, ACTIONS))
+        expected = expected_update(agent, jax.tree.map(lambda x: np.asarray(x, float), nets), batch, normal)
+        nets = update(agent, nets, batch, normal)
+        for field, weights in expected.items():
+            found = getattr(nets, field)
+            np.testing.assert_allclose(getattr(found, "weights", found), weights, rtol=2e-6, atol=2e-6, err_msg=field)

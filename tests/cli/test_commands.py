@@ -1,0 +1,119 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import upslope
+from upslope.cli.main import app
+from upslope.training import config
+
+SMALL = ["--agent", "td3", "--steps", "2000", "--set", "hidden=16,16", "--set", "Batch-Size=32", "--set", "warmup=64"]
+PLANT = """
+import os
+from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.wrappers import TimeLimit
+
+class Noisy(PendulumEnv):
+    def step(self, action):
+        if self.g < 0:
+            raise RuntimeError("negative gravity")
+        return super().step(action)
+
+def make(g=10.0):
+    print("hello from Python")
+    os.write(1, b"hello from C")
+    return TimeLimit(Noisy(g=g), 20)
+"""
+
+
+@pytest.fixture
+def command(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plant.py").write_text(PLANT)
+
+    def call(*arguments, status=0):
+        with pytest.raises(SystemExit) as exit_:
+            app(list(arguments))
+        out, err = capfd.readouterr()
+        assert exit_.value.code == status, err
+        return err if status else json.loads(out) if "--json" in arguments else out
+
+    return call
+
+
+def test_train_evaluate_and_repeat_from_the_saved_settings(command):
+    first = command("train", "Pendulum-v1", *SMALL, "--seed", "5", "--env-arg", "g=3", "--json")
+    assert (first["steps"], first["out"], first["settings"]["hidden"]) == (2000, "runs/Pendulum-v1-1", [16, 16])
+    names = {path.name for path in Path(first["out"]).iterdir()}
+    assert names >= {"settings.toml", "policy.safetensors", "checkpoint.safetensors", "metrics.csv", "curve.png"}
+    scored = command("evaluate", first["out"], "--episodes", str(first["episodes"]), "--seed", "5", "--json")
+    assert scored["mean_return"] == first["mean_return"]
+    again = command("train", "Pendulum-v1", "--config", f"{first['out']}/settings.toml", "--json")
+    assert (again["out"], again["mean_return"]) == ("runs/Pendulum-v1-2", first["mean_return"])
+
+
+def test_own_environment_pause_and_resume(command):
+    paused = command("train", "plant.py:make", *SMALL, "--stop-at", "500", "--out", "my run")
+    assert "upslope resume 'my run' --env plant.py:make" in paused
+    assert "--env" in command("evaluate", "my run", status=2)
+    assert command("resume", "my run", "--env", "plant.py:make", "--json")["steps"] == 2000
+    assert "over 3 episodes" in command(
+        "evaluate", "my run/policy.safetensors", "--env", "plant.py:make", "--episodes", "3"
+    )
+
+
+def test_an_exception_in_the_users_environment_is_not_caught(command):
+    with pytest.raises(RuntimeError, match="negative gravity"):
+        command("train", "plant.py:make", *SMALL, "--env-arg", "g=-1")
+    assert not list(Path("runs").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "Pendulum-v1", "--set", "lerning_rate=0.1"], "Did you mean 'learning_rate'"),
+        (["train", "Pendulum-v1", "--set", "discount=high"], "discount must be a number"),
+        (["train", "Pendulum-v1", "--set", "discount=0,9"], "discount must be a number"),
+        (["train", "Pendulum-v1", "--set", "discount"], "name=value"),
+        (["train", "Pendulum-v1", "--agent", "td4"], "Did you mean 'td3'"),
+        (["train", "Pendulum-v1", "--steps", "0"], "steps must be"),
+        (["train", "Pendulum-v1", "--seed", "-1"], "seed must be"),
+        (["train", "Pendulum-v1", "--config", "plant.py"], "Cannot read plant.py"),
+        (["train", "Pendulum-v1", "--out", "plant.py"], "Cannot use plant.py"),
+        (["train", "CartPole-v1"], "continuous actions"),
+        (["evaluate", "plant.py"], "not an upslope policy"),
+        (["evaluate", "absent"], "no policy at absent"),
+        (["resume", "."], "not a run folder"),
+    ],
+)
+def test_a_mistake_is_one_message_and_leaves_nothing_behind(command, arguments, message):
+    err = command(*arguments, status=2)
+    assert message in err
+    assert len(err.splitlines()) == 1
+    assert not list(Path().glob("runs/*"))
+
+
+def test_a_config_as_windows_saves_it(tmp_path):
+    (tmp_path / "c.toml").write_bytes(b'\xef\xbb\xbf# mine\r\n\r\nLearning-Rate = 1e-3\r\n[env_args]\r\nG = "x"\r\n')
+    assert config.read(tmp_path / "c.toml") == ({"learning_rate": 1e-3}, {"G": "x"})
+
+
+def test_list(command):
+    listed = command("list", "--json")
+    assert listed["agents"].keys() == upslope.agents.AGENTS.keys()
+    assert "actor_delay" in command("list", "td3")
+    for tuned in listed["recipes"].values():
+        for name, settings in tuned.items():
+            assert upslope.training.plan.make_plan(name, settings).steps == settings["steps"]
+
+
+def test_help_and_list_import_no_heavy_library():
+    script = Path(sys.executable).with_name("upslope")
+    for argument in ("--help", "list"):
+        done = subprocess.run(
+            [sys.executable, "-X", "importtime", script, argument], capture_output=True, text=True, check=True
+        )
+        assert "train" in done.stdout or "Agents" in done.stdout
+        assert not {"numpy", "jax"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

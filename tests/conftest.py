@@ -1,0 +1,18 @@
+import os
+
+import jax
+import pytest
+from hypothesis import settings
+
+# A silent broadcast of [B] against [B, 1] is the classic way to get a critic subtly wrong.
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compile_cache(tmp_path_factory):
+    """One cache for the session and its subprocesses, and none of the user's."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["UPSLOPE_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")

@@ -1,0 +1,110 @@
+"""Tiny environments with known answers, each in a Python and a compiled form, and helpers for comparing runs.
+
+All have one observation and one action, and their parameters are arrays, so tests share compiled programs.
+"""
+
+import equinox as eqx
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import upslope
+
+PARAMETERS = {
+    "pay": 0.0,  # the reward of every step
+    "best": 0.0,  # the best action is best + slope * obs
+    "slope": 0.0,
+    "penalty": 0.0,  # times the squared distance from the best action
+    "spread": 0.0,  # observations are uniform in ±spread
+    "terminate_after": -1.0,
+    "nan_at": -1.0,  # the step of an episode whose reward is NaN
+}
+
+
+def reward(p, obs, action, age, xp):
+    clean = p["pay"] - p["penalty"] * (action[0] - p["best"] - p["slope"] * obs[0]) ** 2
+    return xp.where(age == p["nan_at"], np.nan, clean)
+
+
+class PythonProbe(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, **parameters):
+        self.p, self.steps, self.seeds, self.actions, self.closed = PARAMETERS | parameters, 0, [], [], False
+
+    def observe(self):
+        self.obs = (self.p["spread"] * self.np_random.uniform(-1, 1, 1)).astype(np.float32)
+        return self.obs
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        self.seeds.append(seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.age, self.steps = self.age + 1, self.steps + 1
+        self.actions.append(action)
+        paid = float(reward(self.p, self.obs, action, self.age, np))
+        return self.observe(), paid, self.age == self.p["terminate_after"], self.age == 5, {}
+
+    def close(self):
+        self.closed = True
+
+
+class CompiledProbe(upslope.Env):
+    p: dict
+    max_episode_steps: int = eqx.field(static=True, default=5)
+
+    def __init__(self, **parameters):
+        self.p = {name: np.asarray(value, np.float32) for name, value in (PARAMETERS | parameters).items()}
+
+    observation_space = property(lambda self: PythonProbe.observation_space)
+    action_space = property(lambda self: PythonProbe.action_space)
+
+    def reset(self, key):
+        return self.p["spread"] * jax.random.uniform(key, (1,), jnp.float32, -1, 1), jnp.int32(0)
+
+    def observe(self, state):
+        return state[0]
+
+    def step(self, state, action, key):
+        obs, age = state[0], state[1] + 1
+        return (
+            (self.reset(key)[0], age),
+            reward(self.p, obs, action, age, jnp),
+            age == self.p["terminate_after"],
+        )
+
+
+def probe(kind, **parameters):
+    """A factory of probes that are cut off every five steps."""
+    return lambda: {"python": PythonProbe, "compiled": CompiledProbe}[kind](**parameters)
+
+
+def small(name="td3", *, quick_values=False, reckless=False, **changes):
+    """An agent sized for the probes. With `quick_values` its values settle fast, and hold no entropy."""
+    settings = {"hidden": (16, 16), "batch_size": 32, "warmup": 64}
+    if quick_values:
+        settings |= {"target_rate": 0.2} | ({"temperature": 0.0} if name == "sac" else {})
+    if reckless:
+        settings["learning_rate"] = 1e20
+    return upslope.agents.agent_class(name)(**settings | changes)
+
+
+def train(env, agent=None, **options):
+    return upslope.train(env, agent or small(), **{"steps": 2000, "progress": False, "eval_every": 0} | options)
+
+
+def same_state(one, other):
+    assert one.arrays.keys() == other.arrays.keys()
+    return all(np.array_equal(array, other.arrays[path]) for path, array in one.arrays.items())
+
+
+def stored(run, field):
+    """One field of the transitions in a run's replay buffer, as [rows, environments, ...]."""
+    written = run.arrays[".learning.agent.replay.written"]
+    return run.arrays[f".learning.agent.replay.rows.{field}"][:written]

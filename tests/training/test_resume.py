@@ -1,0 +1,103 @@
+import csv
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from probes import PythonProbe, probe, same_state, small, train
+
+import upslope
+from upslope.training import checkpoint
+from upslope.training.folder import Folder
+
+
+def metrics(folder):
+    with (folder / "metrics.csv").open() as file:
+        return [{name: value for name, value in row.items() if name != "seconds"} for row in csv.DictReader(file)]
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "upslope/Pendulum-v1"])
+def test_a_run_resumed_in_a_new_process_is_identical(env, tmp_path):
+    whole = train(env, out=tmp_path / "whole", eval_every=1000)
+    train(env, out=tmp_path / "parts", eval_every=1000, stop_at=1003)
+    subprocess.run([sys.executable, "-c", f"import upslope; upslope.resume({str(tmp_path / 'parts')!r})"], check=True)
+    assert same_state(whole, checkpoint.read(tmp_path / "parts", None))
+    assert metrics(tmp_path / "whole") == metrics(tmp_path / "parts")
+
+
+def test_extending_a_run_grows_its_buffer_and_equals_the_longer_run():
+    env = probe("compiled", penalty=1, spread=1)
+    assert same_state(upslope.resume(train(env, steps=1000), steps=2000, progress=False), train(env))
+
+
+def test_rounds_of_saving_and_loading_change_no_setting(tmp_path):
+    first = train("Pendulum-v1", num_envs=4, out=tmp_path, stop_at=300, env_args={"g": 3.0})
+    written = (tmp_path / "settings.toml").read_text()
+    for stop_at in (600, 900, None):
+        run = upslope.resume(tmp_path, stop_at=stop_at, progress=False)
+        assert (run.settings, run.agent) == (first.settings, first.agent)
+        assert (tmp_path / "settings.toml").read_text() == written
+    assert same_state(run, train("Pendulum-v1", num_envs=4, env_args={"g": 3.0}))
+
+
+def test_actions_are_replayed_on_a_users_environment_only_on_request(tmp_path, capsys):
+    make = probe("python", penalty=1, spread=1)
+    for name in ("fresh", "replayed"):
+        train(make, out=tmp_path / name, stop_at=1003)
+    with pytest.raises(upslope.UpslopeError, match="Give the environment again"):
+        upslope.resume(tmp_path / "fresh")
+    env = make()
+    assert upslope.resume(tmp_path / "fresh", env).steps == 2000
+    assert env.steps == 997
+    assert "resumes at a fresh one" in capsys.readouterr().err
+    assert same_state(upslope.resume(tmp_path / "replayed", make, replay_episode=True), train(make))
+    assert "fresh" not in capsys.readouterr().err
+
+
+def signalling(number):
+    class Signalling(PythonProbe):
+        def step(self, action):
+            if self.steps == 700:
+                os.kill(os.getpid(), number)
+            return super().step(action)
+
+    return lambda: Signalling(penalty=1, spread=1)
+
+
+def test_ctrl_c_carries_a_run_that_resumes_exactly():
+    with pytest.raises(KeyboardInterrupt) as caught:
+        train(signalling(signal.SIGINT))
+    assert 700 < caught.value.run.steps < 2000
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert same_state(upslope.resume(caught.value, progress=False), train(probe("python", penalty=1, spread=1)))
+
+
+def test_sigterm_saves_before_exiting(tmp_path):
+    with pytest.raises(SystemExit, match="143"):
+        train(signalling(signal.SIGTERM), out=tmp_path)
+    assert 700 < checkpoint.read(tmp_path, None).steps < 2000
+
+
+def test_divergence_leaves_the_last_good_checkpoint(tmp_path):
+    train(probe("python", pay=1, spread=1), small(reckless=True), out=tmp_path, stop_at=50)
+    with pytest.raises(upslope.DivergenceError):
+        upslope.resume(tmp_path, probe("python", pay=1, spread=1), progress=False)
+    assert checkpoint.read(tmp_path, None).steps == 50
+    assert np.isfinite(upslope.load(tmp_path)([0])).all()
+
+
+def test_no_run_overwrites_another(tmp_path):
+    early = train(probe("python"), out=tmp_path, stop_at=100)
+    with pytest.raises(upslope.UpslopeError, match="already holds"):
+        train(probe("python"), out=tmp_path)
+    held = Folder(tmp_path, new=False)
+    with pytest.raises(upslope.UpslopeError, match="Another run is writing"):
+        upslope.resume(early)
+    held.release()
+    upslope.resume(early, stop_at=200, progress=False)
+    with pytest.raises(upslope.UpslopeError, match="moved on to step 200"):
+        upslope.resume(early)
+    with pytest.raises(upslope.UpslopeError, match="already taken 200"):
+        upslope.resume(tmp_path, PythonProbe, steps=150)

@@ -1,0 +1,202 @@
+import contextvars
+import random
+import sqlite3
+import threading
+import traceback
+
+import jax
+import numpy as np
+import pytest
+from probes import PythonProbe, probe, same_state, small, stored, train
+
+import upslope
+from upslope.envs.source import Source
+from upslope.training import compiled, state, stepping, streams, trainer
+from upslope.training.plan import make_plan
+from upslope.training.rig import Rig
+
+both_kinds = pytest.mark.parametrize("kind", ["python", "compiled"])
+
+
+@both_kinds
+def test_several_environments_stop_at_the_last_multiple(kind):
+    run = train(probe(kind), steps=5003, num_envs=4)
+    assert run.steps == run.metrics[-1]["step"] == 5000
+    assert not run.paused
+
+
+def test_a_budget_too_small_for_one_update_is_refused(tmp_path):
+    with pytest.raises(upslope.UpslopeError, match="first update at step 96"):
+        train(probe("python"), steps=95, out=tmp_path)
+    assert train(probe("python"), steps=96, out=tmp_path).metrics[-1]["updates"] > 0
+
+
+@both_kinds
+def test_transitions_hold_the_true_successor_and_never_span_a_reset(kind):
+    run = train(probe(kind, spread=1))
+    obs, next_obs, age = stored(run, "obs")[:, 0, 0], stored(run, "next_obs")[:, 0, 0], stored(run, "age")[:, 0]
+    np.testing.assert_array_equal(age, np.arange(len(age)) % 5)
+    np.testing.assert_array_equal(next_obs[:-1] == obs[1:], age[1:] > 0)
+    np.testing.assert_array_equal(stored(run, "truncated")[:, 0], age == 4)
+
+
+@both_kinds
+def test_evaluation_logging_and_chunking_change_nothing(kind, monkeypatch):
+    env, before = probe(kind, penalty=1, spread=1), (np.random.get_state()[1].copy(), random.getstate())
+    quiet = train(env)
+    monkeypatch.setattr(trainer, "CHUNK_SECONDS", 1e-3)
+    busy = train(env, eval_every=300, settings={"log_every": 77})
+    assert same_state(quiet, busy)
+    assert [row["step"] for row in busy.metrics if row["eval_return"] is not None] == [*range(300, 2000, 300), 2000]
+    assert np.array_equal(np.random.get_state()[1], before[0])
+    assert random.getstate() == before[1]
+
+
+def test_no_two_environments_share_a_stream():
+    made = []
+
+    def make():
+        made.append(PythonProbe())
+        return made[-1]
+
+    for seed in range(10):
+        policy = train(make, seed=seed, num_envs=8, stop_at=8).policy
+        upslope.evaluate(policy, make, episodes=8, seed=seed)
+    seeds = [seed for env in made for seed in env.seeds if seed is not None]
+    assert len(seeds) == len(set(seeds)) == 160
+    keys = np.concatenate([streams.key_data(seed) for seed in range(10)])
+    assert len(np.unique(keys, axis=0)) == len(keys)
+
+
+@both_kinds
+def test_metrics_report_true_returns(kind):
+    rows = train(probe(kind, pay=1000), eval_every=1000).metrics
+    assert {row["train_return"] for row in rows} == {5000}
+    assert sum(row["episodes"] for row in rows) == 1984 // 5
+    assert rows[-1]["eval_return"] == 5000
+
+
+def test_until_return_stops_at_the_first_evaluation_that_reaches_it():
+    run = train(probe("python", penalty=1, best=0.6, terminate_after=1), eval_every=100, until_return=-0.01)
+    scores = [row["eval_return"] for row in run.metrics if row["eval_return"] is not None]
+    assert run.reached
+    assert (
+        max(scores[:-1])
+        < -0.01
+        <= scores[-1]
+        == upslope.evaluate(run.policy, probe("python", penalty=1, best=0.6, terminate_after=1), 20).mean
+    )
+
+
+def test_a_lone_instance_is_never_used_for_evaluation():
+    env = PythonProbe(pay=1)
+    run = train(env, eval_every=500, until_return=5)
+    assert env.steps == run.steps == 500
+    assert (run.mean_return, run.metrics[-1]["eval_return"], env.closed) == (5, None, False)
+    assert train(lambda: env, eval_every=500).metrics[-1]["eval_return"] is None
+    assert train(env, eval_env=probe("python", pay=2), eval_every=500).mean_return == 10
+    with pytest.raises(upslope.UpslopeError, match="separate environment"):
+        train(env, eval_env=env, eval_every=500)
+
+
+def test_the_environment_is_stepped_on_the_callers_thread_and_closed():
+    marker, made = contextvars.ContextVar("marker"), []
+    marker.set(threading.get_ident())
+
+    class Fussy(PythonProbe):
+        def __init__(self):
+            super().__init__()
+            self.database = sqlite3.connect(":memory:")
+            made.append(self)
+
+        def step(self, action):
+            self.database.execute("select 1")
+            assert marker.get() == threading.get_ident()
+            return super().step(np.asarray(jax.numpy.clip(action, -1, 1)))
+
+    assert train(Fussy, eval_every=1000).steps == 2000
+    assert [env.closed for env in made] == [True, True]
+
+
+def test_an_environments_exception_keeps_its_traceback_and_the_run():
+    class Fragile(PythonProbe):
+        def step(self, action):
+            if self.steps == 700:
+                raise ZeroDivisionError("sensor")
+            return super().step(action)
+
+    with pytest.raises(ZeroDivisionError, match="sensor") as caught:
+        train(Fragile)
+    assert traceback.extract_tb(caught.tb)[-1].name == "step"
+    assert caught.value.run.steps == 700
+    assert upslope.resume(caught.value.run, PythonProbe, progress=False).steps == 2000
+
+
+def test_a_nan_reward_names_the_environment_step_and_field(tmp_path):
+    class Faulty(PythonProbe):
+        made = 0
+
+        def __init__(self):
+            super().__init__()
+            self.index, Faulty.made = Faulty.made, Faulty.made + 1
+
+        def step(self, action):
+            obs, reward, *rest = super().step(action)
+            return obs, np.nan if (self.index, self.steps) == (2, 137) else reward, *rest
+
+    with pytest.raises(upslope.EnvError, match=r"Environment 2 of 4.*step 137: the reward is nan"):
+        train(Faulty, steps=5003, num_envs=4, out=tmp_path)
+    assert upslope.load(tmp_path).origin.steps == 4 * 136
+    with pytest.raises(upslope.EnvError, match="step 3: the reward is not finite"):
+        train(probe("compiled", nan_at=3))
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        (([np.inf], 0.0, False, False, {}), "entry 0 of the observation is inf"),
+        (([0, 0], 0.0, False, False, {}), r"shape \(2,\)"),
+        (([0], 0.0, False, {}), "terminated, truncated, info"),
+        (([0], [1, 2], False, False, {}), "one number as the reward"),
+    ],
+)
+def test_malformed_steps_are_explained(result, message):
+    env = PythonProbe()
+    env.step = lambda action: result
+    with pytest.raises(upslope.EnvError, match=message):
+        train(env)
+
+
+def test_a_name_takes_the_recipe_and_an_object_is_used_as_given(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = upslope.training.recipes.find("Pendulum-v1", None)
+    assert upslope.train("Pendulum-v1", stop_at=0).plan.steps == recipe["steps"]
+    assert "with its recipe" in capsys.readouterr().err
+    run = upslope.train("Pendulum-v1", upslope.SAC(), stop_at=0)
+    assert (run.agent, run.plan.steps) == (upslope.SAC(), 50_000)
+    assert "default budget" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+    assert jax.config.jax_compilation_cache_dir is None
+
+
+def test_new_rates_and_seeds_need_no_recompile():
+    train(probe("python"), stop_at=100), train(probe("compiled"), stop_at=100)
+    before = stepping._learn._cache_size(), compiled._advance._cache_size()
+    for kind in ("python", "compiled"):
+        train(probe(kind, pay=3), small(learning_rate=0.01, discount=0.5), seed=9, stop_at=100)
+    assert (stepping._learn._cache_size(), compiled._advance._cache_size()) == before
+
+
+@both_kinds
+def test_the_replay_buffer_is_never_copied(kind):
+    plan, rig = make_plan(small(), {"steps": 1_000_000, "eval_every": 0}), Rig(Source(probe(kind)), None)
+    rig.build(plan, None, False)
+    driver, zero = rig.driver, np.int32(0)
+    if kind == "python":
+        program = stepping._learn.lower(plan.agent, driver.learning, driver.state().rollout, zero, streams.key_data(0))
+    else:
+        program = compiled._advance.lower(driver.setup, driver.state(), zero, zero)
+    assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes
+    where = state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data
+    trainer.Trainer(plan, rig, None, None, upslope.training.progress.Progress(False))._advance(12_000, [])
+    assert state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data == where
