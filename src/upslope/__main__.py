@@ -1,3 +1,3 @@
-from upslope.cli.main import app
+from upslope.cli.main import main
 
-app(prog_name="upslope")
+main()

@@ -116,7 +116,7 @@ def test_noise_restarts_only_in_the_environment_that_ended():
 @pytest.mark.parametrize(("rate", "updates"), [(1.0, 1920), (0.3, 576), (2.5, 4800)])
 def test_updates_per_step_is_exact(rate, updates):
     # 2,000 steps end 16 into a rollout, and the first 64 are warm-up.
-    assert train(probe("python"), small(updates_per_step=rate)).metrics[-1]["updates"] == pytest.approx(updates, abs=1)
+    assert train(probe("python"), small(updates_per_step=rate)).metrics[-1]["updates"] == updates
 
 
 def own_network(inputs, outputs, key):

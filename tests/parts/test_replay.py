@@ -8,7 +8,8 @@ import upslope
 from upslope.parts.replay import Replay
 from upslope.parts.transition import Transition
 
-sample = jax.jit(Replay.sample, static_argnums=(2, 3))
+sample = jax.jit(Replay.sample, static_argnums=2)
+BITS = np.random.default_rng(0).integers(2**32, size=200, dtype=np.uint32)
 add = jax.jit(Replay.add)
 
 
@@ -26,7 +27,7 @@ def filled(capacity, rewards, ages, terminated):
 @pytest.mark.parametrize(("terminated", "expected"), [(False, 18.1), (True, 1.9)])
 def test_a_three_step_target_stops_at_the_end_of_its_episode(terminated, expected):
     replay = filled(7, [1, 1, 100, 100], [0, 1, 0, 1], [False, terminated, False, False])
-    batch = jax.device_get(sample(replay, jax.random.key(0), 200, 3, 0.9))
+    batch = jax.device_get(sample(replay, BITS, 3, 0.9))
     targets = batch.reward + batch.bootstrap * np.where(batch.next_obs[:, 0] == 2, 20, 0)
     assert targets[batch.obs[:, 0] == 0][0] == pytest.approx(expected)
 
@@ -36,7 +37,7 @@ def test_a_three_step_target_stops_at_the_end_of_its_episode(terminated, expecte
 def test_windows_cross_neither_an_episode_end_nor_the_write_position(steps, length, n_step, terminal):
     ages = np.arange(steps) % length
     replay = filled(7, np.arange(steps), ages, terminal & (ages == length - 1))
-    batch = jax.device_get(sample(replay, jax.random.key(1), 200, n_step, 0.5))
+    batch = jax.device_get(sample(replay, BITS, n_step, 0.5))
     assert set(batch.obs[:, 0]) == set(range(max(0, steps - 7), steps))
     for first, reward, end, bootstrap in zip(
         batch.obs[:, 0].astype(int), batch.reward, batch.next_obs[:, 0], batch.bootstrap, strict=True

@@ -25,9 +25,9 @@ class Task(NamedTuple):
     steps: int
 
 
-def setting(default: Any, check: Check, meaning: str) -> Any:
+def setting(default: Any, check: Check, meaning: str, *, static: bool = False) -> Any:
     """Declare a setting. Floats are array leaves, so a new value, or a sweep over many, needs no recompile."""
-    static = not isinstance(default, float)
+    static = static or not isinstance(default, float)
     return eqx.field(default=default, static=static, kw_only=True, metadata={"check": check, "meaning": meaning})
 
 

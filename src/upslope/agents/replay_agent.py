@@ -2,6 +2,7 @@
 
 import abc
 import math
+from fractions import Fraction
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from upslope.agents.base import Agent, Task, setting
 from upslope.errors import UpslopeError
 from upslope.parts import checks, critics, networks
 from upslope.parts.arrays import Array, Tree, library
+from upslope.parts.distributions import uniform_and_normal
 from upslope.parts.layers import Heads, Network, Scale, forward
 from upslope.parts.learner import Learner
 from upslope.parts.replay import Batch, Replay
@@ -31,7 +33,6 @@ class State(NamedTuple):
     replay: Replay
     units: Units
     average: Array  # of the actor's recent weights, which smooths out the optimiser's jitter
-    updates_due: Array  # the fraction of an update carried to the next rollout
 
 
 class ReplayAgent(Agent):
@@ -41,7 +42,7 @@ class ReplayAgent(Agent):
     batch_size: int = setting(128, checks.whole(1, 65_536), "Transitions in an update")
     buffer_size: int = setting(1_000_000, checks.whole(1), "Transitions kept for replay")
     warmup: int = setting(256, checks.whole(0), "Steps of uniformly random actions before learning starts")
-    updates_per_step: float = setting(1.0, checks.number(0, 1000, exclusive="low"), "Updates an environment step")
+    updates_per_step: float = setting(1.0, checks.number(0.001, 1000), "Updates for each environment step", static=True)
     n_step: int = setting(1, checks.whole(1, 100), "Rewards summed before bootstrapping")
     target_rate: float = setting(0.01, checks.fraction, "How far target networks move in an update (τ)")
     horizon: int = setting(32, checks.whole(1, 100_000), "Steps collected between bouts of updates")
@@ -108,7 +109,7 @@ class ReplayAgent(Agent):
         rows = min(self.buffer_size, task.steps) // task.num_envs
         replay = Replay.empty(rows, task.num_envs, task.observations.size, task.actions.size)
         nets = self.init_nets(task, rng)
-        return State(nets, replay, Units.empty(task.observations.size), nets.actor.weights, np.float32(0))
+        return State(nets, replay, Units.empty(task.observations.size), nets.actor.weights)
 
     def steps_before_update(self, task: Task) -> int:
         rollout = self.horizon * task.num_envs
@@ -119,8 +120,7 @@ class ReplayAgent(Agent):
 
     def randomness(self, key: Array, shape: tuple[int, int]) -> Array:
         # Warm-up uses the uniform number and exploration the normal one, so they can share their bits.
-        uniform = jax.random.uniform(key, shape, jnp.float32, -1 + 2**-24, 1)
-        return jnp.stack([uniform, 2**0.5 * jax.lax.erf_inv(uniform)])
+        return jnp.stack(uniform_and_normal(jax.random.bits(key, shape, jnp.uint32)))
 
     def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
         action, memory = self.explore(forward(behaviour, obs), memory, draws[1])
@@ -128,8 +128,10 @@ class ReplayAgent(Agent):
 
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
         replay, units = state.replay.add(rollout), state.units.update(rollout)
-        due = state.updates_due + self.updates_per_step * jnp.clip(step - self.warmup, 0, rollout.reward.size)
-        updates = due.astype(jnp.int32)
+        # Counted in whole numbers, so that a fractional rate neither drifts nor depends on the chunking.
+        share, per = Fraction(self.updates_per_step).limit_denominator(1000).as_integer_ratio()
+        rounds, rest = jnp.divmod(jnp.maximum(step - self.warmup, 0), per)
+        updates = rounds * share + rest * share // per - state.nets.critics.updates
         at_once = min(BATCHES_AT_ONCE, rollout.reward.size)
 
         def run_block(block: Array, nets: Tree) -> Tree:
@@ -143,15 +145,14 @@ class ReplayAgent(Agent):
         nets = jax.lax.fori_loop(0, -(-updates // at_once), run_block, state.nets)
         window = jnp.minimum(AVERAGE_UPDATES, AVERAGE_SHARE * nets.critics.updates)
         average = nets.actor.pull(state.average, jnp.minimum(1, updates / jnp.maximum(window, 1)))
-        return State(nets, replay, units, average, due - updates)
+        return State(nets, replay, units, average)
 
     def _draw(self, replay: Replay, units: Units, key: Array, count: int) -> tuple[Batch, Array]:
         """`count` batches in the networks' units, and the noise for their updates."""
-        sample_key, noise_key = jax.random.split(key)
-        raw, features = (
-            replay.sample(sample_key, count * self.batch_size, self.n_step, self.discount),
-            self._features(units),
-        )
+        # Every call of the generator adds to the time to compile, so one call serves both purposes.
+        size, features = replay.rows.action.shape[-1], self._features(units)
+        bits = jax.random.bits(key, (count, 1 + 2 * size, self.batch_size), jnp.uint32)
+        raw = replay.sample(bits[:, 0].ravel(), self.n_step, self.discount)
         obs = forward(features, raw.obs)
         scaled = raw._replace(
             obs=obs,
@@ -160,7 +161,7 @@ class ReplayAgent(Agent):
             next_obs=forward(features, raw.next_obs),
         )
         batches = jax.tree.map(lambda x: x.reshape(count, self.batch_size, *x.shape[1:]), scaled)
-        return batches, jax.random.normal(noise_key, (count, 2, *batches.action.shape[1:]), jnp.float32)
+        return batches, uniform_and_normal(bits[:, 1:].reshape(count, 2, self.batch_size, size))[1]
 
     def heads(self, state: State) -> Heads:
         q = (*state.nets.critics.network[0], *self.scale.layers(), Scale(self._value_unit(state.units)))

@@ -1,5 +1,7 @@
 """The `upslope` command. Heavy imports wait until a command needs them, so that help is instant."""
 
+import gc
+
 import typer
 
 from upslope.cli import catalogue, runs
@@ -16,3 +18,13 @@ app.command()(runs.train)
 app.command()(runs.evaluate)
 app.command()(runs.resume)
 app.command("list")(catalogue.show)
+
+
+def main() -> None:
+    # Importing and tracing make a million long-lived objects. Scanning them again and again, and once more
+    # at exit, would add a second to every run.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="upslope")
+    finally:
+        gc.freeze()

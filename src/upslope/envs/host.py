@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from upslope.errors import EnvError, UpslopeError
-from upslope.parts.arrays import Array
+from upslope.parts.arrays import Array, all_finite
 from upslope.parts.spaces import Actions, Observations
 
 LARGEST_REWARD = 1e30  # agents learn in float32, and sum rewards
@@ -22,12 +22,9 @@ class HostEnv:
         self._taken: list[Array] = []
 
     def reset(self, seed: int | None = None) -> Array:
-        generator = getattr(self.env, "np_random", None)
-        known = seed is None and isinstance(getattr(generator, "bit_generator", None), np.random.PCG64)
-        self._start, self._taken = (
-            {"seed": seed, "generator": generator.bit_generator.state if known else None},
-            [],
-        )  # type: ignore[union-attr]
+        bits = getattr(getattr(self.env, "np_random", None), "bit_generator", None)
+        generator = bits.state if seed is None and isinstance(bits, np.random.PCG64) else None
+        self._start, self._taken = {"seed": seed, "generator": generator}, []
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise EnvError("reset() must return (observation, info), as in Gymnasium.")
@@ -57,7 +54,7 @@ class HostEnv:
             raise EnvError(str(error)) from None
         if vector.ndim != 1:
             raise EnvError(f"the observation has shape {np.shape(obs)}, which is not its space's.")
-        if not np.isfinite(vector).all():
+        if not all_finite(vector):
             entry = int(np.argmin(np.isfinite(vector)))
             raise EnvError(f"entry {entry} of the observation is {vector[entry]}.")
         return vector

@@ -6,6 +6,8 @@ One compiled call costs more than a small network's whole forward pass in NumPy.
 
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Array: TypeAlias = Any
 """A NumPy array, a JAX array or a tracer."""
 
@@ -15,7 +17,12 @@ Tree: TypeAlias = Any
 
 def library(x: Array) -> Any:
     """`numpy` or `jax.numpy`, whichever `x` belongs to."""
-    return x.__array_namespace__()
+    return np if type(x) is np.ndarray else x.__array_namespace__()
+
+
+def all_finite(x: Array) -> bool:
+    """For NumPy arrays; `.all()` takes three times as long on a short one."""
+    return np.count_nonzero(np.isfinite(x)) == x.size
 
 
 def clip(x: Array, low: Array, high: Array) -> Array:

@@ -2,9 +2,18 @@
 
 import math
 
+import jax
+import numpy as np
+
 from upslope.parts.arrays import Array, library
 
 LOG_STD_LIMITS = (-5.0, 2.0)
+
+
+def uniform_and_normal(bits: Array) -> tuple[Array, Array]:
+    """From random 32-bit words: a uniform number within (−1, 1), and the standard normal one of the same rank."""
+    uniform = ((bits >> 9).astype(np.float32) + 0.5) * 2**-22 - 1
+    return uniform, 2**0.5 * jax.lax.erf_inv(uniform)
 
 
 def correlated(previous: Array, normal: Array, correlation: float) -> Array:

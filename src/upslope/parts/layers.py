@@ -4,13 +4,14 @@ A layer is a named tuple of arrays, so JAX can differentiate it and a file can h
 either array library. Inputs may have any leading batch axes.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from upslope.parts.arrays import Array, library
 
-Network: TypeAlias = tuple[Callable[[Array], Array], ...]
-"""Layers, applied in order."""
+Network: TypeAlias = tuple[Any, ...]
+"""Layers, applied in order. Each is callable on an array."""
 
 
 def forward(network: Network, x: Array) -> Array:
@@ -21,7 +22,7 @@ def forward(network: Network, x: Array) -> Array:
 
 def _row(vector: Array, like: Array) -> Array:
     """`vector` with leading axes of length one, up to the rank of `like`."""
-    return vector[(None,) * (like.ndim - 1)]
+    return vector if like.ndim == 1 else vector[(None,) * (like.ndim - 1)]
 
 
 class Dense(NamedTuple):
@@ -49,7 +50,8 @@ class Scale(NamedTuple):
 
 class Relu(NamedTuple):
     def __call__(self, x: Array) -> Array:
-        return library(x).where(x < 0, 0, x)
+        # The same values: `maximum` is the quicker in NumPy, and `where` has the cheaper gradient.
+        return np.maximum(x, 0) if isinstance(x, np.ndarray) else library(x).where(x < 0, 0, x)
 
 
 class Tanh(NamedTuple):

@@ -46,17 +46,17 @@ class Replay(NamedTuple):
         rows = jax.tree.map(lambda old, new: old.at[where].set(new, unique_indices=True), self.rows, rollout)
         return Replay(rows, self.written + length)
 
-    def sample(self, key: Array, count: int, n_step: int, discount: float) -> Batch:
-        """Uniform samples. A window is cut short at its episode's end and at the newest row."""
+    def sample(self, bits: Array, n_step: int, discount: float) -> Batch:
+        """One uniform sample for each word of random `bits`. A window is cut short at its episode's end and at the newest row."""
         capacity, num_envs = self.rows.reward.shape
         filled = jnp.minimum(self.written, capacity)
-        drawn = (jax.random.bits(key, (count,), jnp.uint32) % (filled * num_envs).astype(jnp.uint32)).astype(jnp.int32)
+        drawn = (bits % (filled * num_envs).astype(jnp.uint32)).astype(jnp.int32)
         first, env = self.written - filled + drawn // num_envs, drawn % num_envs
 
         def at(array: Array, row: Array) -> Array:
             return array.at[row % capacity, env].get(mode="promise_in_bounds")
 
-        last, reward, weight = first, at(self.rows.reward, first), jnp.full(count, discount, jnp.float32)
+        last, reward, weight = first, at(self.rows.reward, first), jnp.full(len(bits), discount, jnp.float32)
         for _ in range(n_step - 1):
             goes_on = (last + 1 < self.written) & (at(self.rows.age, last + 1) > 0)
             last += goes_on

@@ -28,6 +28,8 @@ class Observations:
             x = np.array(obs, np.float32)
         except (TypeError, ValueError, KeyError, IndexError) as error:
             raise UpslopeError(f"The observation {obs!r} does not fit {self.space}.") from error
+        if x.shape == self._box_shape:
+            return x.ravel()
         batch_axes = x.ndim - len(self._box_shape)
         if x.shape[batch_axes:] == self._box_shape:
             return x.reshape(*x.shape[:batch_axes], self.size)

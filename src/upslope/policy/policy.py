@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from upslope.errors import UpslopeError
 from upslope.parts import storage
-from upslope.parts.arrays import Array
+from upslope.parts.arrays import Array, all_finite
 from upslope.parts.layers import LAYERS, Heads, Network, forward
 from upslope.parts.spaces import Actions, Observations, describe, rebuild
 
@@ -64,7 +64,7 @@ class Policy:
 
     def _encode(self, obs: Any) -> Array:
         vector = self.observations.encode(obs)
-        if not np.isfinite(vector).all():
+        if not all_finite(vector):
             raise UpslopeError(f"The observation is not finite: {obs!r}")
         return vector
 

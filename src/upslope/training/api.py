@@ -60,10 +60,12 @@ def train(
     source, given = Source(env, env_args), dict(settings or {})
     named = {"steps": steps, "seed": seed, "num_envs": num_envs, "until_return": until_return}
     named |= {"eval_every": eval_every, "eval_episodes": eval_episodes}
-    given |= {name: value for name, value in named.items() if value is not None}
+    given |= {key: value for key, value in named.items() if value is not None}
     # Arguments make it another environment than the one that the recipe was tuned on.
-    by_name = (agent is None or isinstance(agent, str)) and not env_args
-    tuned = recipes.find(source.id, agent or given.get("agent")) if by_name else {}
+    name = agent or given.get("agent")
+    tuned = recipes.find(source.id, name) if isinstance(name, str | None) and not env_args else {}
+    if "warmup" in tuned and isinstance(given.get("steps"), int):
+        tuned["warmup"] = min(tuned["warmup"], abs(given["steps"]) // 5)  # a short trial should still learn
     plan, stop_at, shown = (
         make_plan(agent, tuned | given),
         _check_stop("stop_at", stop_at),

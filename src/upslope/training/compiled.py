@@ -128,7 +128,7 @@ class CompiledDriver:
         self.steps, faults = until, np.asarray(faults)
         if (tick := int(faults.min())) != NO_FAULT:
             self.sound = False
-            field, index = np.argwhere(faults == tick)[0]
+            field, index = np.argwhere(faults == tick)[0].tolist()
             if FIELDS[field] == "action":
                 raise diverged(tick * count)
             raise EnvError(f"the {FIELDS[field]} is not finite.").at(index, count, tick + 1)

@@ -1,5 +1,7 @@
 """A run's learning curve."""
 
+import importlib
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,11 @@ SERIES: dict[str, dict[str, Any]] = {
     "train_return": {"label": "training episodes", "color": "#9ecae1", "marker": ".", "markersize": 3},
     "eval_return": {"label": "evaluation", "color": "#08519c", "marker": "o", "markersize": 4},
 }
+
+
+def warm_up() -> None:
+    """Import Matplotlib in the background, while learning leaves the interpreter idle."""
+    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
 
 
 def draw(metrics: list[dict[str, Any]], title: str, path: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from upslope.envs.host import HostEnv
@@ -85,8 +86,7 @@ def score(
     """Evaluate on an open environment. A Python one begins no new episode once `allowance` steps are spent."""
     require_same(policy.observation_space, env.observation_space, "observation")
     require_same(policy.action_space, env.action_space, "action")
-    declared = getattr(env if is_compiled(env) else getattr(env, "spec", None), "max_episode_steps", None)
-    cap = max_steps or declared or EPISODE_CAP
+    cap = max_steps or _time_limit(env) or EPISODE_CAP
     if is_compiled(env):
         from upslope.training import compiled_evaluation  # JAX is not needed to score on a Python environment
 
@@ -102,6 +102,16 @@ def score(
                 break
         returns, lengths, ended = map(np.array, zip(*played, strict=True))
     return Evaluation(returns, lengths, int((~ended).sum()))
+
+
+def _time_limit(env: Any) -> int | None:
+    if is_compiled(env):
+        return env.max_episode_steps
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            return env._max_episode_steps
+        env = env.env
+    return None
 
 
 def _play(policy: Policy, env: HostEnv, seed: int, cap: int) -> tuple[float, int, bool]:

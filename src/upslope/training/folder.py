@@ -92,6 +92,7 @@ class Folder:
         with (self.path / METRICS_FILE).open("a", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, list(rows[0]))
             if file.tell() == 0:
+                curve.warm_up()
                 writer.writeheader()
             writer.writerows(rows)
 

@@ -4,7 +4,6 @@ Acting and stepping happen in NumPy on the caller's thread. Each full rollout go
 which returns at once; for an overlapping agent it runs on another core while the next rollout is collected.
 """
 
-import math
 from typing import Any
 
 import jax
@@ -14,7 +13,7 @@ from upslope.agents.base import Agent, Task
 from upslope.envs.batch import Row
 from upslope.envs.host import LARGEST_REWARD, HostEnv
 from upslope.errors import EnvError, diverged
-from upslope.parts.arrays import Array, Tree
+from upslope.parts.arrays import Array, Tree, all_finite
 from upslope.parts.transition import Transition
 from upslope.training import compiling, streams
 from upslope.training.state import Learning, RunState, copied, digest, on_device, on_host
@@ -93,7 +92,7 @@ class SteppingDriver:
     def _step(self, tick: int, cursor: int) -> list[int]:
         """Fill one row of the rollout, and return the environments whose episodes ended."""
         action, memory = self.agent.act(self._behaviour, self._memory, self._obs, self._draws_at(tick), self.steps)
-        if not math.isfinite(action.sum()):
+        if not all_finite(action):
             raise diverged(self.steps)  # before a NaN can reach a real actuator
         rollout, ended = self._rollout, []
         for i, env in enumerate(self.envs):

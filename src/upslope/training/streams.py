@@ -35,7 +35,12 @@ def key_data(seed: int) -> Array:
 
 
 def key(data: Array, purpose: Purpose, index: Array) -> Array:
-    """The key for an absolute step or an episode, whatever the chunking."""
+    """The key for an absolute step or an episode, whatever the chunking.
+
+    Philox, because JAX's default generator compiles to loops that cost an online agent most of its step.
+    It is built to give independent streams for consecutive keys, so the index is simply added.
+    """
     import jax
 
-    return jax.random.fold_in(jax.random.wrap_key_data(data[int(purpose)], impl="threefry2x32"), index)
+    offset = jax.numpy.asarray(index).astype(np.uint32) * np.array([0, 1], np.uint32)
+    return jax.random.wrap_key_data(data[int(purpose)] + offset, impl="philox4x32")
