@@ -11,7 +11,7 @@ from probes import PythonProbe, probe, same_state, small, stored, train
 
 import upslope
 from upslope.envs.source import Source
-from upslope.training import compiled, state, stepping, streams, trainer
+from upslope.training import compiled, state, streams, trainer
 from upslope.training.plan import make_plan
 from upslope.training.rig import Rig
 
@@ -179,12 +179,13 @@ def test_a_name_takes_the_recipe_and_an_object_is_used_as_given(capsys, tmp_path
     assert jax.config.jax_compilation_cache_dir is None
 
 
-def test_new_rates_and_seeds_need_no_recompile():
+def test_new_rates_and_seeds_need_no_recompile(monkeypatch):
     train(probe("python"), stop_at=100), train(probe("compiled"), stop_at=100)
-    before = stepping._learn._cache_size(), compiled._advance._cache_size()
+    monkeypatch.setattr(upslope.TD3, "update", None)  # tracing it again would now fail
     for kind in ("python", "compiled"):
         train(probe(kind, pay=3), small(learning_rate=0.01, discount=0.5), seed=9, stop_at=100)
-    assert (stepping._learn._cache_size(), compiled._advance._cache_size()) == before
+    with pytest.raises(TypeError, match="not callable"):
+        train(probe("python"), small(batch_size=31), stop_at=100)
 
 
 @both_kinds
@@ -193,7 +194,7 @@ def test_the_replay_buffer_is_never_copied(kind):
     rig.build(plan, None, False)
     driver, zero = rig.driver, np.int32(0)
     if kind == "python":
-        program = stepping._learn.lower(plan.agent, driver.learning, driver.state().rollout, zero, streams.key_data(0))
+        program = driver._learn.lower(driver._rate_leaves, driver._keys, driver._learning, driver._table)
     else:
         program = compiled._advance.lower(driver.setup, driver.state(), zero, zero)
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes

@@ -4,6 +4,7 @@ Acting and stepping happen in NumPy on the caller's thread. Each full rollout go
 which returns at once; for an overlapping agent it runs on another core while the next rollout is collected.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -22,10 +23,29 @@ from upslope.training.streams import Purpose
 DRAWS_AT_ONCE = 4_096  # environment steps
 
 
-@compiling.jit(donate_argnames="learning")
-def _learn(agent: Agent, learning: Learning, rollout: Transition, steps: Array, keys: Array) -> tuple[Learning, Tree]:
-    learning = digest(agent, learning, rollout, steps, keys)
-    return learning, agent.behaviour(learning.agent)
+@functools.lru_cache(maxsize=64)
+def _learner(agent_layout: Any, learning_layout: Any, obs_size: int) -> Any:
+    """The compiled learning step. A call's cost follows what crosses it, so it takes flat lists and one table."""
+
+    @compiling.jit(donate_argnames="learning")
+    def learn(rates: list[Array], keys: Array, learning: list[Array], table: Array) -> tuple[list[Array], Tree]:
+        agent, (rollout, steps) = agent_layout.unflatten(rates), _columns(table, obs_size)
+        learnt = digest(agent, learning_layout.unflatten(learning), _with_flags(rollout), steps[-1, 0], keys)
+        return jax.tree.leaves(learnt), agent.behaviour(learnt.agent)
+
+    return learn
+
+
+def _columns(table: Array, obs_size: int) -> tuple[Transition, Array]:
+    """A rollout and its step counts, as views of one table of 32-bit words."""
+    floats = table.view(np.float32)
+    obs, next_obs, action = floats[..., :obs_size], floats[..., obs_size : 2 * obs_size], floats[..., 2 * obs_size : -5]
+    terminated, truncated, age, steps = (table[..., column] for column in range(-4, 0))
+    return Transition(obs, action, floats[..., -5], next_obs, terminated, truncated, age), steps
+
+
+def _with_flags(rollout: Transition) -> Transition:
+    return rollout._replace(terminated=rollout.terminated != 0, truncated=rollout.truncated != 0)
 
 
 @compiling.jit(static_argnames="shape")
@@ -39,13 +59,27 @@ class SteppingDriver:
     def __init__(self, agent: Agent, task: Task, envs: list[Any], seed: int, state: RunState, steps: int) -> None:
         self.agent, self.seed, self.steps = agent, seed, steps
         self.envs = [HostEnv(env, task.observations, task.actions) for env in envs]
-        self.learning: Learning = on_device(state.learning)
+        self._learning, self._layout = jax.tree.flatten(on_device(state.learning))
         self._rates, self._keys = compiling.with_array_rates(agent), jax.device_put(streams.key_data(seed))
+        self._rate_leaves, agent_layout = jax.tree.flatten(self._rates)
+        self._learn = _learner(agent_layout, self._layout, task.observations.size)
         self._latest = copied(agent.behaviour(state.learning.agent))
         self._behaviour = state.behaviour if agent.overlap else self._latest
-        self._memory, (_, self._obs, self._age), self._rollout = copied((state.memory, state.row, state.rollout))
+        self._memory, (_, self._obs, self._age) = copied((state.memory, state.row))
+        self._table = np.zeros((agent.horizon, len(envs), 2 * task.observations.size + task.actions.size + 5), np.int32)
+        self._rollout, self._table_steps = _columns(self._table, task.observations.size)
+        for column, stored in zip(self._rollout, state.rollout, strict=True):
+            column[:] = stored
         self._draws, self._first_draw = np.empty(0), 0
         self._mid_step = False  # an exception came from inside an environment, whose state is now unknown
+
+    @property
+    def learning(self) -> Learning:
+        return self._layout.unflatten(self._learning)
+
+    @learning.setter
+    def learning(self, learning: Learning) -> None:
+        self._learning = jax.tree.leaves(learning)
 
     def begin(self, records: list[dict[str, Any] | None] | None) -> bool:
         """Bring the environments to where `records` left them, or else start episodes. True if all were restored."""
@@ -70,7 +104,7 @@ class SteppingDriver:
 
     def state(self) -> RunState:
         behaviour = self._behaviour if self.agent.overlap else None
-        acting = copied((behaviour, self._memory, Row(None, self._obs, self._age), self._rollout))
+        acting = copied((behaviour, self._memory, Row(None, self._obs, self._age), _with_flags(self._rollout)))
         return RunState(on_host(self.learning), *acting)
 
     def advance(self, until: int) -> None:
@@ -110,9 +144,9 @@ class SteppingDriver:
         return ended
 
     def _hand_over(self) -> None:
-        # The call reads its arguments after it returns, so it gets a copy of the rollout.
-        rollout, earlier = Transition(*(array.copy() for array in self._rollout)), self._latest
-        self.learning, self._latest = _learn(self._rates, self.learning, rollout, np.int32(self.steps), self._keys)
+        self._table_steps[-1, 0], earlier = self.steps, self._latest
+        # The call reads its arguments after it returns, so it gets a copy of the table.
+        self._learning, self._latest = self._learn(self._rate_leaves, self._keys, self._learning, self._table.copy())
         self._behaviour = on_host(earlier if self.agent.overlap else self._latest)
 
     def _restart(self, i: int, seed: int | None = None) -> None:
