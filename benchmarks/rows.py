@@ -26,7 +26,7 @@ ROWS = [
         "The same, acting between all updates",
         "steps/s",
         "",
-        ("RLtools", "SBX"),
+        ("RLtools",),
         {**PENDULUM, "bout": 1},
     ),
     Row(

@@ -24,7 +24,7 @@ agent = getattr(upslope, JOB["agent"].upper())(**settings)
 
 if JOB["kind"] == "train":
     # The public call with its run folder, metrics and progress. The peers do not evaluate, so neither does it.
-    steps = 12_800 if JOB["hidden"] == 64 else 1_600
+    steps = 1_280 if JOB["hidden"] > 64 else 9_600 if JOB["bout"] > 1 else 3_200
     with tempfile.TemporaryDirectory() as out:
         rows = upslope.train(env, agent, steps=steps, seed=JOB["seed"], out=out, eval_every=0).metrics
     first = next(row for row in rows if row["updates"])
