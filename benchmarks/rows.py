@@ -17,6 +17,7 @@ SMALL = {"kind": "train", "hidden": 64, "batch": 100, "bout": 32, "seconds": 3}
 LARGE = {"kind": "train", "hidden": 256, "batch": 256, "bout": 32, "seconds": 4, "env": "HalfCheetah-v5"}
 PENDULUM = {**SMALL, "agent": "sac", "env": "Pendulum-v1"}
 COMPILED = {**SMALL, "env": "upslope/Pendulum-v1"}
+TILES = {"kind": "train", "agent": "copdac-q", "env": "upslope/SwingPendulum-v0", "steps": 3_000_000, "seconds": 3}
 START = {**PENDULUM, "kind": "start"}
 
 ROWS = [
@@ -68,6 +69,15 @@ ROWS = [
         "2x",
         ("SBX", "SB3"),
         {**LARGE, "agent": "sac"},
+    ),
+    Row("11", "COPDAC-Q, 10 tilings of 10x10, each library's pendulum", "steps/s", "200x", ("MushroomRL",), TILES),
+    Row(
+        "11b",
+        "The same, on Gymnasium's Pendulum-v1 for upslope",
+        "steps/s",
+        "",
+        (),
+        {**TILES, "env": "Pendulum-v1", "steps": 10_000},
     ),
     Row("14", "One action from a 64x64 policy", "µs", "3x", ("SBX", "SB3"), {**PENDULUM, "kind": "predict"}),
     Row("15a", "`upslope --help`", "s", "0.3 s", (), {"kind": "command", "arguments": ["--help"]}),

@@ -27,8 +27,14 @@ INSTALLS = {
     "sb3": [["torch==2.13.0"], ["stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium[mujoco]"]],
     "rejax": [["rejax==0.1.3", "gymnax==0.0.9"]],
     "rltools": [["rltools[mkl]==2.2.1", "gymnasium"]],
+    # MushroomRL's pins are for older libraries than it needs, so its requirements are named here.
+    "mushroom": [
+        ["torch==2.13.0"],
+        ["scikit-learn", "tqdm", "matplotlib", "opencv-python-headless", "pygame"],
+        ["--no-deps", "mushroom-rl==1.10.2"],
+    ],
 }
-HOMES = {"SB3": "sb3", "SBX": "sb3", "rejax": "rejax", "RLtools": "rltools"}
+HOMES = {"SB3": "sb3", "SBX": "sb3", "rejax": "rejax", "RLtools": "rltools", "MushroomRL": "mushroom"}
 
 
 def interpreter(library, peers):

@@ -11,6 +11,8 @@ import numpy as np
 
 import upslope
 
+DEEP, BANDITS = ("ddpg", "td3", "sac"), ("copdac-b", "sac-b")
+
 PARAMETERS = {
     "pay": 0.0,  # the reward of every step
     "best": 0.0,  # the best action is best + slope * obs
@@ -87,11 +89,18 @@ def probe(kind, **parameters):
 
 def small(name="td3", *, quick_values=False, reckless=False, **changes):
     """An agent sized for the probes. With `quick_values` its values settle fast, and hold no entropy."""
-    settings = {"hidden": (16, 16), "batch_size": 32, "warmup": 64}
-    if quick_values:
-        settings |= {"target_rate": 0.2} | ({"temperature": 0.0} if name == "sac" else {})
+    if name in DEEP:
+        settings = {"hidden": (16, 16), "batch_size": 32, "warmup": 64}
+        if quick_values:
+            settings |= {"target_rate": 0.2} | ({"temperature": 0.0} if name == "sac" else {})
+    elif name in BANDITS:
+        settings = {"horizon": 8, "noise": 0.3}
+    elif quick_values:
+        settings = {"value_rate": 0.03} | ({"critic_rate": 0.003} if "dac" in name else {"learning_rate": 0.0})
+    else:
+        settings = {"learning_rate": 0.03 if "dac" in name else 0.02, "noise": 0.5, "value_rate": 0.2}
     if reckless:
-        settings["learning_rate"] = 1e20
+        settings["learning_rate" if name in DEEP + BANDITS else "value_rate"] = 1e20 if name in DEEP else 3e38
     return upslope.agents.agent_class(name)(**settings | changes)
 
 

@@ -18,16 +18,18 @@ def own_class():
 
 
 env = own_class if JOB["env"] == "own class" else JOB["env"]
-settings = {"hidden": (JOB["hidden"],) * 2, "batch_size": JOB["batch"], "warmup": WARMUP, "n_step": 1}
-settings |= {"horizon": JOB["bout"], "overlap": JOB["bout"] > 1}
-agent = getattr(upslope, JOB["agent"].upper())(**settings)
+if JOB["agent"] == "copdac-q":
+    agent = upslope.COPDACQ(approximator="tiles", tilings=10, tiles=10)
+else:
+    settings = {"hidden": (JOB["hidden"],) * 2, "batch_size": JOB["batch"], "warmup": WARMUP, "n_step": 1}
+    agent = getattr(upslope, JOB["agent"].upper())(horizon=JOB["bout"], overlap=JOB["bout"] > 1, **settings)
 
 if JOB["kind"] == "train":
     # The public call with its run folder, metrics and progress. The peers do not evaluate, so neither does it.
-    steps = 1_280 if JOB["hidden"] > 64 else 9_600 if JOB["bout"] > 1 else 3_200
+    steps = JOB.get("steps") or (1_280 if JOB["hidden"] > 64 else 9_600 if JOB["bout"] > 1 else 3_200)
     with tempfile.TemporaryDirectory() as out:
         rows = upslope.train(env, agent, steps=steps, seed=JOB["seed"], out=out, eval_every=0).metrics
-    first = next(row for row in rows if row["updates"])
+    first = next(row for row in rows if row.get("updates", True))
     print((rows[-1]["step"] - first["step"]) / (rows[-1]["seconds"] - first["seconds"]))
 else:
     run = upslope.train(env, agent, seed=JOB["seed"], stop_at=WARMUP + JOB["bout"])

@@ -12,12 +12,17 @@ from upslope import agents, envs
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 
 if TYPE_CHECKING:
+    from upslope.agents.bandit import COPDACB, SACB
     from upslope.agents.base import Agent
+    from upslope.agents.copdac import COPDACGQ, COPDACQ
+    from upslope.agents.dac import DAC, OPDAC
     from upslope.agents.ddpg import DDPG
     from upslope.agents.sac import SAC
+    from upslope.agents.stochastic_ac import OffPAC, StochasticAC
     from upslope.agents.td3 import TD3
     from upslope.envs.base import Env
     from upslope.policy.policy import Policy, load
+    from upslope.studies.many import Member, train_many
     from upslope.training.api import resume, train
     from upslope.training.evaluation import Evaluation, evaluate
     from upslope.training.run import Interrupted, Run
@@ -25,8 +30,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "COPDACB",
+    "COPDACGQ",
+    "COPDACQ",
+    "DAC",
     "DDPG",
+    "OPDAC",
     "SAC",
+    "SACB",
     "TD3",
     "Agent",
     "DivergenceError",
@@ -34,13 +45,17 @@ __all__ = [
     "EnvError",
     "Evaluation",
     "Interrupted",
+    "Member",
+    "OffPAC",
     "Policy",
     "Run",
+    "StochasticAC",
     "UpslopeError",
     "evaluate",
     "load",
     "resume",
     "train",
+    "train_many",
 ]
 
 _HOMES = {
@@ -51,6 +66,7 @@ _HOMES = {
     **dict.fromkeys(["train", "resume"], "training.api"),
     **dict.fromkeys(["Evaluation", "evaluate"], "training.evaluation"),
     **dict.fromkeys(["Interrupted", "Run"], "training.run"),
+    **dict.fromkeys(["Member", "train_many"], "studies.many"),
 }
 
 

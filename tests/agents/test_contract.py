@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from probes import probe, same_state, small, train
+from probes import BANDITS, DEEP, probe, same_state, small, train
 
 import upslope
 
@@ -13,7 +13,7 @@ every_agent = pytest.mark.parametrize("name", AGENTS)
 both_kinds = pytest.mark.parametrize("kind", ["python", "compiled"])
 
 
-@every_agent
+@pytest.mark.parametrize("name", [name for name in AGENTS if name not in BANDITS])
 @both_kinds
 @pytest.mark.parametrize(
     ("terminate_after", "expected"),
@@ -30,9 +30,11 @@ def test_values_bootstrap_through_a_time_limit_only(name, kind, terminate_after,
 @every_agent
 @both_kinds
 def test_learns_the_best_action_for_each_observation(name, kind):
-    run = train(probe(kind, penalty=1, best=0.2, slope=-0.5, spread=1, terminate_after=1), small(name))
+    slope = 0 if name in BANDITS else -0.5  # they ignore the observation
+    env = probe(kind, penalty=1, best=0.3, slope=slope, spread=1, terminate_after=1)
+    run = train(env, small(name), steps=2000 if name in DEEP + BANDITS else 4000)
     obs = np.array([[-0.7], [0.0], [0.7]], np.float32)
-    np.testing.assert_allclose(run.policy(obs), 0.2 - 0.5 * obs, atol=0.15)
+    np.testing.assert_allclose(run.policy(obs), 0.3 + slope * obs, atol=0.15)
 
 
 @every_agent
@@ -55,7 +57,8 @@ def test_the_saved_policy_is_the_policy(name, kind, tmp_path):
     run.policy.save(tmp_path / "p.safetensors")
     loaded, obs = upslope.load(tmp_path / "p.safetensors"), np.linspace(-1, 1, 7, dtype=np.float32)[:, None]
     np.testing.assert_array_equal(loaded(obs), run.policy(obs))
-    np.testing.assert_array_equal(loaded.value(obs), run.policy.value(obs))
+    if name not in BANDITS:
+        np.testing.assert_array_equal(loaded.value(obs), run.policy.value(obs))
     assert all(loaded.action_space.contains(loaded(one)) for one in obs)
 
 
@@ -74,7 +77,8 @@ def test_python_and_compiled_environments_agree(name):
         train(probe(kind, penalty=1, best=0.3), small(name), stop_at=300) for kind in ("python", "compiled")
     )
     np.testing.assert_allclose(python.policy(ZERO), compiled.policy(ZERO), atol=2e-3)
-    np.testing.assert_allclose(python.policy.value(ZERO), compiled.policy.value(ZERO), atol=2e-3)
+    if name not in BANDITS:
+        np.testing.assert_allclose(python.policy.value(ZERO), compiled.policy.value(ZERO), atol=2e-3)
 
 
 @every_agent

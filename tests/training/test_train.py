@@ -199,5 +199,5 @@ def test_the_replay_buffer_is_never_copied(kind):
         program = compiled._advance.lower(driver.setup, driver.state(), zero, zero)
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes
     where = state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data
-    trainer.Trainer(plan, rig, None, None, upslope.training.progress.Progress(False))._advance(12_000, [])
+    trainer.Trainer(rig, None, None, upslope.training.progress.Progress(False))._advance(12_000, [])
     assert state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data == where

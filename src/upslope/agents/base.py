@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from upslope.errors import UpslopeError, unknown
@@ -66,6 +67,19 @@ class Agent(eqx.Module):
     def settings(self) -> Mapping[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    def suited_to(self, task: Task) -> Self:
+        """This agent, with whatever settings were left to depend on the task filled in."""
+        return self
+
+    def ready_for(self, task: Task) -> Self:
+        agent = self.suited_to(task)
+        if task.steps < (least := agent.steps_before_update(task)):
+            raise UpslopeError(
+                f"A budget of {task.steps:,} steps is too small: with these settings {self.name} makes its first "
+                f"update at step {least:,}."
+            )
+        return agent
+
     @abc.abstractmethod
     def init(self, task: Task, rng: np.random.Generator) -> Tree:
         """The first state, as NumPy arrays. Raises UpslopeError if the agent cannot do the task."""
@@ -78,9 +92,9 @@ class Agent(eqx.Module):
     def behaviour(self, state: Tree) -> Tree:
         """The part of the state that `act` needs."""
 
-    @abc.abstractmethod
     def randomness(self, key: Array, shape: tuple[int, int]) -> Array:
         """The random numbers for one `act`, given the shape [environments, action size]."""
+        return jax.random.normal(key, shape, np.float32)
 
     @abc.abstractmethod
     def act(self, behaviour: Tree, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
@@ -94,8 +108,8 @@ class Agent(eqx.Module):
         """The state after a rollout; `step` counts the environment steps up to the rollout's end."""
 
     @abc.abstractmethod
-    def heads(self, state: Tree) -> Heads:
-        """The policy to deploy, from a state of NumPy arrays."""
+    def heads(self, state: Tree, action_size: int) -> Heads:
+        """The policy to deploy, from NumPy or JAX arrays."""
 
     @abc.abstractmethod
     def diagnostics(self, state: Tree) -> dict[str, Array]:

@@ -62,6 +62,3 @@ class DDPG(ReplayAgent):
         target_actor = actor.pull(nets.target_actor, self.target_rate)
         target_critic = critic.pull(nets.target_critics, self.target_rate)
         return Nets(actor, critic, target_actor, target_critic, critic_loss, loss)
-
-    def greedy(self, actor: Network) -> Network:
-        return actor

@@ -22,10 +22,8 @@ from upslope.parts.units import Units, attention
 
 BATCHES_AT_ONCE = 32  # drawing batches together saves kernel launches; the limit bounds their memory
 VALUE_UNIT = np.float32(2)  # typical rewards to one unit of value
-AVERAGE_SHARE, AVERAGE_UPDATES = (
-    0.1,
-    1_000,
-)  # the deployed actor averages the last tenth of updates, up to this many
+# The deployed actor averages the last tenth of the updates, up to a thousand of them.
+AVERAGE_SHARE, AVERAGE_UPDATES = 0.1, 1_000
 
 
 class State(NamedTuple):
@@ -64,9 +62,9 @@ class ReplayAgent(Agent):
     def update(self, nets: Tree, batch: Batch, normal: Array) -> Tree:
         """One gradient step. `normal` holds two standard normal draws in the shape of the batch's actions."""
 
-    @abc.abstractmethod
-    def greedy(self, actor: Network) -> Network:
+    def greedy(self, actor: Network, action_size: int) -> Network:
         """The network from features to the action to deploy."""
+        return actor
 
     # Their networks.
 
@@ -163,9 +161,9 @@ class ReplayAgent(Agent):
         batches = jax.tree.map(lambda x: x.reshape(count, self.batch_size, *x.shape[1:]), scaled)
         return batches, uniform_and_normal(bits[:, 1:].reshape(count, 2, self.batch_size, size))[1]
 
-    def heads(self, state: State) -> Heads:
+    def heads(self, state: State, action_size: int) -> Heads:
         q = (*state.nets.critics.network[0], *self.scale.layers(), Scale(self._value_unit(state.units)))
-        return Heads(self._features(state.units), self.greedy(state.nets.actor.using(state.average)), q)
+        return Heads(self._features(state.units), self.greedy(state.nets.actor.using(state.average), action_size), q)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         nets = state.nets

@@ -13,8 +13,9 @@ from upslope.agents.replay_agent import ReplayAgent, State
 from upslope.parts import checks, critics
 from upslope.parts.arrays import Array, library
 from upslope.parts.distributions import mean_and_log_std, squashed_gaussian
-from upslope.parts.layers import Dense, Network, Tanh, forward
+from upslope.parts.layers import Network, Tanh, forward
 from upslope.parts.learner import Learner
+from upslope.parts.networks import select
 from upslope.parts.replay import Batch
 
 
@@ -73,11 +74,8 @@ class SAC(ReplayAgent):
             log_gain = log_gain.descend(spare_entropy, self.learning_rate)
         return Nets(actor, twins, twins.pull(nets.target_critics, self.target_rate), log_gain, critic_loss, loss)
 
-    def greedy(self, actor: Network) -> Network:
-        last = actor[-1]
-        size = (len(last.bias) if isinstance(last, Dense) else last.outputs) // 2
-        keep_mean = Dense(np.eye(2 * size, size, dtype=np.float32), np.zeros(size, np.float32))
-        return (*actor, keep_mean, Tanh())
+    def greedy(self, actor: Network, action_size: int) -> Network:
+        return (*actor, select(2 * action_size, 0, action_size), Tanh())
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {**super().diagnostics(state), "temperature": self.alpha(state.nets)}

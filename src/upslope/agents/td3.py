@@ -74,6 +74,3 @@ class TD3(ReplayAgent):
         due = (twins.updates % self.actor_delay == 0).astype(np.int32)
         nets = jax.lax.fori_loop(0, due, lambda _, nets: delayed(nets), nets)
         return nets._replace(critics=twins, critic_loss=critic_loss)
-
-    def greedy(self, actor: Network) -> Network:
-        return actor

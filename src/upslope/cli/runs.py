@@ -44,7 +44,7 @@ def train(
         env_args |= config.parse_pairs(env_arg or [], "--env-arg")
         from upslope.training.folder import fresh
 
-        with fresh(out, env) as folder:
+        with fresh(out, Path("runs"), env.rpartition(":")[2]) as folder:
             _report(
                 answer,
                 lambda: upslope.train(

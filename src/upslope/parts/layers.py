@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from upslope.parts.arrays import Array, library
+from upslope.parts.arrays import Array, clip, library
 
 Network: TypeAlias = tuple[Any, ...]
 """Layers, applied in order. Each is callable on an array."""
@@ -59,6 +59,11 @@ class Tanh(NamedTuple):
         return library(x).tanh(x)
 
 
+class Sigmoid(NamedTuple):
+    def __call__(self, x: Array) -> Array:
+        return 0.5 + 0.5 * library(x).tanh(0.5 * x)
+
+
 class Compress(NamedTuple):
     """Close to the identity within ±knee, and logarithmic beyond."""
 
@@ -77,7 +82,50 @@ class Expand(NamedTuple):
         return self.knee * library(x).sinh(x / self.knee)
 
 
-LAYERS: dict[str, Any] = {layer.__name__: layer for layer in (Dense, Standardise, Scale, Relu, Tanh, Compress, Expand)}
+class Tiles(NamedTuple):
+    """Tile coding: from an observation to the row of its tile in each tiling.
+
+    Tiles within the box have a row each. All others are hashed into further rows, so an observation that
+    strays outside its stated limits is not clipped.
+    """
+
+    low: Array
+    density: Array  # tiles per unit of each observation
+    offsets: Array  # [tilings, observation], in tiles
+    side: Array  # tiles along an edge of the box; zero if everything is hashed
+    strides: Array
+    starts: Array  # each tiling's first row
+    mixers: Array  # [tilings, observation + 1], odd random words
+    direct: Array  # the number of rows for the box
+    hashed: Array  # and for the rest
+
+    def __call__(self, x: Array) -> Array:
+        xp, lead = library(x), (None,) * (x.ndim - 1)
+        position = ((x - _row(self.low, x)) * _row(self.density, x))[..., None, :] + self.offsets[lead]
+        # Negative cells wrap round to large words, so one comparison finds those outside the box.
+        cell = xp.floor(clip(position, -1e9, 1e9)).astype(np.int32).astype(np.uint32)
+        direct = self.starts[lead] + (cell * _row(self.strides, cell)).sum(-1, dtype=np.uint32)
+        word = self.mixers[lead][..., -1] + (cell * self.mixers[lead][..., :-1]).sum(-1, dtype=np.uint32)
+        word = (word ^ (word >> 16)) * np.uint32(0x45D9F3B)
+        hashed = self.direct + (word ^ (word >> 16)) % self.hashed
+        return xp.where(cell.max(-1) < self.side, direct, hashed)
+
+
+class Lookup(NamedTuple):
+    """A linear function of tile-coded features. They have unit length, so step sizes need no dividing."""
+
+    table: Array  # [rows, outputs]
+
+    def __call__(self, rows: Array) -> Array:
+        found = (
+            self.table[rows] if isinstance(rows, np.ndarray) else library(rows).take(self.table, rows, 0, mode="clip")
+        )
+        return found.sum(-2) * rows.shape[-1] ** -0.5
+
+
+LAYERS: dict[str, Any] = {
+    layer.__name__: layer for layer in (Dense, Standardise, Scale, Relu, Tanh, Sigmoid, Compress, Expand, Tiles, Lookup)
+}
 
 
 class Heads(NamedTuple):
@@ -87,3 +135,4 @@ class Heads(NamedTuple):
     action: Network  # to an action in units where the limits are ±1
     q: Network | None = None  # from the features followed by an action, to a value
     value: Network | None = None
+    advantage: Network | None = None  # to the coefficients of d, then perhaps of d², in Q − V; d = action − μ

@@ -1,16 +1,15 @@
 """A network together with its optimiser."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
 from upslope.parts.arrays import Array, Tree
+from upslope.parts.networks import Layout
 
 _ADAM = optax.scale_by_adam()
 
@@ -24,15 +23,16 @@ class Learner(eqx.Module):
 
     weights: Array
     adam: Any
-    structure: Any = eqx.field(static=True)
-    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    layout: Layout = eqx.field(static=True)
 
     @classmethod
     def of(cls, network: Tree) -> "Learner":
-        leaves, structure = jax.tree.flatten(network)
-        weights = np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=np.float32)
-        adam = optax.ScaleByAdamState(np.zeros((), np.int32), np.zeros_like(weights), np.zeros_like(weights))
-        return cls(weights, adam, structure, tuple(np.shape(leaf) for leaf in leaves))
+        layout, weights = Layout.of(network)
+        return cls(
+            weights,
+            optax.ScaleByAdamState(np.zeros((), np.int32), np.zeros_like(weights), np.zeros_like(weights)),
+            layout,
+        )
 
     @property
     def network(self) -> Tree:
@@ -44,16 +44,11 @@ class Learner(eqx.Module):
 
     def using(self, weights: Array) -> Tree:
         """The same network with other weights, such as a target's."""
-        leaves, start = [], 0
-        for shape in self.shapes:
-            leaves.append(weights[start : start + math.prod(shape)].reshape(shape))
-            start += math.prod(shape)
-        return self.structure.unflatten(leaves)
+        return self.layout.unpack(weights)
 
     def descend(self, gradient: Tree, learning_rate: float) -> "Learner":
-        flat = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(gradient)])
-        direction, adam = _ADAM.update(flat, self.adam)
-        return Learner(self.weights - learning_rate * direction, adam, self.structure, self.shapes)
+        direction, adam = _ADAM.update(self.layout.pack(gradient), self.adam)
+        return Learner(self.weights - learning_rate * direction, adam, self.layout)
 
     def minimise(self, loss: Callable[[Tree], Array], learning_rate: float) -> tuple["Learner", Array]:
         """One step down `loss(network)`; also returns the loss before the step."""

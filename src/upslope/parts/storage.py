@@ -1,5 +1,6 @@
-"""One file format for policies and checkpoints: safetensors arrays and one JSON document. No code."""
+"""Writing files. Policies and checkpoints share one format: safetensors arrays and one JSON document. No code."""
 
+import csv
 import json
 import os
 from collections.abc import Iterator
@@ -31,6 +32,15 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if temporary.exists():
             temporary.unlink()
+
+
+def append_rows(path: Path, rows: list[dict[str, Any]]) -> None:
+    """Add rows to a CSV file, after a header if it is new."""
+    with path.open("a", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        if file.tell() == 0:
+            writer.writeheader()
+        writer.writerows(rows)
 
 
 def write(path: Path, kind: str, document: dict[str, Any]) -> None:

@@ -63,7 +63,8 @@ class Units(NamedTuple):
         log_size = jnp.log(jnp.maximum(abs(reward), 1e-30))
         opening = self.log_opening_reward.update(log_size, (reward != 0) / (1 + age) ** 2)
         ordinary = ((reward >= 0) | (log_size <= opening.mean + np.float32(np.log(BLOW_UP)))).astype(jnp.float32)
-        obs = self.obs.update(rollout.obs.reshape(len(reward), -1), ordinary)
+        # Tiles and the user's features take raw observations, and keep no statistics of them.
+        obs = self.obs.update(rollout.obs.reshape(len(reward), -1), ordinary) if self.obs.mean.size else self.obs
         return Units(obs, self.reward.update(reward, ordinary), opening)
 
     def features(self) -> Network:

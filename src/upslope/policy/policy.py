@@ -49,9 +49,13 @@ class Policy:
 
     def q(self, obs: Any, action: Any) -> Any:
         """The critic's estimate of the discounted return after `action`, in the environment's units."""
-        if self.heads.q is None:
-            raise UpslopeError(f"A {self.origin.agent} policy has no action values.")
         features, encoded = forward(self.heads.features, self._encode(obs)), self.actions.encode(action)
+        if self.heads.value and self.heads.advantage:
+            deviation, terms = encoded - forward(self.heads.action, features), forward(self.heads.advantage, features)
+            powers = np.concatenate([deviation, deviation**2], -1)[..., : terms.shape[-1]]
+            return _number(forward(self.heads.value, features) + (terms * powers).sum(-1, keepdims=True))
+        if self.heads.q is None:
+            raise UpslopeError(f"This {self.origin.agent} policy has no action values.")
         batch = np.broadcast_shapes(features.shape[:-1], encoded.shape[:-1])
         x = np.concatenate([np.broadcast_to(part, (*batch, part.shape[-1])) for part in (features, encoded)], -1)
         return _number(forward(self.heads.q, x))
@@ -128,12 +132,12 @@ def _rebuild_layer(description: dict[str, Any], like: Any) -> Any:
     if kind != "UserModule":
         return LAYERS[kind](**fields)
     role = fields["role"]
-    make = getattr(like, role, None) if role in ("actor", "critic") else None
+    make = getattr(like, role, None) if role in ("actor", "critic", "features") else None
     if make is None:
         raise UpslopeError(
-            f"This policy's {role} is your own module, and files hold no code. Open it in Python with "
+            f"This policy's {role} is your own code, and files hold no code. Open it in Python with "
             f"upslope.load(path, like=agent), where the agent has the same {role}."
         )
     from upslope.parts.networks import UserModule
 
-    return UserModule.build(make, role, fields["inputs"], fields["outputs"], seed=0).holding(fields["weights"])
+    return UserModule.build(make, role, fields["inputs"], fields["outputs"]).holding(fields["weights"])

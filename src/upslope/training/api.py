@@ -162,7 +162,7 @@ def _go(
     stack.callback(rig.close)
     rig.build(plan, past, replay_episode)
     progress.say(heading)
-    progress.settings(plan.settings())
+    progress.settings(rig.plan.settings())
     if rig.lost_episode:
         progress.say("The episode under way was not restored, so training resumes at a fresh one.")
-    return Trainer(plan, rig, past, folder, progress).train(stop_at)
+    return Trainer(rig, past, folder, progress).train(stop_at)

@@ -1,5 +1,6 @@
 """A run's learning curve."""
 
+import functools
 import importlib
 import threading
 from pathlib import Path
@@ -13,6 +14,7 @@ SERIES: dict[str, dict[str, Any]] = {
 }
 
 
+@functools.cache
 def warm_up() -> None:
     """Import Matplotlib in the background, while learning leaves the interpreter idle."""
     threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()

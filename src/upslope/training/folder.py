@@ -1,6 +1,5 @@
 """The run folder: settings, metrics, policies, the checkpoint and the curve."""
 
-import csv
 import itertools
 import re
 import shutil
@@ -13,7 +12,7 @@ import filelock
 import tomli_w
 
 from upslope.errors import UpslopeError
-from upslope.parts.storage import replacing
+from upslope.parts.storage import append_rows, replacing
 from upslope.policy.policy import POLICY_FILE
 from upslope.training import checkpoint, curve
 from upslope.training.plan import Plan
@@ -25,30 +24,27 @@ SETTINGS_FILE, METRICS_FILE, BEST_FILE, CURVE_FILE = (
     "best.safetensors",
     "curve.png",
 )
+LOCK_FILE = ".lock"
 RUN_FILES = (SETTINGS_FILE, METRICS_FILE, POLICY_FILE, BEST_FILE, checkpoint.CHECKPOINT_FILE, CURVE_FILE)
 
 
 @contextmanager
-def fresh(chosen: Path | None, env: str) -> Iterator[Path]:
-    """`chosen`, or else the first free `runs/ENV-N`, which is removed again if no run comes of it."""
-    if chosen:
-        yield chosen
-        return
-    stem = re.sub(r"[^\w.-]+", "-", env.rpartition(":")[2]).strip("-.")[:100]
+def fresh(chosen: Path | None, parent: Path, name: str) -> Iterator[Path]:
+    """`chosen`, or else the first free `parent/name-N`, which is removed again if nothing comes of it."""
+    stem = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:100]
     for number in itertools.count(1):
-        path = Path("runs", f"{stem}-{number}")
+        path = chosen or parent / f"{stem}-{number}"
         try:
-            path.mkdir(parents=True)  # making the folder is what claims it from other processes
+            path.mkdir(parents=True, exist_ok=bool(chosen))  # making the folder claims it from other processes
             break
-        except FileExistsError:
-            continue
         except OSError as error:
-            raise UpslopeError(f"Cannot make {path}: {error}. Choose another folder with --out.") from None
+            if chosen or not path.exists():
+                raise UpslopeError(f"Cannot use {path}: {error}. Choose another folder with --out.") from None
     try:
         yield path
     finally:
-        if not any((path / name).exists() for name in RUN_FILES):
-            shutil.rmtree(path, ignore_errors=True)
+        if not chosen and {entry.name for entry in path.iterdir()} <= {LOCK_FILE}:
+            shutil.rmtree(path)
 
 
 class Folder:
@@ -58,7 +54,7 @@ class Folder:
         self.path, self._new = path, new
         try:
             path.mkdir(parents=True, exist_ok=True)
-            self._lock = filelock.FileLock(path / ".lock")
+            self._lock = filelock.FileLock(path / LOCK_FILE)
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise UpslopeError(f"Another run is writing to {path}.") from None
@@ -87,14 +83,9 @@ class Folder:
         self.append(metrics)
 
     def append(self, rows: list[dict[str, Any]]) -> None:
-        if not rows:
-            return
-        with (self.path / METRICS_FILE).open("a", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list(rows[0]))
-            if file.tell() == 0:
-                curve.warm_up()
-                writer.writeheader()
-            writer.writerows(rows)
+        if rows:
+            curve.warm_up()
+            append_rows(self.path / METRICS_FILE, rows)
 
     def save(self, run: Run) -> None:
         checkpoint.write(run, self.path)

@@ -32,8 +32,8 @@ class Progress:
             return
         self._last_shown = time.perf_counter()
         left = datetime.timedelta(seconds=round((total - steps) / rate))
-        score = "–" if mean_return is None else f"{mean_return:.5g}"
-        text = f"{steps:,}/{total:,}  return {score}  {rate:,.0f} steps/s  {left} left"
+        score = "" if mean_return is None else f"  return {mean_return:.5g}"
+        text = f"{steps:,}/{total:,}{score}  {rate:,.0f} steps/s  {left} left"
         if not live:
             self.say(text)
             return

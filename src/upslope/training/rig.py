@@ -1,5 +1,6 @@
 """Opening a run's environments and choosing the driver for them."""
 
+import dataclasses
 import time
 from typing import Any
 
@@ -36,11 +37,7 @@ class Rig:
         self.task = Task(
             Observations(first.observation_space), Actions.of(first.action_space), plan.num_envs, plan.steps
         )
-        if plan.steps < (least := plan.agent.steps_before_update(self.task)):
-            raise UpslopeError(
-                f"A budget of {plan.steps:,} steps is too small: with these settings {plan.agent.name} makes its "
-                f"first update at step {least:,}."
-            )
+        self.plan = plan = dataclasses.replace(plan, agent=plan.agent.ready_for(self.task))
         if past:
             require_same(past.policy.observation_space, first.observation_space, "observation")
             require_same(past.policy.action_space, first.action_space, "action")

@@ -11,7 +11,6 @@ from upslope.errors import DivergenceError, diverged
 from upslope.policy.policy import Origin, Policy
 from upslope.training import checkpoint, evaluation
 from upslope.training.folder import Folder
-from upslope.training.plan import Plan
 from upslope.training.progress import Progress
 from upslope.training.rig import Rig
 from upslope.training.run import Interrupted, Run, latest_return, training_return
@@ -23,9 +22,14 @@ CHECKPOINT_SECONDS = 30.0
 QUICK_EPISODES, QUICK_STEPS = 5, 1_000  # an evaluation's default size, and the least allowance for it
 
 
+def next_chunk(chunk: int, taken: int, seconds: float) -> int:
+    """How many steps to take next: few enough to answer Ctrl-C at once, and enough to hide the cost of a call."""
+    return max(1, int(min(4 * chunk, taken / seconds * CHUNK_SECONDS)))
+
+
 class Trainer:
-    def __init__(self, plan: Plan, rig: Rig, past: Run | None, folder: Folder | None, progress: Progress) -> None:
-        self.plan, self.rig, self.driver, self.folder, self.progress = plan, rig, rig.driver, folder, progress
+    def __init__(self, rig: Rig, past: Run | None, folder: Folder | None, progress: Progress) -> None:
+        self.plan, self.rig, self.driver, self.folder, self.progress = rig.plan, rig, rig.driver, folder, progress
         self.metrics = list(past.metrics) if past else []
         self.best_return = past.best_return if past else None
         self.best_policy = past.best_policy if past and past.best_return is not None else None
@@ -60,15 +64,14 @@ class Trainer:
         plan, driver, count = self.plan, self.driver, self.plan.num_envs
         end = plan.steps // count * count
         stop = end if stop_at is None else min(end, stop_at // count * count)
-        chunk, rate = count, 0.0
+        chunk, rate = 1, 0.0
         while driver.steps < stop and not signals and not self._reached():
             before, began = driver.steps, time.perf_counter()
             next_log, next_evaluation = (self._next_multiple(every, end) for every in (plan.log_every, plan.eval_every))
-            driver.advance(min(before + chunk, next_log, next_evaluation, stop))
+            driver.advance(min(before + chunk * count, next_log, next_evaluation, stop))
             if driver.steps in (next_log, next_evaluation):
                 self._log()
-            speed = (driver.steps - before) / (time.perf_counter() - began)
-            chunk = max(1, int(min(4 * chunk, speed * CHUNK_SECONDS)) // count) * count
+            chunk = next_chunk(chunk, (driver.steps - before) // count, time.perf_counter() - began)
             if driver.steps == next_evaluation and plan.eval_every:
                 self._evaluate()
             if self.folder and driver.steps in (next_log, next_evaluation):
@@ -125,7 +128,7 @@ class Trainer:
             self.best_return, self.best_policy = found, policy
 
     def _policy(self) -> Policy:
-        heads = copied(self.plan.agent.heads(on_host(self.driver.learning.agent)))
+        heads = copied(self.plan.agent.heads(on_host(self.driver.learning.agent), self.rig.task.actions.size))
         self._require_finite(heads)
         origin = Origin(self.plan.agent.name, self.driver.steps, self.rig.source.label())
         return Policy(self.rig.task.observations.space, self.rig.action_space, heads, origin)

@@ -1,0 +1,178 @@
+"""What the actor-critics of Silver et al. 2014 share: choosing an approximator, and one update a transition."""
+
+import abc
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from upslope.agents.base import Agent, Task, setting
+from upslope.errors import UpslopeError
+from upslope.parts import checks, networks
+from upslope.parts.approximators import Net, Table, tile_coding
+from upslope.parts.arrays import Array, Tree
+from upslope.parts.layers import Heads, Network, Relu, Scale, Sigmoid, Tanh, forward
+from upslope.parts.transition import Transition
+from upslope.parts.units import Units
+
+ACTIVATIONS = {"tanh": Tanh(), "sigmoid": Sigmoid(), "relu": Relu()}
+MOST_TILED_DIMENSIONS = 4  # beyond this, `auto` prefers a network
+
+
+class Step(NamedTuple):
+    """One transition, in features."""
+
+    x: Array
+    action: Array  # as drawn, before the environment capped it
+    reward: Array
+    next_x: Array
+    discount: Array  # γ, or zero at termination
+    first: Array  # whether it begins an episode
+
+
+class Functions(NamedTuple):
+    actor: Table | Net
+    critic: Table | Net
+
+
+class State(NamedTuple):
+    functions: Functions
+    weights: Tree  # the algorithm's own; has at least `theta`
+    memory: Tree  # by environment: traces, or the transition that waits for its next action
+    coding: Network  # tiles or the user's features; empty if the observation itself is the input
+    units: Units
+    td_error: Array
+
+
+class OnlineAgent(Agent):
+    overlap: ClassVar[bool] = False
+
+    discount: float = setting(0.99, checks.fraction, "Weight of the next step's value (γ)")
+    value_rate: float = setting(0.5, checks.number(0), "Step size of the state values (α_v)")
+    noise: float = setting(1.0, checks.positive, "Deviation of exploration, in half action ranges (σ)")
+    approximator: str = setting(
+        "auto", checks.one_of("auto", "tiles", "linear", "network"), "auto, tiles, linear or network"
+    )
+    tilings: int = setting(10, checks.whole(1, 1024), "Tile coding: the number of offset grids")
+    tiles: int = setting(10, checks.whole(1, 10_000), "Tile coding: tiles across each observation's range")
+    table_size: int = setting(2**19, checks.whole(2, 2**26), "Tile coding: the most rows; larger grids are hashed")
+    hidden: tuple[int, ...] = setting((32,), checks.widths, "Network: widths of the actor's hidden layers")
+    critic_hidden: tuple[int, ...] = setting((64,), checks.widths, "Network: widths of the critic's")
+    activation: str = setting("tanh", checks.one_of(*ACTIVATIONS), "Network: tanh, sigmoid or relu")
+    normalise: bool = setting(True, checks.flag, "Adapt to the units of observations, rewards and features")
+    features: Callable[[Array], Array] | None = setting(None, networks.function, "Your own features, in jax.numpy")
+    actor: networks.Factory | None = setting(None, networks.factory, "Builds your own actor module")
+    critic: networks.Factory | None = setting(None, networks.factory, "Builds your own critic module")
+
+    # What each algorithm adds.
+
+    @abc.abstractmethod
+    def init_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Tree]:
+        """`new(role, outputs)` returns an approximator and its first weights."""
+
+    def init_memory(self, weights: Tree, blank: Step) -> Tree:
+        return ()
+
+    @abc.abstractmethod
+    def update(
+        self, functions: Functions, weights: Tree, memory: Tree, step: Step, key: Array
+    ) -> tuple[Tree, Tree, Array]:
+        """The new weights and memory, and the TD error. Right-hand sides use the weights from before the step."""
+
+    @abc.abstractmethod
+    def explore(self, output: Array, normal: Array) -> Array:
+        """An action from the actor's output."""
+
+    @abc.abstractmethod
+    def estimates(self, functions: Functions, weights: Tree, action_size: int) -> dict[str, Network]:
+        """The policy's heads by name: `action`, and those critics that can be written as layers."""
+
+    # The Agent interface.
+
+    def suited_to(self, task: Task) -> Self:
+        low, high = task.observations.limits()
+        open_ended = np.flatnonzero(~(np.isfinite(low) & np.isfinite(high)))
+        own_modules = self.actor is not None or self.critic is not None
+        kind = self.approximator
+        if kind == "auto":
+            tiled = not (len(open_ended) or len(low) > MOST_TILED_DIMENSIONS or own_modules)
+            kind = "linear" if self.features and not own_modules else "tiles" if tiled else "network"
+        if (own_modules and kind != "network") or (self.features and kind == "tiles"):
+            raise UpslopeError(f"approximator={kind} would not use your own modules or features. Leave it on auto.")
+        if kind == "tiles" and len(open_ended):
+            raise UpslopeError(
+                f"Tile coding needs limits on every observation, but entry {open_ended[0]} has none. "
+                f"Give the space a finite low and high, or use approximator=network."
+            )
+        return dataclasses.replace(self, approximator=kind)
+
+    def init(self, task: Task, rng: np.random.Generator) -> State:
+        size, coding = task.observations.size, Network()
+        if self.approximator == "tiles":
+            coding = (tile_coding(*task.observations.limits(), self.tilings, self.tiles, self.table_size, rng),)
+        elif self.features:
+            coding = (networks.UserModule.build(self.features, "features", size),)
+        x = forward(coding, np.zeros(size, np.float32))
+
+        def new(role: str, outputs: int, extra_inputs: int = 0, last: Network = ()) -> tuple[Table | Net, Array]:
+            if self.approximator == "tiles":
+                return Table(), np.zeros((int(coding[0].direct + coding[0].hashed), outputs), np.float32)
+            hidden = () if self.approximator == "linear" else self.hidden if role == "actor" else self.critic_hidden
+            make, inputs = getattr(self, role), len(x) + extra_inputs
+            layers = networks.build(make, role, inputs, hidden, outputs, rng, ACTIVATIONS[self.activation])
+            if make is None:  # start from zero outputs, as the linear approximators do
+                layers = (*layers[:-1], jax.tree.map(np.zeros_like, layers[-1]))
+            return Net.of((*layers, *last), self.normalise)
+
+        functions, weights = self.init_weights(task, new)
+        blank = Step(x, np.zeros(task.actions.size, np.float32), np.float32(0), x, np.float32(0), np.False_)
+        memory = jax.tree.map(lambda one: np.stack([one] * task.num_envs), self.init_memory(weights, blank))
+        return State(functions, weights, memory, coding, Units.empty(0 if coding else size), np.float32(0))
+
+    def _features(self, state: State) -> Network:
+        return state.coding or (state.units.features() if self.normalise else ())
+
+    def _value_unit(self, state: State) -> Array:
+        return state.units.reward_size() if self.normalise else np.float32(1)
+
+    def behaviour(self, state: State) -> Network:
+        return (*self._features(state), *state.functions.actor.layers(state.weights.theta))
+
+    def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
+        return self.explore(forward(behaviour, obs), draws), memory
+
+    def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
+        if self.normalise:
+            state = state._replace(units=state.units.update(rollout))
+        features, (length, num_envs) = self._features(state), rollout.reward.shape
+        steps = Step(
+            x=forward(features, rollout.obs),
+            action=rollout.action,
+            reward=rollout.reward / self._value_unit(state),
+            next_x=forward(features, rollout.next_obs),
+            discount=jnp.where(rollout.terminated, 0, self.discount),
+            first=rollout.age == 0,
+        )
+
+        def take(i: Array, state: State) -> State:
+            row, env = i // num_envs, i % num_envs
+            one, memory = jax.tree.map(lambda x: x[row, env], steps), jax.tree.map(lambda x: x[env], state.memory)
+            weights, memory, error = self.update(
+                state.functions, state.weights, memory, one, jax.random.fold_in(key, i)
+            )
+            memory = jax.tree.map(lambda every, new: every.at[env].set(new), state.memory, memory)
+            return state._replace(weights=weights, memory=memory, td_error=error)
+
+        return take(0, state) if length * num_envs == 1 else jax.lax.fori_loop(0, length * num_envs, take, state)
+
+    def heads(self, state: State, action_size: int) -> Heads:
+        found, unit = self.estimates(state.functions, state.weights, action_size), Scale(self._value_unit(state))
+        return Heads(
+            self._features(state), found.pop("action"), **{name: (*head, unit) for name, head in found.items()}
+        )
+
+    def diagnostics(self, state: State) -> dict[str, Array]:
+        return {"td_error": state.td_error * self._value_unit(state)}

@@ -1,0 +1,61 @@
+"""`upslope reproduce`."""
+
+import enum
+import functools
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from upslope.cli.output import Json, answering, table
+from upslope.errors import UpslopeError
+
+
+class Experiment(enum.StrEnum):
+    bandit = "bandit"
+    control = "control"
+    octopus = "octopus"
+
+
+def reproduce(
+    experiment: Annotated[Experiment, typer.Argument(help="The paper's figure 1, 2 or 3.", case_sensitive=False)],
+    quick: Annotated[bool, typer.Option("--quick", help="A few short runs, to see that it works.")] = False,
+    sweep: Annotated[bool, typer.Option("--sweep", help="Search for the step sizes again first.")] = False,
+    hard: Annotated[bool, typer.Option("--hard", help="Octopus only: a new target each episode.")] = False,
+    out: Annotated[Path | None, typer.Option(help="An empty folder. [default: a new one under results/]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Repeat an experiment from Silver et al., "Deterministic Policy Gradient Algorithms"."""
+    with answering(as_json) as answer:
+        if hard and experiment != "octopus":
+            raise UpslopeError("--hard applies to the octopus only.")
+        if quick and sweep:
+            raise UpslopeError("--sweep takes minutes, so it cannot be --quick.")
+        if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise UpslopeError(f"{out} is in use. Choose an empty folder.")
+        from upslope.studies.paper import bandit, control, octopus
+        from upslope.studies.paper.protocol import Lab
+        from upslope.training.folder import fresh
+
+        run = {
+            "bandit": bandit.reproduce,
+            "control": control.reproduce,
+            "octopus": functools.partial(octopus.reproduce, hard=hard),
+        }
+        began = time.perf_counter()
+        with fresh(out, Path("results"), experiment) as folder:
+            lab = Lab(folder, progress=True)
+            run[experiment](lab, quick, sweep)  # type: ignore[operator]
+        files = sorted(str(path) for path in folder.iterdir())
+        answer.data = {
+            "results": lab.summary,
+            "seconds": time.perf_counter() - began,
+            "out": str(folder),
+            "files": files,
+        }
+        rows = [
+            tuple("" if x is None else f"{x:.4g}" if isinstance(x, float) else str(x) for x in row.values())
+            for row in lab.summary
+        ]
+        answer.lines = [*table([tuple(lab.summary[0]), *rows]), f"\nIn {answer.data['seconds']:.0f} s, wrote:", *files]

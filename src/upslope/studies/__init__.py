@@ -1,0 +1,1 @@
+"""Many runs at once, and the experiments built on them."""

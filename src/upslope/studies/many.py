@@ -1,0 +1,207 @@
+"""Many seeds and settings on one compiled environment, side by side.
+
+Members whose agents differ only in float settings share one compiled program, mapped over them with `vmap`.
+They are split into a few lanes, one to a core. No number ever passes from one member to another.
+"""
+
+import math
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from upslope.agents.base import Agent, Task
+from upslope.envs.base import Env
+from upslope.envs.source import Source, is_compiled
+from upslope.errors import UpslopeError
+from upslope.parts import checks
+from upslope.parts.arrays import Array, Tree
+from upslope.parts.spaces import Actions, Observations
+from upslope.policy.policy import Origin, Policy
+from upslope.training import compiled, compiled_evaluation, compiling
+from upslope.training.evaluation import EPISODE_CAP
+from upslope.training.plan import CHECKS
+from upslope.training.state import RunState, copied, initial, on_device
+from upslope.training.trainer import next_chunk
+
+WIDEST_LANE = 16  # members; more would spill out of a core's cache
+
+
+@dataclass(frozen=True)
+class Member:
+    """One run of many. From `diverged_at` on, its returns and lengths are NaN, and it has no policy."""
+
+    agent: Agent
+    seed: int
+    steps: Array  # where it was evaluated
+    returns: Array  # the mean over the evaluation episodes at each of those
+    lengths: Array
+    diverged_at: int | None  # the first of `steps` at which its numbers, or its environment's, were not finite
+    policy: Policy | None
+
+
+def train_many(
+    env: Any,
+    members: Sequence[tuple[Agent, int]],
+    *,
+    steps: int,
+    evaluations: int = 20,
+    episodes: int = 1,
+    env_args: Mapping[str, Any] | None = None,
+    on_progress: Callable[[int], None] = lambda steps: None,
+) -> list[Member]:
+    """Train each (agent, seed) as `upslope.train` would, and evaluate it at evenly spaced steps from 0 to `steps`.
+
+    `on_progress` is called, from several threads, with the number of steps taken since its last call.
+    """
+    source, steps = Source(env, env_args), CHECKS["steps"]("steps", steps)
+    evaluations, episodes = checks.whole(2, 100_000)("evaluations", evaluations), checks.whole(1)("episodes", episodes)
+    with source.opened() as instance:
+        if not is_compiled(instance):
+            raise UpslopeError(f"train_many needs a compiled environment, and {source.name} is a Python one.")
+    task = Task(Observations(instance.observation_space), Actions.of(instance.action_space), 1, steps)
+    if not all(isinstance(agent, Agent) for agent, _ in members):
+        raise UpslopeError("Each member must be a pair of an agent object and a seed.")
+    ready = [(agent.ready_for(task), CHECKS["seed"]("seed", seed)) for agent, seed in members]
+    study = _Study(
+        instance, source.label(), task, np.linspace(0, steps, evaluations).round().astype(int), episodes, on_progress
+    )
+    lanes = _lanes([agent for agent, _ in ready])
+    with compiling.disk_cache(), ThreadPoolExecutor(cores()) as pool:
+        try:
+            finished = list(pool.map(lambda lane: study.run([ready[i] for i in lane], len(set(lane))), lanes))
+        finally:
+            study.cancelled.set()  # on Ctrl-C or an error, the other lanes stop at their next chunk
+    by_index = {
+        i: member for lane, done in zip(lanes, finished, strict=True) for i, member in zip(lane, done, strict=True)
+    }
+    return [by_index[i] for i in range(len(ready))]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _lanes(agents: list[Agent]) -> list[list[int]]:
+    """Indices of members that can share a program. A short lane repeats its last, so that it needs no other."""
+    groups = defaultdict(list)
+    for i, agent in enumerate(agents):
+        groups[jax.tree.structure(agent)].append(i)
+    lanes = []
+    for group in groups.values():
+        width = math.ceil(len(group) / (cores() * math.ceil(len(group) / (cores() * WIDEST_LANE))))
+        padded = group + group[-1:] * (-len(group) % width)
+        lanes += [(start // width, padded[start : start + width]) for start in range(0, len(padded), width)]
+    return [lane for _, lane in sorted(lanes)]  # the groups take turns, so that they compile side by side
+
+
+def _is_counter(leaf: Array) -> bool:
+    """Counters are equal in all members. Left unbatched, they keep loops and buffer writes from becoming selects."""
+    return np.ndim(leaf) == 0 and np.issubdtype(leaf.dtype, np.integer)
+
+
+def _axes(state: RunState) -> Tree:
+    return jax.tree.map(lambda leaf: 0 if leaf.ndim else None, state)
+
+
+def _setup_axes() -> Tree:
+    return compiled.Setup(agent=0, env=None, actions=None, keys=0)  # type: ignore[arg-type]
+
+
+@compiling.jit(donate_argnames="state")
+def _advance(setup: compiled.Setup, state: RunState, start: Array, stop: Array) -> tuple[RunState, Array]:
+    return jax.vmap(compiled.advance, (_setup_axes(), _axes(state), None, None), (_axes(state), 0))(
+        setup, state, start, stop
+    )
+
+
+@compiling.jit(static_argnames=("episodes", "cap"))
+def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, cap: int) -> tuple[Array, Array, Array]:
+    def one(setup: compiled.Setup, state: RunState) -> tuple[Array, Array, Array]:
+        agent, learnt = setup.agent, state.learning.agent
+        heads = agent.heads(learnt, setup.actions.size)
+        finite = jnp.stack(
+            [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((heads, agent.diagnostics(learnt)))]
+        ).all()
+        # A diverged policy would hold the whole lane until the time limit.
+        outcome = compiled_evaluation.episodes(
+            (*heads.features, *heads.action), setup.env, setup.actions, setup.keys, episodes, cap * finite
+        )
+        return outcome[0].mean(), outcome[1].mean(), finite
+
+    return jax.vmap(one, (_setup_axes(), _axes(state)))(setup, state)
+
+
+class _Study:
+    def __init__(
+        self,
+        env: Env,
+        label: dict[str, Any],
+        task: Task,
+        stops: Array,
+        episodes: int,
+        on_progress: Callable[[int], None],
+    ) -> None:
+        self.env, self.label, self.task, self.stops, self.episodes = env, label, task, stops, episodes
+        self.on_progress, self.cancelled = on_progress, threading.Event()
+
+    def run(self, members: list[tuple[Agent, int]], distinct: int) -> list[Member]:
+        setups = [compiled.set_up(agent, self.task, self.env, seed) for agent, seed in members]
+        states = [
+            compiled.started(one, initial(agent, self.task, seed))
+            for one, (agent, seed) in zip(setups, members, strict=True)
+        ]
+        agents, keys = jax.tree.map(lambda *leaves: np.stack(leaves), *((one.agent, one.keys) for one in setups))
+        setup = jax.device_put(setups[0]._replace(agent=agents, keys=keys))
+        state = on_device(
+            jax.tree.map(lambda *leaves: leaves[0] if _is_counter(leaves[0]) else np.stack(leaves), *states)
+        )
+        del states
+        step, chunk, sound, curves = 0, 1, np.ones(len(members), bool), []
+        for stop in self.stops:
+            while step < stop:
+                if self.cancelled.is_set():
+                    return []
+                began, taken = time.perf_counter(), min(chunk, stop - step)
+                state, faults = _advance(setup, state, np.int32(step), np.int32(step + taken))
+                sound &= np.asarray(faults).min((1, 2)) == compiled.NO_FAULT
+                step, chunk = step + taken, next_chunk(chunk, taken, time.perf_counter() - began)
+                self.on_progress(int(taken) * distinct)
+            returns, lengths, finite = jax.device_get(
+                _evaluate(setup, state, self.episodes, self.env.max_episode_steps or EPISODE_CAP)
+            )
+            sound &= finite & np.isfinite(returns)
+            curves.append(np.where(sound, [returns, lengths], np.nan))
+        learnt = jax.device_get(state.learning.agent)
+        return [
+            self._member(*member, np.array(curves)[..., i], jax.tree.map(lambda x, i=i: x[i] if x.ndim else x, learnt))
+            for i, member in enumerate(members)
+        ]
+
+    def _member(self, agent: Agent, seed: int, curve: Array, learnt: Tree) -> Member:
+        returns, lengths = curve.astype(float).T
+        if np.isnan(returns[-1]):
+            return Member(
+                agent, seed, self.stops, returns, lengths, int(self.stops[np.argmax(np.isnan(returns))]), None
+            )
+        heads, origin = (
+            copied(agent.heads(learnt, self.task.actions.size)),
+            Origin(agent.name, self.task.steps, self.label),
+        )
+        return Member(
+            agent,
+            seed,
+            self.stops,
+            returns,
+            lengths,
+            None,
+            Policy(self.env.observation_space, self.env.action_space, heads, origin),
+        )

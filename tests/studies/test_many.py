@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from probes import probe, small, train
+
+import upslope
+
+ENV = probe("compiled", penalty=1, best=0.3, slope=0.4, spread=1)
+OBS = np.float32([[-0.5], [0.5]])
+
+
+@pytest.mark.parametrize("name", ["copdac-q", "td3"])
+def test_a_member_is_the_same_run_as_alone_and_a_diverged_one_spoils_no_other(name):
+    members = [
+        (small(name), 1),
+        (small(name, reckless=True), 1),
+        (small(name, discount=0.5), 2),
+        (small(name), 3),
+        (small(name), 4),
+    ]
+    counted = []
+    results = upslope.train_many(ENV, members, steps=300, evaluations=3, episodes=4, on_progress=counted.append)
+    assert [(run.seed, run.diverged_at) for run in results] == [(1, None), (1, 150), (2, None), (3, None), (4, None)]
+    assert sum(counted) == 5 * 300
+    assert results[1].policy is None
+    assert np.isnan(results[1].returns).tolist() == [False, True, True]
+    for i in (0, 2, 4):
+        agent, seed = members[i]
+        alone = train(ENV, agent, seed=seed, stop_at=300).policy
+        np.testing.assert_allclose(results[i].policy(OBS), alone(OBS), atol=2e-3)
+        assert results[i].returns[-1] == pytest.approx(upslope.evaluate(alone, ENV, 4, seed=seed).mean, abs=0.02)
+
+
+def test_members_may_differ_in_kind_and_keep_their_order():
+    members = [(upslope.COPDACQ(), 0), (upslope.COPDACB(), 1), (upslope.COPDACQ(), 2)]
+    results = upslope.train_many(ENV, members, steps=300, evaluations=3, episodes=4)
+    assert [(run.agent.name, run.seed) for run in results] == [("copdac-q", 0), ("copdac-b", 1), ("copdac-q", 2)]
+
+
+def test_python_environments_are_refused():
+    with pytest.raises(upslope.UpslopeError, match="compiled environment"):
+        upslope.train_many("Pendulum-v1", [(upslope.COPDACQ(), 0)], steps=100)
