@@ -61,9 +61,8 @@ def linear_plants():
 def long():
     for env, agent in (("HalfCheetah-v5", "td3"), ("LunarLanderContinuous-v3", "sac")):
         run = upslope.train(env, agent, progress=False)
-        print(
-            f"{agent} on {env}: {upslope.evaluate(run.policy).mean:,.0f} after {run.steps:,} steps, in {run.seconds:.0f} s"
-        )
+        mean = upslope.evaluate(run.policy).mean
+        print(f"{agent} on {env}: {mean:,.0f} after {run.steps:,} steps, in {run.seconds:.0f} s")
 
 
 if __name__ == "__main__":

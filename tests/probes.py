@@ -98,7 +98,7 @@ def small(name="td3", *, quick_values=False, reckless=False, **changes):
     elif quick_values:
         settings = {"value_rate": 0.03} | ({"critic_rate": 0.003} if "dac" in name else {"learning_rate": 0.0})
     else:
-        settings = {"learning_rate": 0.03 if "dac" in name else 0.02, "noise": 0.5, "value_rate": 0.2}
+        settings = {"learning_rate": 0.003 if "dac" in name else 0.05, "noise": 0.2, "value_rate": 0.2}
     if reckless:
         settings["learning_rate" if name in DEEP + BANDITS else "value_rate"] = 1e20 if name in DEEP else 3e38
     return upslope.agents.agent_class(name)(**settings | changes)

@@ -14,7 +14,7 @@ from upslope.parts.transition import Transition
 OBS, HIDDEN, TILINGS, ROWS = 2, 3, 3, 2 * 3 * 3**2
 GAMMA, A_THETA, A_W, A_V, A_U, SIGMA = 0.9, 0.05, 0.07, 0.11, 0.13, 0.8
 COMMON = {"discount": GAMMA, "learning_rate": A_THETA, "value_rate": A_V, "noise": SIGMA, "normalise": False}
-COMMON |= {"hidden": HIDDEN, "critic_hidden": HIDDEN, "tilings": TILINGS, "tiles": 2}
+COMMON |= {"hidden": HIDDEN, "critic_hidden": HIDDEN, "tilings": TILINGS, "tiles": 2, "table_size": ROWS}
 
 shapes = pytest.mark.parametrize(
     ("kind", "size"), [("tiles", 1), ("tiles", 3), ("linear", 2), ("network", 1), ("network", 3)]
@@ -56,7 +56,7 @@ def check(agent, kind, size, expected_update):
         x, next_x = (
             rng.integers(5, size=(2, TILINGS), dtype=np.uint32) if kind == "tiles" else rng.normal(size=(2, OBS))
         )
-        step = Step(x, rng.normal(size=size), rng.normal(), next_x, GAMMA * (t != 2), np.bool_(t % 3 == 0))
+        step = Step(x, 0.5 * rng.normal(size=size), rng.normal(), next_x, GAMMA * (t != 2), np.bool_(t % 3 == 0))
         expected = expected_update(jax.tree.map(lambda w: np.asarray(w, float).ravel(), weights), step, kept)
         weights, memory, _ = update(agent, state.functions, weights, memory, step, jax.random.key(0))
         for name, value in expected.items():

@@ -1,5 +1,6 @@
 import gymnasium
 import pytest
+from probes import PythonProbe
 
 import upslope
 from upslope.envs.source import Source
@@ -33,6 +34,7 @@ def test_every_way_of_naming_an_environment(folder, name):
         ("my_plant.py:make", {"mass": 1}, "mass"),
         ("Pendulum-v1", {"mass": 1}, "mass"),
         ("upslope/Pendulum-v1", {"mass": 1}, "mass"),
+        (type("Old", (PythonProbe,), {"reset": lambda self: 0}), {}, "seed=None"),
         (lambda: 3, {}, "not an environment"),
         (lambda: gymnasium.make_vec("Pendulum-v1"), {}, "num_envs"),
     ],

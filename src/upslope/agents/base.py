@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -35,13 +35,18 @@ def setting(default: Any, check: Check, meaning: str, *, static: bool = False) -
 class Agent(eqx.Module):
     """A learning algorithm and its settings. All that changes lives in the state that `init` returns."""
 
-    name: eqx.AbstractClassVar[str]
+    name: ClassVar[str]
 
-    horizon: eqx.AbstractVar[int]
-    """Steps that each environment takes between calls of `learn`."""
+    # An agent gives these two as settings or as constants. A type checker accepts both in place of a property.
+    if TYPE_CHECKING:
 
-    overlap: eqx.AbstractVar[bool]
-    """Whether to act on the weights from before the latest `learn`, so that the two can run at once."""
+        @property
+        def horizon(self) -> int:
+            """Steps that each environment takes between calls of `learn`."""
+
+        @property
+        def overlap(self) -> bool:
+            """Whether to act on the weights from before the latest `learn`, so that the two can run at once."""
 
     # Equinox wraps each method it looks up in a new module, which takes longer than acting does.
     __getattribute__ = object.__getattribute__

@@ -44,10 +44,6 @@ class CompatibleAgent(OnlineAgent):
     def explore(self, output: Array, normal: Array) -> Array:
         return output + self.noise * normal
 
-    def per_action(self, rate: float, mu: Local) -> Array:
-        """A step size for weights on φ, whose squared length grows with the number of actions."""
-        return rate / mu.size / (len(mu.output) if self.normalise else 1)
-
     def compatible_step(self, functions: Functions, weights: Weights, step: Step) -> tuple[Weights, Array, Local]:
         """Equations 19 to 22. Also returns δ, and the actor at s."""
         theta, w, v, _ = weights
@@ -61,7 +57,7 @@ class CompatibleAgent(OnlineAgent):
             theta=theta + self.learning_rate * w
             if self.natural
             else mu.add(theta, self.learning_rate / mu.size * slope),
-            w=mu.add(w, self.per_action(self.critic_rate, mu) * delta * deviation),
+            w=mu.add(w, self.critic_rate / mu.size / self.deviation_size(len(deviation)) * delta * deviation),
             v=value.add(v, self.value_rate / value.size * delta[None]),
         )
         return stepped, delta, mu
@@ -109,5 +105,8 @@ class COPDACGQ(CompatibleAgent):
         deviation = step.action - mu.output
         expected_delta = deviation @ mu.along(weights.u)  # φᵀu
         v = next_value.add(stepped.v, -self.value_rate / value.size * step.discount * expected_delta[None])
-        u = mu.add(weights.u, self.per_action(self.correction_rate, mu) * (delta - expected_delta) * deviation)
+        u = mu.add(
+            weights.u,
+            self.correction_rate / mu.size / self.deviation_size(len(deviation)) * (delta - expected_delta) * deviation,
+        )
         return stepped._replace(v=v, u=u), memory, delta

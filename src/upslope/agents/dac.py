@@ -56,7 +56,7 @@ class DeterministicAgent(OnlineAgent):
             return q.output[0], lambda delta: q.add(weights.w, self.value_rate / q.size * delta[None])
         deviation, terms = action - functions.actor.at(weights.theta, x).output, functions.critic.at(weights.w, x)
         basis = jnp.concatenate([jnp.ones(1, deviation.dtype), deviation, CURVATURE * deviation**2])
-        per_action = self.critic_rate / (len(action) if self.normalise else 1)
+        per_action = self.critic_rate / self.deviation_size(len(action))
         rates = jnp.where(jnp.arange(len(basis)) == 0, self.value_rate, per_action) / terms.size
         return terms.output @ basis, lambda delta: terms.add(weights.w, rates * delta * basis)
 

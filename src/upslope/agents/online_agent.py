@@ -90,6 +90,10 @@ class OnlineAgent(Agent):
     def estimates(self, functions: Functions, weights: Tree, action_size: int) -> dict[str, Network]:
         """The policy's heads by name: `action`, and those critics that can be written as layers."""
 
+    def deviation_size(self, action_size: int) -> Array:
+        """What to divide a step size by for weights on a − μ(s): the mean squared length of that."""
+        return action_size * jnp.maximum(self.noise, 0.01) ** 2 if self.normalise else 1.0
+
     # The Agent interface.
 
     def suited_to(self, task: Task) -> Self:

@@ -26,7 +26,7 @@ from upslope.parts.networks import select
 class Weights(NamedTuple):
     theta: Array
     v: Array
-    helper: Array | None  # the compatible critic's w, or OffPAC's h
+    helper: Array  # the compatible critic's w, OffPAC's h, or None
 
 
 class Traces(NamedTuple):

@@ -88,18 +88,19 @@ def _repulsion(position: Array) -> Array:
     """Nodes nearer than 0.7 repel with the force 0.04 / d^2.3, which keeps the arm from passing through itself."""
     flat = position.reshape(2, -1)
     apart = flat[:, :, None] - flat[:, None, :]
-    squared = _dot(apart, apart)
+    # Fused with the sums around it, the power would be computed one pair at a time, and take most of the step.
+    squared = jax.lax.optimization_barrier(_dot(apart, apart).ravel())
     strength = jnp.where((squared > 0) & (squared < 0.7**2), 0.04 * jnp.exp(-1.65 * jnp.log(squared)), 0)
-    return (strength[None] * apart).sum(2).reshape(position.shape)
+    strength = jax.lax.optimization_barrier(strength).reshape(1, *apart.shape[1:])
+    return (strength * apart).sum(2).reshape(position.shape)
 
 
 def rates(arm: Arm, muscles: Array, torque: Array) -> Arm:
     """The time derivative. `muscles` is [segments, 3]: upper, across and lower, each from 0 to 1."""
     position, velocity = nodes(arm)
     pull, direction = _muscle(jnp.diff(position), jnp.diff(velocity), muscles[:, ::2].T, stiffness=0.5)
-    squeeze, _ = _muscle(
-        *(free[:, 1] - free[:, 0] for free in (arm.position, arm.velocity)), muscles[:, 1], stiffness=1
-    )
+    across, widening = (free[:, 1] - free[:, 0] for free in (arm.position, arm.velocity))
+    squeeze, _ = _muscle(across, widening, muscles[:, 1], stiffness=1)
     near, far = _pressure(position)
     far += jnp.stack([squeeze, -squeeze], 1) - pull + _drag(arm.velocity, direction)
     force = (

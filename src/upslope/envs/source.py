@@ -190,4 +190,11 @@ def _checked(env: Any) -> Any:
     for needed in ("reset", "step", "observation_space", "action_space"):
         if not hasattr(env, needed):
             raise UpslopeError(f"A {type(env).__name__} is not an environment: it has no {needed}.")
+    if not is_compiled(env):
+        try:
+            inspect.signature(getattr(env, "unwrapped", env).reset).bind(seed=0)
+        except TypeError:
+            raise UpslopeError(
+                "The environment needs reset(self, *, seed=None, options=None), as in Gymnasium."
+            ) from None
     return env

@@ -88,5 +88,5 @@ def tile_coding(low: Array, high: Array, tilings: int, tiles: int, table_size: i
         starts=(np.arange(tilings) * (direct // tilings)).astype(np.uint32),
         mixers=rng.integers(2**32, size=(tilings, size + 1), dtype=np.uint32) | 1,
         direct=np.uint32(direct),
-        hashed=np.uint32(direct or table_size),
+        hashed=np.uint32(min(max(direct, 1024), table_size - direct) if direct else table_size),
     )

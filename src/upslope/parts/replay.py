@@ -47,7 +47,7 @@ class Replay(NamedTuple):
         return Replay(rows, self.written + length)
 
     def sample(self, bits: Array, n_step: int, discount: float) -> Batch:
-        """One uniform sample for each word of random `bits`. A window is cut short at its episode's end and at the newest row."""
+        """One sample for each word of random `bits`. A window stops at its episode's end and at the newest row."""
         capacity, num_envs = self.rows.reward.shape
         filled = jnp.minimum(self.written, capacity)
         drawn = (bits % (filled * num_envs).astype(jnp.uint32)).astype(jnp.int32)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope.agents.base import Agent
+from upslope.envs import ENVIRONMENTS
 from upslope.envs.source import Source
 from upslope.errors import UpslopeError
 from upslope.parts import checks
@@ -61,9 +62,10 @@ def train(
     named = {"steps": steps, "seed": seed, "num_envs": num_envs, "until_return": until_return}
     named |= {"eval_every": eval_every, "eval_episodes": eval_episodes}
     given |= {key: value for key, value in named.items() if value is not None}
-    # Arguments make it another environment than the one that the recipe was tuned on.
+    # Arguments make it another environment than the one that the recipe was tuned on, unless it is one of ours.
+    as_tuned = not env_args or source.id in ENVIRONMENTS
     name = agent or given.get("agent")
-    tuned = recipes.find(source.id, name) if isinstance(name, str | None) and not env_args else {}
+    tuned = recipes.find(source.id, name) if isinstance(name, str | None) and as_tuned else {}
     if "warmup" in tuned and isinstance(given.get("steps"), int):
         tuned["warmup"] = min(tuned["warmup"], abs(given["steps"]) // 5)  # a short trial should still learn
     plan, stop_at, shown = (

@@ -59,6 +59,7 @@ class SteppingDriver:
     def __init__(self, agent: Agent, task: Task, envs: list[Any], seed: int, state: RunState, steps: int) -> None:
         self.agent, self.seed, self.steps = agent, seed, steps
         self.envs = [HostEnv(env, task.observations, task.actions) for env in envs]
+        self._layout: Any
         self._learning, self._layout = jax.tree.flatten(on_device(state.learning))
         self._rates, self._keys = compiling.with_array_rates(agent), jax.device_put(streams.key_data(seed))
         self._rate_leaves, agent_layout = jax.tree.flatten(self._rates)

@@ -1,6 +1,8 @@
 """Advancing a run in short chunks. Logging, evaluation and saving are ordinary code between them."""
 
+import collections
 import signal
+import statistics
 import time
 from typing import Any
 
@@ -64,7 +66,7 @@ class Trainer:
         plan, driver, count = self.plan, self.driver, self.plan.num_envs
         end = plan.steps // count * count
         stop = end if stop_at is None else min(end, stop_at // count * count)
-        chunk, rate = 1, 0.0
+        chunk, rates = 1, collections.deque[float](maxlen=9)
         while driver.steps < stop and not signals and not self._reached():
             before, began = driver.steps, time.perf_counter()
             next_log, next_evaluation = (self._next_multiple(every, end) for every in (plan.log_every, plan.eval_every))
@@ -78,9 +80,9 @@ class Trainer:
                 self.folder.append(self.metrics[-1:])
             if self.folder and time.perf_counter() > self._save_due:
                 self._save(self.folder)
-            elapsed = time.perf_counter() - began
-            rate += min(1.0, elapsed / 2 if rate else 1.0) * ((driver.steps - before) / elapsed - rate)
-            self.progress.update(driver.steps, end, rate, latest_return(self.metrics[-100:]))
+            # The median ignores the chunks that compiled or evaluated.
+            rates.append((driver.steps - before) / (time.perf_counter() - began))
+            self.progress.update(driver.steps, end, statistics.median(rates), latest_return(self.metrics[-100:]))
 
     def _next_multiple(self, every: int, end: int) -> int:
         """The first step count that the environments reach at or past the next multiple of `every`."""

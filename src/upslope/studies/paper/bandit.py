@@ -43,7 +43,7 @@ def reproduce(lab: Lab, quick: bool, sweep: bool) -> None:
     chosen = PANELS[:2] if quick else PANELS
     figure, all_axes = figures.panels(len(chosen))
     for panel, axes in zip(chosen, all_axes, strict=True):
-        series = lab.sweep(panel, candidates()) if sweep else tuned(panel)
+        series = lab.sweep(panel, candidates(), rounds=3) if sweep else tuned(panel)
         for name, members in lab.train(panel, series, 2 if quick else RUNS).items():
             figures.band(axes, members, name, COLOURS[name], cost=True)
             figures.overlay(axes, panel.key, name, COLOURS[name])

@@ -43,7 +43,7 @@ def band(axes: Any, members: list[Member], name: str, colour: str, field: str = 
         note = f"{name}: {len(members) - len(sound)} of {len(members)} runs diverged"
         axes.text(0.98, 0.02 + 0.05 * len(axes.texts), note, ha="right", transform=axes.transAxes, color=colour, size=8)
     if len(sound):
-        mean, low, high = np.exp(interval(np.log(np.maximum(-sound, 1e-30)))) if cost else interval(sound)
+        mean, low, high = map(np.exp, interval(np.log(np.maximum(-sound, 1e-30)))) if cost else interval(sound)
         shown = slice(1 if cost else 0, None)  # a logarithmic axis has no step zero
         axes.plot(members[0].steps[shown], mean[shown], color=colour, label=name)
         axes.fill_between(members[0].steps[shown], low[shown], high[shown], color=colour, alpha=0.2, linewidth=0)

@@ -14,8 +14,8 @@ from upslope.parts.layers import Dense
 from upslope.parts.spaces import Actions
 from upslope.policy.policy import Policy
 from upslope.studies.paper import figures
-from upslope.studies.paper.protocol import Lab, Panel, Settings, centre, finals, log_uniform, tuned
-from upslope.training import compiled_evaluation, compiling, streams
+from upslope.studies.paper.protocol import Lab, Panel, around, centre, finals
+from upslope.training import compiled_evaluation, compiling, recipes, streams
 
 NEAR = Panel("octopus", "Fixed target", "upslope/Octopus-v0", 300_000, 21)
 HARD = Panel("octopus_roaming", "Roaming target", "upslope/OctopusRoaming-v0", 100_000, 6, episodes=32)
@@ -72,21 +72,16 @@ def animate(policy: Policy, env: Env, episodes: int, path: Path) -> None:
     frames[0].save(path, save_all=True, append_images=frames[1:], duration=1000 // env.frames_per_second, loop=0)
 
 
-def candidates(base: Settings) -> list[Settings]:
-    rng = np.random.default_rng(0)
-    names = ("learning_rate", "critic_rate", "value_rate")
-    factors = np.transpose([log_uniform(rng, 0.1, 10) for _ in names]).tolist()
-    return [base | {name: base[name] * factor for name, factor in zip(names, row, strict=True)} for row in factors]
-
-
 def reproduce(lab: Lab, quick: bool, sweep: bool, hard: bool = False) -> None:
     panel, runs = (HARD, 2) if hard else (NEAR, 10)
-    series = tuned(panel)
+    series = {name: recipes.find(panel.env, name) for name in (["COPDAC-Q", "SAC"] if hard else ["COPDAC-Q"])}
     if quick:
         panel, runs = panel._replace(steps=3_000, evaluations=3, episodes=1), 2
         series = {"COPDAC-Q": series["COPDAC-Q"]}
     if sweep:
-        series |= lab.sweep(panel, {"COPDAC-Q": candidates(series["COPDAC-Q"])})
+        series |= lab.sweep(
+            panel, {"COPDAC-Q": around(series["COPDAC-Q"], ("learning_rate", "critic_rate", "value_rate"), 10)}
+        )
     results, env = lab.train(panel, series, runs), Source(panel.env).make()
     with compiling.disk_cache():
         constant = best_constant(env, panel.episodes, range(runs if hard else 1), *((1, 4) if quick else (5, 24)))

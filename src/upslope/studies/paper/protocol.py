@@ -17,7 +17,7 @@ from upslope.training.plan import make_plan
 from upslope.training.progress import Progress
 
 TUNING_SEEDS = (1000, 1001, 1002)  # results are reported on seeds from 0, so never on these
-CANDIDATES = 24  # for every series of every panel
+CANDIDATES = 24  # in a round, for every series of every panel
 
 Settings: TypeAlias = dict[str, Any]
 """An agent's name under "agent", and its settings."""
@@ -46,6 +46,13 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> Array:
     return np.array([float(f"{value:.2g}") for value in rng.permutation(np.geomspace(low, high, CANDIDATES))])
 
 
+def around(base: Settings, names: Iterable[str], factor: float, seed: int = 0) -> list[Settings]:
+    """`base`, and candidates whose named settings are within `factor` of its own."""
+    rng = np.random.default_rng(seed)
+    columns = {name: log_uniform(rng, base[name] / factor, base[name] * factor).tolist() for name in names}
+    return [base, *(base | {name: column[i] for name, column in columns.items()} for i in range(1, CANDIDATES))]
+
+
 class Lab:
     """Runs panels, and writes their numbers into a folder as they come."""
 
@@ -70,28 +77,28 @@ class Lab:
         )
         return results
 
-    def sweep(self, panel: Panel, candidates: dict[str, list[Settings]]) -> dict[str, Settings]:
-        """Each series' candidate with the best mean return over the second half of the curve, on the tuning seeds."""
-        best = {}
+    def sweep(self, panel: Panel, candidates: dict[str, list[Settings]], rounds: int = 1) -> dict[str, Settings]:
+        """Each series' best candidate on the tuning seeds. Each further round searches around the best so far."""
+        best: dict[str, Settings] = {}
         for name, options in candidates.items():
-            members = self._train(panel, options, TUNING_SEEDS)
-            late = np.array([run.returns[len(run.returns) // 2 :].mean() for run in members]).reshape(len(options), -1)
-            scores = np.nan_to_num(late.mean(1), nan=-np.inf)
-            best[name] = options[int(scores.argmax())]
-            self.append(
-                "sweep.csv",
-                [
-                    {
-                        "task": panel.key,
-                        "series": name,
-                        "settings": option,
-                        "score": score,
-                        "diverged": np.isnan(runs).sum(),
-                    }
-                    for option, score, runs in zip(options, scores, late, strict=True)
-                ],
-            )
+            swept = [key for key, value in options[0].items() if isinstance(value, float) and value != options[1][key]]
+            for done in range(rounds):
+                if done:
+                    options = around(best[name], swept, 2.5, seed=done)
+                best[name] = self._best(panel, name, options)
         return best
+
+    def _best(self, panel: Panel, name: str, options: list[Settings]) -> Settings:
+        """By the mean return over the second half of the curve. One run that diverges rules a candidate out."""
+        members = self._train(panel, options, TUNING_SEEDS)
+        late = np.array([run.returns[len(run.returns) // 2 :].mean() for run in members]).reshape(len(options), -1)
+        scores, diverged = np.nan_to_num(late.mean(1), nan=-np.inf), np.isnan(late).sum(1)
+        rows = [
+            {"task": panel.key, "series": name, "settings": option, "score": score, "diverged": count}
+            for option, score, count in zip(options, scores, diverged, strict=True)
+        ]
+        self.append("sweep.csv", rows)
+        return options[int(scores.argmax())]
 
     def note(self, panel: Panel, series: str, **figures: Any) -> None:
         self.summary.append({"task": panel.key, "series": series, **figures})
