@@ -31,7 +31,7 @@ def test_a_member_is_the_same_run_as_alone_and_a_diverged_one_spoils_no_other(na
 
 
 def test_members_may_differ_in_kind_and_keep_their_order():
-    members = [(upslope.COPDACQ(), 0), (upslope.COPDACB(), 1), (upslope.COPDACQ(), 2)]
+    members = zip([upslope.COPDACQ(), upslope.COPDACB(), upslope.COPDACQ()], range(3), strict=True)
     results = upslope.train_many(ENV, members, steps=300, evaluations=3, episodes=4)
     assert [(run.agent.name, run.seed) for run in results] == [("copdac-q", 0), ("copdac-b", 1), ("copdac-q", 2)]
 

@@ -56,6 +56,14 @@ def test_actions_are_replayed_on_a_users_environment_only_on_request(tmp_path, c
     assert "fresh" not in capsys.readouterr().err
 
 
+def test_arguments_that_a_file_cannot_hold_must_be_given_again(tmp_path):
+    env_args = {"pay": np.array(3.0), "spread": 1}
+    train(PythonProbe, env_args=env_args, out=tmp_path, stop_at=100)
+    with pytest.raises(upslope.UpslopeError, match="built with pay"):
+        upslope.resume(tmp_path, PythonProbe)
+    assert upslope.resume(tmp_path, PythonProbe, env_args={"pay": env_args["pay"]}).mean_return == 15
+
+
 def signalling(number):
     class Signalling(PythonProbe):
         def step(self, action):
@@ -75,15 +83,16 @@ def test_ctrl_c_carries_a_run_that_resumes_exactly():
 
 
 def test_sigterm_saves_before_exiting(tmp_path):
+    made = []
     with pytest.raises(SystemExit, match="143"):
-        train(signalling(signal.SIGTERM), out=tmp_path)
+        train(lambda: made.append(signalling(signal.SIGTERM)()) or made[-1], out=tmp_path)
+    assert made[0].closed
     assert 700 < checkpoint.read(tmp_path, None).steps < 2000
 
 
 def test_divergence_leaves_the_last_good_checkpoint(tmp_path):
-    train(probe("python", pay=1, spread=1), small(reckless=True), out=tmp_path, stop_at=50)
     with pytest.raises(upslope.DivergenceError):
-        upslope.resume(tmp_path, probe("python", pay=1, spread=1), progress=False)
+        train(probe("python", pay=1, spread=1), small(reckless=True), out=tmp_path, settings={"log_every": 50})
     assert checkpoint.read(tmp_path, None).steps == 50
     assert np.isfinite(upslope.load(tmp_path)([0])).all()
 
@@ -97,7 +106,7 @@ def test_no_run_overwrites_another(tmp_path):
         upslope.resume(early)
     held.release()
     upslope.resume(early, stop_at=200, progress=False)
-    with pytest.raises(upslope.UpslopeError, match="moved on to step 200"):
+    with pytest.raises(upslope.UpslopeError, match="has changed since this run, and is at step 200"):
         upslope.resume(early)
     with pytest.raises(upslope.UpslopeError, match="already taken 200"):
         upslope.resume(tmp_path, PythonProbe, steps=150)

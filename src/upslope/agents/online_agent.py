@@ -19,7 +19,8 @@ from upslope.parts.transition import Transition
 from upslope.parts.units import Units
 
 ACTIVATIONS = {"tanh": Tanh(), "sigmoid": Sigmoid(), "relu": Relu()}
-MOST_TILED_DIMENSIONS = 4  # beyond this, `auto` prefers a network
+# Beyond these, `auto` prefers a network. A limit so large is nearly always a stand-in for none.
+MOST_TILED_DIMENSIONS, LOOSE_LIMIT = 4, 1e5
 
 
 class Step(NamedTuple):
@@ -102,7 +103,8 @@ class OnlineAgent(Agent):
         own_modules = self.actor is not None or self.critic is not None
         kind = self.approximator
         if kind == "auto":
-            tiled = not (len(open_ended) or len(low) > MOST_TILED_DIMENSIONS or own_modules)
+            loose = max(abs(low).max(), abs(high).max()) >= LOOSE_LIMIT
+            tiled = not (loose or len(low) > MOST_TILED_DIMENSIONS or own_modules)
             kind = "linear" if self.features and not own_modules else "tiles" if tiled else "network"
         if (own_modules and kind != "network") or (self.features and kind == "tiles"):
             raise UpslopeError(f"approximator={kind} would not use your own modules or features. Leave it on auto.")

@@ -138,7 +138,7 @@ class StochasticAC(GaussianAgent):
 class OffPAC(GaussianAgent):
     """Off-policy: actions come from β = N(μ(s), noise²), and count by ρ = π/β. The critic is GTD(λ).
 
-    With trace_decay=0 and correction_rate=0 it is the paper's OffPAC-TD.
+    With trace_decay=0, correction_rate=0 and scale_scores=false it is the paper's OffPAC-TD.
     """
 
     name: ClassVar[str] = "offpac"

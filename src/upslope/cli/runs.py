@@ -64,6 +64,7 @@ def train(
 def resume(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     env: OtherEnv = None,
+    env_arg: EnvArgs = None,
     steps: Annotated[int | None, typer.Option(help="A new total budget.")] = None,
     replay_episode: Annotated[
         bool,
@@ -74,9 +75,12 @@ def resume(
 ) -> None:
     """Continue a paused run, or extend a finished one."""
     with answering(as_json) as answer:
+        env_args = config.parse_pairs(env_arg or [], "--env-arg")
         _report(
             answer,
-            lambda: upslope.resume(run, env, steps=steps, replay_episode=replay_episode, stop_at=stop_at),
+            lambda: upslope.resume(
+                run, env, env_args=env_args, steps=steps, replay_episode=replay_episode, stop_at=stop_at
+            ),
         )
 
 
@@ -122,6 +126,7 @@ def _report(answer: Answer, go: "Callable[[], Run]") -> None:
         run = go()
     except upslope.Interrupted as interrupt:
         run, answer.status = interrupt.run, 130
+    run.close()
     assert run.out is not None
     assert run.source is not None
     answer.data = {

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from upslope.envs import drawing
 from upslope.envs.base import Env
+from upslope.parts import checks
 from upslope.parts.arrays import Array
 
 MAX_SPEED, MAX_TORQUE, DT = 8.0, 2.0, 0.05
@@ -17,6 +18,9 @@ class Pendulum(Env):
 
     g: float = 10.0
     max_episode_steps: int | None = 200
+
+    def __check_init__(self) -> None:
+        checks.number()("g", self.g)
 
     @property
     def observation_space(self) -> spaces.Box:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from upslope.envs import drawing
 from upslope.envs.base import Env
+from upslope.parts import checks
 from upslope.parts.arrays import Array, library
 
 CENTRES = np.array([[0.3, 0.6], [0.4, 0.5], [0.8, 0.9]])
@@ -26,6 +27,9 @@ class PuddleWorld(Env):
 
     noise: float = 0.0025
     max_episode_steps: int | None = 5000
+
+    def __check_init__(self) -> None:
+        checks.number(0)("noise", self.noise)
 
     @property
     def observation_space(self) -> spaces.Box:

@@ -15,6 +15,7 @@ import gymnasium
 
 from upslope.envs import ENVIRONMENTS, register
 from upslope.errors import UpslopeError, unknown
+from upslope.parts import checks
 
 EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
@@ -35,7 +36,7 @@ class Source:
     """An id, a `module:factory` or `file.py:factory` string, a class, a factory or an instance."""
 
     def __init__(self, env: Any, env_args: Mapping[str, Any] | None = None) -> None:
-        self.env_args = dict(env_args or {})
+        self.given, self.env_args = env, dict(env_args or {})
         self.id: str | None = None  # a registered id, which a stored run may reopen by itself
         self.instance: Any = None  # the user's own object: there is only one, and it is not ours to close
         self.simulator = False  # known to be software only, so that replaying actions on it is harmless
@@ -67,12 +68,17 @@ class Source:
         source = cls(env, env_args)
         if source.instance is None and _last_part(source.name) == _last_part(label.get("name", "")):
             source.env_args = {**label.get("args", {}), **source.env_args}
+            if missing := [name for name in label.get("unstored", []) if name not in source.env_args]:
+                raise UpslopeError(
+                    f"{source.name} was built with {', '.join(missing)}, which a file cannot hold. "
+                    f"Give it again, with --env-arg or env_args."
+                )
         return source
 
     def label(self) -> dict[str, Any]:
         """What files record about the environment."""
         plain = {name: value for name, value in self.env_args.items() if _is_plain(value)}
-        return {"name": self.name, "id": self.id if len(plain) == len(self.env_args) else None, "args": plain}
+        return {"name": self.name, "id": self.id, "args": plain, "unstored": sorted(self.env_args.keys() - plain)}
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
@@ -190,7 +196,9 @@ def _checked(env: Any) -> Any:
     for needed in ("reset", "step", "observation_space", "action_space"):
         if not hasattr(env, needed):
             raise UpslopeError(f"A {type(env).__name__} is not an environment: it has no {needed}.")
-    if not is_compiled(env):
+    if is_compiled(env):
+        checks.optional(checks.whole(1))("max_episode_steps", env.max_episode_steps)
+    else:
         try:
             inspect.signature(getattr(env, "unwrapped", env).reset).bind(seed=0)
         except TypeError:

@@ -100,6 +100,8 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
 
     A policy trained with your own modules needs `like`: an agent with the same `actor` and `critic`.
     """
+    if not isinstance(path, str | os.PathLike):
+        raise UpslopeError(f"load needs the path of a policy file or a run folder, not {path!r}.")
     file = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
     with storage.reading(file, "policy") as document:
         policy = Policy.from_document(document, like)

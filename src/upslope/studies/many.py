@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -50,7 +50,7 @@ class Member:
 
 def train_many(
     env: Any,
-    members: Sequence[tuple[Agent, int]],
+    members: Iterable[tuple[Agent, int]],
     *,
     steps: int,
     evaluations: int = 20,
@@ -68,7 +68,8 @@ def train_many(
         if not is_compiled(instance):
             raise UpslopeError(f"train_many needs a compiled environment, and {source.name} is a Python one.")
     task = Task(Observations(instance.observation_space), Actions.of(instance.action_space), 1, steps)
-    if not all(isinstance(agent, Agent) for agent, _ in members):
+    members = list(members)
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Agent) for pair in members):
         raise UpslopeError("Each member must be a pair of an agent object and a seed.")
     ready = [(agent.ready_for(task), CHECKS["seed"]("seed", seed)) for agent, seed in members]
     study = _Study(

@@ -89,6 +89,7 @@ def resume(
     env: Any = None,
     *,
     steps: int | None = None,
+    env_args: Mapping[str, Any] | None = None,
     eval_env: Any = None,
     like: Agent | None = None,
     replay_episode: bool = False,
@@ -101,6 +102,7 @@ def resume(
         run: A run folder, a paused run, or the interrupt that carries one.
         env: Needed for a folder, unless the run used a registered id.
         steps: A new total budget.
+        env_args: Needed only for arguments that a file cannot hold, such as arrays.
         eval_env: As for `train`.
         like: For a folder whose run used your own modules, an agent with the same `actor` and `critic`.
         replay_episode: Restore your own environment by repeating the actions of the episode under way.
@@ -111,9 +113,9 @@ def resume(
         past = run.run if isinstance(run, Interrupted) else run
         if isinstance(past, Run):
             folder = _hold(stack, past.out, new=False) if past.out else None
-            if folder and (saved := checkpoint.read(folder.path, past.agent).steps) != past.steps:
-                raise UpslopeError(f"{past.out} has moved on to step {saved:,} since this run. Resume the folder.")
-        elif not (Path(past) / checkpoint.CHECKPOINT_FILE).is_file():
+            if folder:
+                _require_unchanged(past, checkpoint.read(folder.path, past.agent))
+        elif not (isinstance(past, str | os.PathLike) and (Path(past) / checkpoint.CHECKPOINT_FILE).is_file()):
             raise UpslopeError(f"{past} is not a run folder with a checkpoint.")
         else:
             folder = _hold(stack, Path(past), new=False)
@@ -125,7 +127,11 @@ def resume(
         )
         if plan.steps < past.steps:
             raise UpslopeError(f"steps is the new total, and the run has already taken {past.steps:,}.")
-        source = past.source if env is None and past.source else Source.again(env, None, past.policy.origin.env)
+        if past.source and (env is None or env == past.source.given) and not env_args:
+            source = past.source
+        else:
+            source = Source.again(env, env_args, past.policy.origin.env)
+            past.close()
         rig = Rig(source, past.eval_source if eval_env is None else Source(eval_env))
         heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
         if past.steps + plan.num_envs > plan.steps:
@@ -141,6 +147,11 @@ def resume(
             Progress(progress),
             heading,
         )
+
+
+def _require_unchanged(run: Run, saved: Run) -> None:
+    if (saved.steps, saved.seconds) != (run.steps, run.seconds):
+        raise UpslopeError(f"{run.out} has changed since this run, and is at step {saved.steps:,}. Resume the folder.")
 
 
 def _hold(stack: ExitStack, path: Path, *, new: bool) -> Folder:

@@ -106,7 +106,7 @@ def started(setup: Setup, state: RunState) -> RunState:
 class CompiledDriver:
     def __init__(self, setup: Setup, state: RunState, steps: int) -> None:
         self.setup, self._state, self.steps = setup, on_device(state), steps
-        self.sound = True  # False once a fault has been learnt from
+        self.sound = True  # False during a chunk, and once a fault has been learnt from
 
     @property
     def learning(self) -> Learning:
@@ -123,11 +123,12 @@ class CompiledDriver:
         return None  # the environments' states are part of `state()`
 
     def advance(self, until: int) -> None:
-        count = len(self._state.memory)
+        count, self.sound = len(self._state.memory), False
         self._state, faults = _advance(self.setup, self._state, np.int32(self.steps // count), np.int32(until // count))
         self.steps, faults = until, np.asarray(faults)
-        if (tick := int(faults.min())) != NO_FAULT:
-            self.sound = False
+        self.sound = bool(faults.min() == NO_FAULT)
+        if not self.sound:
+            tick = int(faults.min())
             field, index = np.argwhere(faults == tick)[0].tolist()
             if FIELDS[field] == "action":
                 raise diverged(tick * count)

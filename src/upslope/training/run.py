@@ -35,6 +35,11 @@ class Run:
             f"<Run: {self.agent.name} on {self.policy.origin.env['name']}, {self.steps:,} of {self.plan.steps:,} steps>"
         )
 
+    def close(self) -> None:
+        """Close the environments that a pause left open."""
+        while self.source and self.live_envs:
+            self.source.close(self.live_envs.pop())
+
     @property
     def agent(self) -> Agent:
         return self.plan.agent

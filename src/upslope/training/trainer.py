@@ -36,7 +36,7 @@ class Trainer:
         self.best_return = past.best_return if past else None
         self.best_policy = past.best_policy if past and past.best_return is not None else None
         self._started = time.perf_counter() - (past.seconds if past else rig.seconds_to_build)
-        self._save_due = time.perf_counter() + CHECKPOINT_SECONDS
+        self._save_due = 0.0
         self._told_of_cap = False
 
     def train(self, stop_at: int | None) -> Run:
@@ -49,16 +49,22 @@ class Trainer:
             except DivergenceError:
                 raise
             except KeyboardInterrupt:
+                if not self.driver.sound:
+                    raise
+                signals.clear()
                 raise Interrupted(self._conclude()) from None
             except Exception as error:
                 self._rescue(error)
                 raise
             finally:
                 self.progress.close()
+            received = signals.copy()
+            signals.clear()  # so that an impatient second Ctrl-C does not cut the save short
             run = self._conclude()
-        if signal.SIGTERM in signals:
+        if signal.SIGTERM in received + signals:
+            run.close()
             raise SystemExit(128 + signal.SIGTERM)
-        if signals:
+        if received or signals:
             raise Interrupted(run)
         return run
 
@@ -78,7 +84,7 @@ class Trainer:
                 self._evaluate()
             if self.folder and driver.steps in (next_log, next_evaluation):
                 self.folder.append(self.metrics[-1:])
-            if self.folder and time.perf_counter() > self._save_due:
+            if self.folder and self.metrics and time.perf_counter() > self._save_due:
                 self._save(self.folder)
             # The median ignores the chunks that compiled or evaluated.
             rates.append((driver.steps - before) / (time.perf_counter() - began))
@@ -161,8 +167,9 @@ class Trainer:
     def _save(self, folder: Folder) -> None:
         began = time.perf_counter()
         folder.save(self._snapshot())
-        # A large state stretches the interval, so that saving stays under 2% of the time.
-        self._save_due = time.perf_counter() + max(CHECKPOINT_SECONDS, 60 * (time.perf_counter() - began))
+        # A young run is saved often, so that a divergence leaves something. Saving stays under 2% of the time.
+        interval = max(min(CHECKPOINT_SECONDS, began - self._started), 60 * (time.perf_counter() - began))
+        self._save_due = time.perf_counter() + interval
 
     def _conclude(self) -> Run:
         run = self._snapshot()

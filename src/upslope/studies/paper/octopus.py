@@ -18,7 +18,7 @@ from upslope.studies.paper.protocol import Lab, Panel, around, centre, finals
 from upslope.training import compiled_evaluation, compiling, recipes, streams
 
 NEAR = Panel("octopus", "Fixed target", "upslope/Octopus-v0", 300_000, 21)
-HARD = Panel("octopus_roaming", "Roaming target", "upslope/OctopusRoaming-v0", 100_000, 6, episodes=32)
+HARD = Panel("octopus_roaming", "Roaming target", "upslope/OctopusRoaming-v0", 60_000, 5, episodes=24)
 COLOURS = {"COPDAC-Q": figures.DETERMINISTIC, "SAC": figures.STOCHASTIC}
 CONSTANT = "best constant action"
 
@@ -73,7 +73,7 @@ def animate(policy: Policy, env: Env, episodes: int, path: Path) -> None:
 
 
 def reproduce(lab: Lab, quick: bool, sweep: bool, hard: bool = False) -> None:
-    panel, runs = (HARD, 2) if hard else (NEAR, 10)
+    panel, runs = (HARD, 4) if hard else (NEAR, 10)
     series = {name: recipes.find(panel.env, name) for name in (["COPDAC-Q", "SAC"] if hard else ["COPDAC-Q"])}
     if quick:
         panel, runs = panel._replace(steps=3_000, evaluations=3, episodes=1), 2

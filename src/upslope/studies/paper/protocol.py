@@ -16,7 +16,9 @@ from upslope.studies.many import Member, train_many
 from upslope.training.plan import make_plan
 from upslope.training.progress import Progress
 
-TUNING_SEEDS = (1000, 1001, 1002)  # results are reported on seeds from 0, so never on these
+# Results are reported on seeds from 0, so never on these.
+TUNING_SEEDS, PLAY_OFF_SEEDS = range(1000, 1003), range(1003, 1015)
+FINALISTS = 3  # from each round
 CANDIDATES = 24  # in a round, for every series of every panel
 
 Settings: TypeAlias = dict[str, Any]
@@ -64,7 +66,7 @@ class Lab:
     def train(self, panel: Panel, series: dict[str, Settings], runs: int) -> Results:
         members = self._train(panel, series.values(), range(runs))
         results = {name: members[i * runs : (i + 1) * runs] for i, name in enumerate(series)}
-        self._used[panel.key] = series
+        self._used[panel.key] = {name: {**option, "steps": panel.steps} for name, option in series.items()}
         (self.out / "settings.toml").write_text(tomli_w.dumps(self._used), encoding="utf-8")
         self.append(
             "curves.csv",
@@ -79,18 +81,20 @@ class Lab:
 
     def sweep(self, panel: Panel, candidates: dict[str, list[Settings]], rounds: int = 1) -> dict[str, Settings]:
         """Each series' best candidate on the tuning seeds. Each further round searches around the best so far."""
-        best: dict[str, Settings] = {}
+        best = {}
         for name, options in candidates.items():
             swept = [key for key, value in options[0].items() if isinstance(value, float) and value != options[1][key]]
-            for done in range(rounds):
-                if done:
-                    options = around(best[name], swept, 2.5, seed=done)
-                best[name] = self._best(panel, name, options)
+            finalists = self._ranked(panel, name, options, TUNING_SEEDS)[:FINALISTS]
+            for done in range(1, rounds):
+                nearby = around(finalists[0], swept, 2.5, seed=done)
+                finalists = self._ranked(panel, name, nearby, TUNING_SEEDS)[:FINALISTS] + finalists
+            # Refining drifts to the edge of stability, where three seeds can be lucky.
+            best[name] = self._ranked(panel, name, finalists, PLAY_OFF_SEEDS)[0] if rounds > 1 else finalists[0]
         return best
 
-    def _best(self, panel: Panel, name: str, options: list[Settings]) -> Settings:
+    def _ranked(self, panel: Panel, name: str, options: list[Settings], seeds: range) -> list[Settings]:
         """By the mean return over the second half of the curve. One run that diverges rules a candidate out."""
-        members = self._train(panel, options, TUNING_SEEDS)
+        members = self._train(panel, options, seeds)
         late = np.array([run.returns[len(run.returns) // 2 :].mean() for run in members]).reshape(len(options), -1)
         scores, diverged = np.nan_to_num(late.mean(1), nan=-np.inf), np.isnan(late).sum(1)
         rows = [
@@ -98,7 +102,7 @@ class Lab:
             for option, score, count in zip(options, scores, diverged, strict=True)
         ]
         self.append("sweep.csv", rows)
-        return options[int(scores.argmax())]
+        return [options[i] for i in np.argsort(-scores, kind="stable")]
 
     def note(self, panel: Panel, series: str, **figures: Any) -> None:
         self.summary.append({"task": panel.key, "series": series, **figures})
