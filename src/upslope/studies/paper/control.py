@@ -70,8 +70,8 @@ def reproduce(lab: Lab, quick: bool, sweep: bool) -> None:
                 paper=figures.published_final(panel.key, in_paper),
             )
         axes.set(title=panel.title, ylabel="return of the mean policy", xlim=(0, panel.steps))
-        if panel.key != "pendulum":
+        if panel.key == "puddle_world":
             axes.set_yscale("symlog")  # returns of −30 and of −5,000 both matter
-            axes.set_ylim(top=-10 if panel.key == "puddle_world" else -70)
+            axes.set_ylim(top=-10)
         figures.in_thousands(axes)
     figures.finish(figure, lab.out / "control.png")
