@@ -77,7 +77,7 @@ class DeterministicAgent(OnlineAgent):
         if not self.parabola:
             return {"action": action, "q": critic}
         terms = select(1 + 2 * action_size, 1, 2 * action_size)
-        terms = Dense(terms.weight * np.repeat(np.float32([1, CURVATURE]), action_size), terms.bias)
+        terms = Dense(terms.weight * np.repeat(np.array([1, CURVATURE], np.float32), action_size), terms.bias)
         return {"action": action, "value": (*critic, select(1 + 2 * action_size, 0, 1)), "advantage": (*critic, terms)}
 
 

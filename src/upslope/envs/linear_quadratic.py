@@ -84,7 +84,7 @@ class LinearQuadratic(Env):
     def render(self, state: Array) -> Array:
         def draw(axes: Any) -> None:
             axes.plot(0, 0, "+", color=drawing.GOAL, markersize=20)
-            axes.plot(*np.append(state, 0)[:2], "o", color=drawing.BODY, markersize=12)
+            axes.plot(*[*state, 0][:2], "o", color=drawing.BODY, markersize=12)
 
         return drawing.picture(draw, (-4, 4), (-4, 4))
 

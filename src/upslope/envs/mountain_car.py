@@ -20,7 +20,7 @@ class MountainCar(Env):
 
     @property
     def observation_space(self) -> spaces.Box:
-        return spaces.Box(np.float32([WALL, -MAX_SPEED]), np.float32([GOAL, MAX_SPEED]))
+        return spaces.Box(np.array([WALL, -MAX_SPEED], np.float32), np.array([GOAL, MAX_SPEED], np.float32))
 
     @property
     def action_space(self) -> spaces.Box:

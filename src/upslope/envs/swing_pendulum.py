@@ -22,7 +22,7 @@ class SwingPendulum(Env):
 
     @property
     def observation_space(self) -> spaces.Box:
-        return spaces.Box(np.float32([-np.pi, -MAX_SPEED]), np.float32([np.pi, MAX_SPEED]))
+        return spaces.Box(np.array([-np.pi, -MAX_SPEED], np.float32), np.array([np.pi, MAX_SPEED], np.float32))
 
     @property
     def action_space(self) -> spaces.Box:

@@ -104,7 +104,7 @@ def reproduce(lab: Lab, quick: bool, sweep: bool, hard: bool = False) -> None:
             name,
             runs=runs,
             diverged=runs - len(lengths),
-            reached=int((lengths < env.max_episode_steps).sum()),
+            reached=None if hard else int((lengths < env.max_episode_steps).sum()),
             steps_to_target=centre(lengths),
             final_return=centre(finals(members)),
             paper=figures.published_final(panel.key, "steps"),
