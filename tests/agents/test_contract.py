@@ -73,9 +73,8 @@ def test_the_environment_counts_exactly_the_budget(name):
 
 @every_agent
 def test_python_and_compiled_environments_agree(name):
-    python, compiled = (
-        train(probe(kind, penalty=1, best=0.3), small(name), stop_at=300) for kind in ("python", "compiled")
-    )
+    agent = small(name) if name in DEEP + BANDITS else name
+    python, compiled = (train(probe(kind, penalty=1, best=0.3), agent, stop_at=300) for kind in ("python", "compiled"))
     np.testing.assert_allclose(python.policy(ZERO), compiled.policy(ZERO), atol=2e-3)
     if name not in BANDITS:
         np.testing.assert_allclose(python.policy.value(ZERO), compiled.policy.value(ZERO), atol=2e-3)
@@ -85,4 +84,4 @@ def test_python_and_compiled_environments_agree(name):
 @both_kinds
 def test_a_learning_rate_that_blows_up_is_reported_as_divergence(name, kind):
     with pytest.raises(upslope.DivergenceError, match="learning rate"):
-        train(probe(kind, penalty=1, spread=1, pay=1), small(name, reckless=True))
+        train(probe(kind, penalty=1000, best=0.3, spread=1), small(name, reckless=True))

@@ -21,7 +21,10 @@ def weights(run, name):
     ("one", "other"),
     [
         (upslope.COPDACGQ(correction_rate=0.0), upslope.COPDACQ()),
-        (upslope.OffPAC(learn_noise=False, trace_decay=0.5), upslope.StochasticAC(learn_noise=False, trace_decay=0.5)),
+        (
+            upslope.OffPAC(learn_noise=False, trace_decay=0.5, learning_rate=0.01, value_rate=0.5),
+            upslope.StochasticAC(learn_noise=False, trace_decay=0.5),
+        ),
     ],
     ids=["copdac-gq without its correction", "offpac with β = π"],
 )

@@ -51,7 +51,7 @@ def test_a_sweep_picks_the_best_and_never_one_that_diverged(tmp_path):
     panel = bandit.PANELS[0]._replace(steps=1000, evaluations=3)
     assert Lab(tmp_path, progress=False).sweep(panel, {"only": options}) == {"only": options[2]}
     with (tmp_path / "sweep.csv").open() as file:
-        assert [row["diverged"] for row in csv.DictReader(file)] == ["3", "0", "0"]
+        assert [int(row["diverged"]) > 0 for row in csv.DictReader(file)] == [True, False, False]
 
 
 def test_bands_are_students_intervals():

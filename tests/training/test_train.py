@@ -198,6 +198,8 @@ def test_the_replay_buffer_is_never_copied(kind):
     else:
         program = compiled._advance.lower(driver.setup, driver.state(), zero, zero)
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes
+    running = trainer.Trainer(rig, None, None, upslope.training.progress.Progress(False))
+    running._advance(100, [])  # the first call moves the buffer out of NumPy's memory
     where = state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data
-    trainer.Trainer(rig, None, None, upslope.training.progress.Progress(False))._advance(12_000, [])
+    running._advance(12_000, [])
     assert state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data == where

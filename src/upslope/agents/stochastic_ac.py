@@ -143,6 +143,9 @@ class OffPAC(GaussianAgent):
 
     name: ClassVar[str] = "offpac"
 
+    # ρ multiplies every step, so these are smaller than the on-policy agent's.
+    learning_rate: float = setting(0.002, checks.number(0), "Step size of the actor (α)")
+    value_rate: float = setting(0.15, checks.number(0), "Step size of the state values (α_v)")
     correction_rate: float = setting(0.0, checks.number(0), "Step size of GTD's correction (α_h)")
 
     def init_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Weights]:

@@ -12,14 +12,14 @@ from upslope.envs.base import Env
 from upslope.parts import checks
 from upslope.parts.arrays import Array, library
 
-CENTRES = np.array([[0.3, 0.6], [0.4, 0.5], [0.8, 0.9]])
-DEVIATIONS = np.array([[0.1, 0.03], [0.03, 0.1], [0.03, 0.1]])
+CENTRES = ((0.3, 0.6), (0.4, 0.5), (0.8, 0.9))
+DEVIATIONS = ((0.1, 0.03), (0.03, 0.1), (0.03, 0.1))
 
 
 def depth(position: Array) -> Array:
     """The sum of the three puddles' Gaussian densities."""
-    z = (position[None] - CENTRES) / DEVIATIONS
-    return (library(position).exp(-0.5 * (z**2).sum(1)) / (2 * np.pi * DEVIATIONS.prod(1))).sum()
+    z = (position[None] - np.array(CENTRES)) / np.array(DEVIATIONS)
+    return (library(position).exp(-0.5 * (z**2).sum(1)) / (2 * np.pi * np.prod(DEVIATIONS, 1))).sum()
 
 
 class PuddleWorld(Env):
