@@ -16,8 +16,10 @@ SERIES: dict[str, dict[str, Any]] = {
 
 @functools.cache
 def warm_up() -> None:
-    """Import Matplotlib in the background, while learning leaves the interpreter idle."""
-    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
+    """Import Matplotlib in the background, at about the time that the first compile leaves the interpreter idle."""
+    timer = threading.Timer(1.2, importlib.import_module, ["matplotlib.figure"])
+    timer.daemon = True
+    timer.start()
 
 
 def draw(metrics: list[dict[str, Any]], title: str, path: Path) -> None:

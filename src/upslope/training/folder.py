@@ -81,10 +81,10 @@ class Folder:
             temporary.write_text(tomli_w.dumps(settings), encoding="utf-8")
         (self.path / METRICS_FILE).unlink(missing_ok=True)  # rows past the checkpoint will come again
         self.append(metrics)
+        curve.warm_up()
 
     def append(self, rows: list[dict[str, Any]]) -> None:
         if rows:
-            curve.warm_up()
             append_rows(self.path / METRICS_FILE, rows)
 
     def save(self, run: Run) -> None:
