@@ -33,7 +33,8 @@ def draw(metrics: list[dict[str, Any]], title: str, path: Path) -> None:
             axes.plot(*zip(*points, strict=True), **style)
             sizes += [abs(value) for _, value in points if value]
     if sizes and max(sizes) > 1000 * (small := float(np.quantile(sizes, 0.1))):
-        axes.set_yscale("symlog", linthresh=small)  # an unstable plant's first episodes would flatten the rest
+        # An unstable plant's first episodes would flatten the rest.
+        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(small)))
     if axes.lines:
         axes.legend(frameon=False)
     else:
