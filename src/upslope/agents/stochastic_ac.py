@@ -62,6 +62,12 @@ class GaussianAgent(OnlineAgent):
             return output, self.noise * xp.ones_like(output)
         return output[..., :size], self.noise * xp.exp(clip(output[..., size:], *LOG_STD_LIMITS))
 
+    def look(self, functions: Functions, weights: Weights, step: Step) -> tuple[Local, Local, Local, Array]:
+        """The actor at s, the value at s and at s′, and δ = r + γV(s′) − V(s)."""
+        value, next_value = (functions.critic.at(weights.v, x) for x in (step.x, step.next_x))
+        delta = step.reward + step.discount * next_value.output[0] - value.output[0]
+        return functions.actor.at(weights.theta, step.x), value, next_value, delta
+
     def score(self, output: Array, action: Array) -> Array:
         """The c for which ∇θ log π(a|s) = G c."""
         mean, std = self.gaussian(output)
@@ -110,14 +116,8 @@ class StochasticAC(GaussianAgent):
         self, functions: Functions, weights: Weights, memory: Traces, step: Step, key: Array
     ) -> tuple[Weights, Traces, Array]:
         theta, v, w = weights
-        pi, value, next_value = (
-            functions.actor.at(theta, step.x),
-            *(functions.critic.at(v, x) for x in (step.x, step.next_x)),
-        )
-        delta, score = (
-            step.reward + step.discount * next_value.output[0] - value.output[0],
-            self.score(pi.output, step.action),
-        )
+        pi, value, _, delta = self.look(functions, weights, step)
+        score = self.score(pi.output, step.action)
         actor_trace, e_pi = self.eligibility(memory.actor, pi, score, step)
         value_trace, e_v = self.eligibility(memory.value, value, jnp.ones_like(value.output), step)
         v = e_v.add(v, self.value_rate / value.size * delta)
@@ -164,14 +164,8 @@ class OffPAC(GaussianAgent):
         self, functions: Functions, weights: Weights, memory: Traces, step: Step, key: Array
     ) -> tuple[Weights, Traces, Array]:
         theta, v, h = weights
-        pi, value, next_value = (
-            functions.actor.at(theta, step.x),
-            *(functions.critic.at(v, x) for x in (step.x, step.next_x)),
-        )
-        delta, rho = (
-            step.reward + step.discount * next_value.output[0] - value.output[0],
-            self.ratio(pi.output, step.action),
-        )
+        pi, value, next_value, delta = self.look(functions, weights, step)
+        rho = self.ratio(pi.output, step.action)
         actor_trace, e_pi = self.eligibility(memory.actor, pi, self.score(pi.output, step.action), step, rho)
         value_trace, e_v = self.eligibility(memory.value, value, jnp.ones_like(value.output), step, rho)
         alpha_v, alpha_h = self.value_rate / value.size, self.correction_rate / value.size
