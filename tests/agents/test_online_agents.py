@@ -4,6 +4,7 @@ import equinox as eqx
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
+import plants
 import pytest
 from probes import PythonProbe, probe, small, train
 
@@ -88,6 +89,13 @@ def test_without_noise_the_on_policy_actor_never_moves():
     run = train(probe("compiled", penalty=1, best=0.5), upslope.DAC(noise=0.0))
     assert not weights(run, "theta").any()
     assert run.policy.value([0]) < -1
+
+
+def test_the_default_network_regulates_a_plant_in_its_own_units():
+    untrained = train(plants.Oven, "copdac-q", steps=15_000, stop_at=0)
+    runs = untrained, upslope.resume(untrained, progress=False)
+    before, after = (upslope.evaluate(run.policy, plants.Oven, 10).mean for run in runs)
+    assert after / before < 0.1
 
 
 class Unbounded(PythonProbe):

@@ -14,7 +14,14 @@ from upslope.parts.transition import Transition
 OBS, HIDDEN, TILINGS, ROWS = 2, 3, 3, 2 * 3 * 3**2
 GAMMA, A_THETA, A_W, A_V, A_U, SIGMA = 0.9, 0.05, 0.07, 0.11, 0.13, 0.8
 COMMON = {"discount": GAMMA, "learning_rate": A_THETA, "value_rate": A_V, "noise": SIGMA, "normalise": False}
-COMMON |= {"hidden": HIDDEN, "critic_hidden": HIDDEN, "tilings": TILINGS, "tiles": 2, "table_size": ROWS}
+COMMON |= {
+    "hidden": HIDDEN,
+    "critic_hidden": HIDDEN,
+    "activation": "tanh",
+    "tilings": TILINGS,
+    "tiles": 2,
+    "table_size": ROWS,
+}
 
 shapes = pytest.mark.parametrize(
     ("kind", "size"), [("tiles", 1), ("tiles", 3), ("linear", 2), ("network", 1), ("network", 3)]

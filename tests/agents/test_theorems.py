@@ -159,7 +159,10 @@ def test_a_compatible_stochastic_critic_leaves_the_gradient_unbiased():
 
 @pytest.mark.parametrize("natural", [False, True])
 def test_copdac_q_closes_most_of_the_gap_to_the_riccati_controller(natural):
-    name, settings = "upslope/LinearQuadratic-v0", {"approximator": "network", "hidden": (), "natural": natural}
+    name, settings = (
+        "upslope/LinearQuadratic-v0",
+        {"approximator": "network", "hidden": (), "natural": natural, "noise": 1.0, "activation": "tanh"},
+    )
     agent = upslope.COPDACQ(discount=0.9, learning_rate=1e-4 if natural else 0.01, value_rate=0.2, **settings)
     policy = upslope.train(name, agent, steps=200_000, eval_every=0, progress=False).policy
     env, x = gymnasium.make(name).unwrapped.compiled, np.eye(2)

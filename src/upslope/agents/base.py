@@ -11,7 +11,7 @@ import numpy as np
 
 from upslope.errors import UpslopeError, unknown
 from upslope.parts.arrays import Array, Tree
-from upslope.parts.checks import Check
+from upslope.parts.checks import Check, optional
 from upslope.parts.layers import Heads
 from upslope.parts.spaces import Actions, Observations
 from upslope.parts.transition import Transition
@@ -30,6 +30,11 @@ def setting(default: Any, check: Check, meaning: str, *, static: bool = False) -
     """Declare a setting. Floats are array leaves, so a new value, or a sweep over many, needs no recompile."""
     static = static or not isinstance(default, float)
     return eqx.field(default=default, static=static, kw_only=True, metadata={"check": check, "meaning": meaning})
+
+
+def by_task(check: Check, meaning: str) -> Any:
+    """Declare a float setting whose default is None until `suited_to` fills it in."""
+    return eqx.field(default=None, kw_only=True, metadata={"check": optional(check), "meaning": meaning})
 
 
 class Agent(eqx.Module):

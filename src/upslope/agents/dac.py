@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents.base import Task, setting
+from upslope.agents.base import Task, by_task, setting
 from upslope.agents.online_agent import Functions, OnlineAgent, Step
 from upslope.parts import checks
 from upslope.parts.arrays import Array, Tree
@@ -32,7 +32,7 @@ class DeterministicAgent(OnlineAgent):
 
     learning_rate: float = setting(0.01, checks.number(0), "Step size of the actor (α_θ)")
     critic_rate: float = setting(0.03, checks.number(0), "Step size of the parabola's terms in the action (α_w)")
-    noise: float = setting(1.0, checks.number(0), "Deviation of exploration, in half action ranges (σ)")
+    noise: float = by_task(checks.number(0), "Exploration (σ), which may be 0: 1 for tiles, otherwise 0.3")
 
     @property
     def parabola(self) -> bool:

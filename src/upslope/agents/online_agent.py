@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents.base import Agent, Task, setting
+from upslope.agents.base import Agent, Task, by_task, setting
 from upslope.errors import UpslopeError
 from upslope.parts import checks, networks
 from upslope.parts.approximators import Net, Table, tile_coding
@@ -52,8 +52,8 @@ class OnlineAgent(Agent):
     overlap: ClassVar[bool] = False
 
     discount: float = setting(0.99, checks.fraction, "Weight of the next step's value (γ)")
-    value_rate: float = setting(0.5, checks.number(0), "Step size of the state values (α_v)")
-    noise: float = setting(1.0, checks.positive, "Deviation of exploration, in half action ranges (σ)")
+    value_rate: float = by_task(checks.number(0), "Step size of the state values (α_v): 0.5, or 4 for a network")
+    noise: float = by_task(checks.positive, "Exploration (σ), in half action ranges: 1 for tiles, otherwise 0.3")
     approximator: str = setting(
         "auto", checks.one_of("auto", "tiles", "linear", "network"), "auto, tiles, linear or network"
     )
@@ -62,7 +62,7 @@ class OnlineAgent(Agent):
     table_size: int = setting(2**19, checks.whole(2, 2**26), "Tile coding: the most rows; larger grids are hashed")
     hidden: tuple[int, ...] = setting((32,), checks.widths, "Network: widths of the actor's hidden layers")
     critic_hidden: tuple[int, ...] = setting((64,), checks.widths, "Network: widths of the critic's")
-    activation: str = setting("tanh", checks.one_of(*ACTIVATIONS), "Network: tanh, sigmoid or relu")
+    activation: str = setting("relu", checks.one_of(*ACTIVATIONS), "Network: tanh, sigmoid or relu")
     normalise: bool = setting(True, checks.flag, "Adapt to the units of observations, rewards and features")
     features: Callable[[Array], Array] | None = setting(None, networks.function, "Your own features, in jax.numpy")
     actor: networks.Factory | None = setting(None, networks.factory, "Builds your own actor module")
@@ -113,7 +113,10 @@ class OnlineAgent(Agent):
                 f"Tile coding needs limits on every observation, but entry {open_ended[0]} has none. "
                 f"Give the space a finite low and high, or use approximator=network."
             )
-        return dataclasses.replace(self, approximator=kind)
+        # Bold exploration suits tiles. A function that generalises carries a capped action's bias to every state.
+        usual = {"noise": 1.0 if kind == "tiles" else 0.3, "value_rate": 4.0 if kind == "network" else 0.5}
+        unset: dict[str, Any] = {name: value for name, value in usual.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, approximator=kind, **unset)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
         size, coding = task.observations.size, Network()
