@@ -163,7 +163,9 @@ def test_copdac_q_closes_most_of_the_gap_to_the_riccati_controller(natural):
         "upslope/LinearQuadratic-v0",
         {"approximator": "network", "hidden": (), "natural": natural, "noise": 1.0, "activation": "tanh"},
     )
-    agent = upslope.COPDACQ(discount=0.9, learning_rate=1e-4 if natural else 0.01, value_rate=0.2, **settings)
+    agent = upslope.COPDACQ(
+        discount=0.9, learning_rate=1e-4 if natural else 0.01, value_rate=0.2, critic_rate=0.03, **settings
+    )
     policy = upslope.train(name, agent, steps=200_000, eval_every=0, progress=False).policy
     env, x = gymnasium.make(name).unwrapped.compiled, np.eye(2)
     learnt, best = (policy(x) - policy(-x)).T / 2, env.optimal_gain(0.9)

@@ -5,12 +5,13 @@ The critic is Q(s, a) = φᵀw + V(s), with the features φ = G (a − μ(s)) an
 is what theorem 3 asks of it. Actions come from N(μ(s), σ²), and are learnt from as drawn, not as capped.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from upslope.agents.base import Task, setting
+from upslope.agents.base import Task, by_task, setting
 from upslope.agents.online_agent import Functions, OnlineAgent, Step
 from upslope.errors import UpslopeError
 from upslope.parts import checks
@@ -30,10 +31,15 @@ class CompatibleAgent(OnlineAgent):
     """All that COPDAC-Q and COPDAC-GQ share."""
 
     learning_rate: float = setting(0.01, checks.number(0), "Step size of the actor (α_θ)")
-    critic_rate: float = setting(0.03, checks.number(0), "Step size of the advantage (α_w)")
+    critic_rate: float = by_task(checks.number(0), "Step size of the advantage (α_w): 0.03, or 0.3 for a network")
     natural: bool = setting(False, checks.flag, "Follow the natural gradient: θ += α_θ w")
     squash: bool = setting(False, checks.flag, "Network: end the actor in a sigmoid that spans the action range")
     horizon: int = setting(1, checks.whole(1, 100_000), "Steps collected before they are learnt from, one by one")
+
+    def suited_to(self, task: Task) -> Self:
+        agent = super().suited_to(task)
+        usual = 0.3 if agent.approximator == "network" else 0.03
+        return dataclasses.replace(agent, critic_rate=usual if self.critic_rate is None else self.critic_rate)
 
     def first_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Weights]:
         if self.squash and self.approximator == "tiles":
