@@ -12,30 +12,40 @@ from upslope import agents, envs
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 
 if TYPE_CHECKING:
+    from upslope.agents.a2c import A2C
     from upslope.agents.bandit import COPDACB, SACB
     from upslope.agents.base import Agent
     from upslope.agents.copdac import COPDACGQ, COPDACQ
     from upslope.agents.dac import DAC, OPDAC
     from upslope.agents.ddpg import DDPG
+    from upslope.agents.dqn import DQN
+    from upslope.agents.ppo import PPO
+    from upslope.agents.reinforce import Reinforce
     from upslope.agents.sac import SAC
     from upslope.agents.stochastic_ac import OffPAC, StochasticAC
+    from upslope.agents.table_agents import QLearning, Sarsa
     from upslope.agents.td3 import TD3
     from upslope.envs.base import Env
+    from upslope.envs.source import make
     from upslope.policy.policy import Policy, load
     from upslope.studies.many import Member, train_many
     from upslope.training.api import resume, train
     from upslope.training.evaluation import Evaluation, evaluate
     from upslope.training.run import Interrupted, Run
+    from upslope.training.trainee import Trainee
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "A2C",
     "COPDACB",
     "COPDACGQ",
     "COPDACQ",
     "DAC",
     "DDPG",
+    "DQN",
     "OPDAC",
+    "PPO",
     "SAC",
     "SACB",
     "TD3",
@@ -48,11 +58,16 @@ __all__ = [
     "Member",
     "OffPAC",
     "Policy",
+    "QLearning",
+    "Reinforce",
     "Run",
+    "Sarsa",
     "StochasticAC",
+    "Trainee",
     "UpslopeError",
     "evaluate",
     "load",
+    "make",
     "resume",
     "train",
     "train_many",
@@ -62,6 +77,8 @@ _HOMES = {
     **{class_name: f"agents.{module}" for module, class_name, _ in agents.AGENTS.values()},
     "Agent": "agents.base",
     "Env": "envs.base",
+    "make": "envs.source",
+    "Trainee": "training.trainee",
     **dict.fromkeys(["Policy", "load"], "policy.policy"),
     **dict.fromkeys(["train", "resume"], "training.api"),
     **dict.fromkeys(["Evaluation", "evaluate"], "training.evaluation"),

@@ -1,18 +1,28 @@
 """The agents, one file a paper. Listing them imports none of them."""
 
 import importlib
+import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from upslope.errors import unknown
 
 if TYPE_CHECKING:
     from upslope.agents.base import Agent
+    from upslope.parts.actions import Actions
+    from upslope.parts.observations import Observations
 
 # name: (module, class, summary)
 AGENTS = {
     "ddpg": ("ddpg", "DDPG", "Deep deterministic policy gradient"),
     "td3": ("td3", "TD3", "DDPG with twin critics, smoothed targets and a delayed actor"),
     "sac": ("sac", "SAC", "Soft actor-critic, with a learnt temperature"),
+    "dqn": ("dqn", "DQN", "Deep Q-learning, with double, dueling, n-step and prioritised options"),
+    "ppo": ("ppo", "PPO", "Proximal policy optimisation, for any kind of action"),
+    "a2c": ("a2c", "A2C", "Advantage actor-critic, with a V or a Q critic"),
+    "reinforce": ("reinforce", "Reinforce", "The Monte Carlo policy gradient, with a choice of estimators"),
+    "q-learning": ("table_agents", "QLearning", "Off-policy TD control, with a table"),
+    "sarsa": ("table_agents", "Sarsa", "On-policy TD control, with a table"),
     "copdac-q": ("copdac", "COPDACQ", "Compatible off-policy deterministic actor-critic, by Q-learning"),
     "copdac-gq": ("copdac", "COPDACGQ", "The same, by gradient Q-learning"),
     "dac": ("dac", "DAC", "On-policy deterministic actor-critic, by Sarsa"),
@@ -22,6 +32,23 @@ AGENTS = {
     "copdac-b": ("bandit", "COPDACB", "Deterministic batch learner of one best action"),
     "sac-b": ("bandit", "SACB", "Stochastic batch learner of one best action"),
 }
+
+ACTIONS_TAKEN: "dict[str, Callable[[Actions], bool]]" = {
+    "continuous": lambda actions: not actions.choices,
+    "Discrete": lambda actions: len(actions.choices) == actions.size == 1,
+    "any": lambda actions: True,
+}
+MOST_STATES_TO_TABULATE = 10_000  # by default; beyond that, a network's generalising is worth more
+
+
+def suited_agent(observations: "Observations", actions: "Actions") -> str:
+    """The agent to use on these spaces when none is named."""
+    form = observations.form
+    if ACTIONS_TAKEN["Discrete"](actions):
+        finite = len(form.categories) == form.frame_size
+        few = finite and (form.size == 1 or math.prod(form.categories) ** form.history <= MOST_STATES_TO_TABULATE)
+        return "q-learning" if few else "dqn"
+    return "ppo" if actions.choices or actions.unbounded() else "sac"
 
 
 def agent_class(name: str) -> "type[Agent]":

@@ -13,7 +13,7 @@ import numpy as np
 from upslope.agents.base import Agent, Task, setting
 from upslope.parts import checks
 from upslope.parts.arrays import Array, library
-from upslope.parts.layers import Dense, Heads, Network
+from upslope.parts.layers import Dense, Heads, Network, row
 from upslope.parts.transition import Transition
 
 
@@ -23,9 +23,10 @@ class State(NamedTuple):
     ignore: Array  # zeros [observation, action]: the policy is a layer that pays no heed to its input
 
 
-def regress(features: Array, reward: Array) -> tuple[Array, Array]:
-    """The weights and the bias of least squares; the shortest such, where samples are too few to decide."""
-    fit = jnp.linalg.lstsq(jnp.concatenate([features, jnp.ones_like(features[:, :1])], 1), reward)[0]
+def regress(features: Array, rollout: Transition) -> tuple[Array, Array]:
+    """The weights and bias that fit the rewards by least squares; the shortest such, where samples are too few."""
+    real = rollout.real.reshape(-1, 1)
+    fit = jnp.linalg.lstsq(jnp.concatenate([features * real, real], 1), rollout.reward.ravel())[0]
     return fit[:-1], fit[-1]
 
 
@@ -39,13 +40,13 @@ class BanditAgent(Agent):
 
     def first_state(self, task: Task, std: float) -> State:
         theta = np.zeros(task.actions.size, np.float32)
-        return State(theta, theta + np.float32(np.log(std)), np.zeros((task.observations.size, len(theta)), np.float32))
+        return State(theta, theta + np.float32(np.log(std)), np.zeros((task.form.size, len(theta)), np.float32))
 
     def behaviour(self, state: State) -> tuple[Array, Array]:
         return state.theta, library(state.log_std).exp(state.log_std)
 
     def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        return behaviour[0][None] + behaviour[1][None] * draws, memory
+        return row(behaviour[0], draws) + row(behaviour[1], draws) * draws, memory
 
     def heads(self, state: State, action_size: int) -> Heads:
         return Heads((), (Dense(state.ignore, state.theta),))
@@ -66,7 +67,7 @@ class COPDACB(BanditAgent):
         return self.first_state(task, self.noise)
 
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
-        w, _ = regress(rollout.action.reshape(-1, len(state.theta)) - state.theta[None], rollout.reward.ravel())
+        w, _ = regress(rollout.action.reshape(-1, len(state.theta)) - state.theta[None], rollout)
         return state._replace(theta=state.theta + self.learning_rate * w)
 
 
@@ -86,8 +87,8 @@ class SACB(BanditAgent):
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
         std = jnp.exp(state.log_std)[None]
         z = (rollout.action.reshape(-1, len(state.theta)) - state.theta[None]) / std
-        scores = jnp.concatenate([z / std, z**2 - 1], 1)
-        w, bias = regress(scores, rollout.reward.ravel())
+        scores = jnp.concatenate([z / std, z**2 - 1], 1) * rollout.real.reshape(-1, 1)
+        w, bias = regress(scores, rollout)
         q = scores @ w + (0 if self.baseline else bias)
         of_mean, of_log_std = jnp.split(scores.T @ q / len(q), 2)
         return state._replace(

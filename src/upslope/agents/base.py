@@ -7,13 +7,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from upslope.agents import ACTIONS_TAKEN, suited_agent
 from upslope.errors import UpslopeError, unknown
+from upslope.parts import pytrees  # noqa: F401
+from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, Tree
-from upslope.parts.checks import Check, optional
+from upslope.parts.checks import Check, optional, whole
+from upslope.parts.form import Form
 from upslope.parts.layers import Heads
-from upslope.parts.spaces import Actions, Observations
+from upslope.parts.observations import Observations
 from upslope.parts.transition import Transition
 
 
@@ -24,6 +29,17 @@ class Task(NamedTuple):
     actions: Actions
     num_envs: int
     steps: int
+
+    @classmethod
+    def of(cls, observation_space: Any, action_space: Any, history: int | None, num_envs: int, steps: int) -> "Task":
+        return cls(Observations(observation_space, history), Actions(action_space), num_envs, steps)
+
+    @property
+    def form(self) -> Form:
+        return self.observations.form
+
+    def zeros(self, length: int) -> Transition:
+        return Transition.zeros(length, self.num_envs, self.form, self.actions.size, self.actions.options)
 
 
 def setting(default: Any, check: Check, meaning: str, *, static: bool = False) -> Any:
@@ -37,10 +53,19 @@ def by_task(check: Check, meaning: str) -> Any:
     return eqx.field(default=None, kw_only=True, metadata={"check": optional(check), "meaning": meaning})
 
 
+def remaining(step: Array, length: float) -> Array:
+    """A schedule that falls from 1 to 0 over `length` steps, and stays there."""
+    return jnp.maximum(1 - step / jnp.maximum(length, 1), 0)
+
+
 class Agent(eqx.Module):
     """A learning algorithm and its settings. All that changes lives in the state that `init` returns."""
 
     name: ClassVar[str]
+    takes: ClassVar[str] = "continuous"  # its actions: a key of ACTIONS_TAKEN
+    usual_steps: ClassVar[int] = 50_000  # the budget, if none is given
+
+    history: int | None = setting(None, optional(whole(1, 1_000)), "Observations seen at once: 1, or 4 for images")
 
     # An agent gives these two as settings or as constants. A type checker accepts both in place of a property.
     if TYPE_CHECKING:
@@ -81,8 +106,17 @@ class Agent(eqx.Module):
         """This agent, with whatever settings were left to depend on the task filled in."""
         return self
 
+    def filled(self, **usual: Any) -> Self:
+        """This agent, with `usual` in place of those of its settings that are None."""
+        return dataclasses.replace(self, **{key: usual[key] for key in usual if getattr(self, key) is None})
+
     def ready_for(self, task: Task) -> Self:
-        agent = self.suited_to(task)
+        if not ACTIONS_TAKEN[self.takes](task.actions):
+            raise UpslopeError(
+                f"{self.name} needs {self.takes} actions, but the action space is {task.actions.space}. "
+                f"Use {suited_agent(task.observations, task.actions)}."
+            )
+        agent = self.filled(history=task.form.history).suited_to(task)
         if task.steps < (least := agent.steps_before_update(task)):
             raise UpslopeError(
                 f"A budget of {task.steps:,} steps is too small: with these settings {self.name} makes its first "
@@ -102,14 +136,15 @@ class Agent(eqx.Module):
     def behaviour(self, state: Tree) -> Tree:
         """The part of the state that `act` needs."""
 
-    def randomness(self, key: Array, shape: tuple[int, int]) -> Array:
-        """The random numbers for one `act`, given the shape [environments, action size]."""
-        return jax.random.normal(key, shape, np.float32)
+    def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
+        """The random numbers for one `act`, with a row for each environment."""
+        return jax.random.normal(key, (num_envs, actions.size), np.float32)
 
     @abc.abstractmethod
     def act(self, behaviour: Tree, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        """Actions and the next memory for a row of environments, on NumPy or JAX arrays.
+        """Explore, for one environment or a row of them, on NumPy or JAX arrays.
 
+        Returns continuous entries and scores, from which `Actions.choose` takes the action, and the next memory.
         `memory` has the actions' shape, and is zero at the start of each episode.
         """
 

@@ -5,7 +5,6 @@ The critic is Q(s, a) = φᵀw + V(s), with the features φ = G (a − μ(s)) an
 is what theorem 3 asks of it. Actions come from N(μ(s), σ²), and are learnt from as drawn, not as capped.
 """
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -38,8 +37,7 @@ class CompatibleAgent(OnlineAgent):
 
     def suited_to(self, task: Task) -> Self:
         agent = super().suited_to(task)
-        usual = 0.3 if agent.approximator == "network" else 0.03
-        return dataclasses.replace(agent, critic_rate=usual if self.critic_rate is None else self.critic_rate)
+        return agent.filled(critic_rate=0.3 if agent.approximator == "network" else 0.03)
 
     def first_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Weights]:
         if self.squash and self.approximator == "tiles":

@@ -124,7 +124,7 @@ class DAC(DeterministicAgent):
         previous = memory.step
         # If an episode ended in between, nothing was done in its last state: draw what would have been.
         mu = functions.actor.at(weights.theta, previous.next_x).output
-        next_action = jnp.where(step.first, self.explore(mu, self.randomness(key, (1, len(mu)))[0]), step.action)
+        next_action = jnp.where(step.first, self.explore(mu, jax.random.normal(key, mu.shape, np.float32)), step.action)
         stepped, delta = self.step_towards(functions, weights, previous, next_action)
         weights = jax.tree.map(lambda new, old: jnp.where(memory.exists, new, old), stepped, weights)
         return weights, Waiting(step, jnp.bool_(True)), delta

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from upslope.agents.base import Task, setting
-from upslope.agents.replay_agent import ReplayAgent
+from upslope.agents.replay_actor_critic import ReplayActorCritic
 from upslope.parts import checks, critics
 from upslope.parts.arrays import Array, clip
 from upslope.parts.distributions import correlated
@@ -27,7 +27,7 @@ class Nets(NamedTuple):
     actor_loss: Array = np.float32(0)
 
 
-class DDPG(ReplayAgent):
+class DDPG(ReplayActorCritic):
     """The deterministic policy gradient with neural networks, replay and target networks."""
 
     name: ClassVar[str] = "ddpg"

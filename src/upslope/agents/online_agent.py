@@ -14,11 +14,12 @@ from upslope.errors import UpslopeError
 from upslope.parts import checks, networks
 from upslope.parts.approximators import Net, Table, tile_coding
 from upslope.parts.arrays import Array, Tree
-from upslope.parts.layers import Heads, Network, Relu, Scale, Sigmoid, Tanh, forward
+from upslope.parts.form import Form
+from upslope.parts.layers import Heads, Network, Scale, forward
+from upslope.parts.returns import for_each_step
 from upslope.parts.transition import Transition
 from upslope.parts.units import Units
 
-ACTIVATIONS = {"tanh": Tanh(), "sigmoid": Sigmoid(), "relu": Relu()}
 # Beyond these, `auto` prefers a network. A limit so large is nearly always a stand-in for none.
 MOST_TILED_DIMENSIONS, LOOSE_LIMIT = 4, 1e5
 
@@ -62,7 +63,7 @@ class OnlineAgent(Agent):
     table_size: int = setting(2**19, checks.whole(2, 2**26), "Tile coding: the most rows; larger grids are hashed")
     hidden: tuple[int, ...] = setting((32,), checks.widths, "Network: widths of the actor's hidden layers")
     critic_hidden: tuple[int, ...] = setting((64,), checks.widths, "Network: widths of the critic's")
-    activation: str = setting("relu", checks.one_of(*ACTIVATIONS), "Network: tanh, sigmoid or relu")
+    activation: str = setting("relu", checks.one_of(*networks.ACTIVATIONS), "Network: tanh, sigmoid or relu")
     normalise: bool = setting(True, checks.flag, "Adapt to the units of observations, rewards and features")
     features: Callable[[Array], Array] | None = setting(None, networks.function, "Your own features, in jax.numpy")
     actor: networks.Factory | None = setting(None, networks.factory, "Builds your own actor module")
@@ -104,7 +105,9 @@ class OnlineAgent(Agent):
         kind = self.approximator
         if kind == "auto":
             loose = max(abs(low).max(), abs(high).max()) >= LOOSE_LIMIT
-            tiled = not (loose or len(low) > MOST_TILED_DIMENSIONS or own_modules)
+            tiled = task.form.reals == task.form.frame_size and not (
+                loose or len(low) > MOST_TILED_DIMENSIONS or own_modules
+            )
             kind = "linear" if self.features and not own_modules else "tiles" if tiled else "network"
         if (own_modules and kind != "network") or (self.features and kind == "tiles"):
             raise UpslopeError(f"approximator={kind} would not use your own modules or features. Leave it on auto.")
@@ -115,23 +118,25 @@ class OnlineAgent(Agent):
             )
         # Bold exploration suits tiles. A function that generalises carries a capped action's bias to every state.
         usual = {"noise": 1.0 if kind == "tiles" else 0.3, "value_rate": 4.0 if kind == "network" else 0.5}
-        unset: dict[str, Any] = {name: value for name, value in usual.items() if getattr(self, name) is None}
-        return dataclasses.replace(self, approximator=kind, **unset)
+        return dataclasses.replace(self.filled(**usual), approximator=kind)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
-        size, coding = task.observations.size, Network()
+        size, coding = task.form.size, Network()
         if self.approximator == "tiles":
             coding = (tile_coding(*task.observations.limits(), self.tilings, self.tiles, self.table_size, rng),)
         elif self.features:
             coding = (networks.UserModule.build(self.features, "features", size),)
-        x = forward(coding, np.zeros(size, np.float32))
+        # Tiles and the user's features take raw observations, and keep no statistics of them.
+        units = Units.empty(Form() if coding else task.form)
+        x = forward(coding or units.features(), np.zeros(size, np.float32))
 
         def new(role: str, outputs: int, extra_inputs: int = 0, last: Network = ()) -> tuple[Table | Net, Array]:
             if self.approximator == "tiles":
                 return Table(), np.zeros((int(coding[0].direct + coding[0].hashed), outputs), np.float32)
             hidden = () if self.approximator == "linear" else self.hidden if role == "actor" else self.critic_hidden
             make, inputs = getattr(self, role), len(x) + extra_inputs
-            layers = networks.build(make, role, inputs, hidden, outputs, rng, ACTIVATIONS[self.activation])
+            design = networks.Design(hidden, self.activation, units.form if hidden else Form())
+            layers = networks.build(make, role, design, inputs, outputs, rng)
             if make is None:  # start from zero outputs, as the linear approximators do
                 layers = (*layers[:-1], jax.tree.map(np.zeros_like, layers[-1]))
             return Net.of((*layers, *last), self.normalise)
@@ -139,10 +144,10 @@ class OnlineAgent(Agent):
         functions, weights = self.init_weights(task, new)
         blank = Step(x, np.zeros(task.actions.size, np.float32), np.float32(0), x, np.float32(0), np.False_)
         memory = jax.tree.map(lambda one: np.stack([one] * task.num_envs), self.init_memory(weights, blank))
-        return State(functions, weights, memory, coding, Units.empty(0 if coding else size), np.float32(0))
+        return State(functions, weights, memory, coding, units, np.float32(0))
 
     def _features(self, state: State) -> Network:
-        return state.coding or (state.units.features() if self.normalise else ())
+        return state.coding or state.units.features(self.normalise)
 
     def _value_unit(self, state: State) -> Array:
         return state.units.reward_size() if self.normalise else np.float32(1)
@@ -156,7 +161,7 @@ class OnlineAgent(Agent):
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
         if self.normalise:
             state = state._replace(units=state.units.update(rollout))
-        features, (length, num_envs) = self._features(state), rollout.reward.shape
+        features = self._features(state)
         steps = Step(
             x=forward(features, rollout.obs),
             action=rollout.action,
@@ -166,16 +171,15 @@ class OnlineAgent(Agent):
             first=rollout.age == 0,
         )
 
-        def take(i: Array, state: State) -> State:
-            row, env = i // num_envs, i % num_envs
+        def take(row: Array, env: Array, state: State) -> State:
             one, memory = jax.tree.map(lambda x: x[row, env], steps), jax.tree.map(lambda x: x[env], state.memory)
             weights, memory, error = self.update(
-                state.functions, state.weights, memory, one, jax.random.fold_in(key, i)
+                state.functions, state.weights, memory, one, jax.random.fold_in(key, row * len(rollout.age[0]) + env)
             )
             memory = jax.tree.map(lambda every, new: every.at[env].set(new), state.memory, memory)
             return state._replace(weights=weights, memory=memory, td_error=error)
 
-        return take(0, state) if length * num_envs == 1 else jax.lax.fori_loop(0, length * num_envs, take, state)
+        return for_each_step(rollout, take, state)
 
     def heads(self, state: State, action_size: int) -> Heads:
         found, unit = self.estimates(state.functions, state.weights, action_size), Scale(self._value_unit(state))

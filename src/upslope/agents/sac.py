@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from upslope.agents.base import Task, setting
-from upslope.agents.replay_agent import ReplayAgent, State
+from upslope.agents.replay_actor_critic import ReplayActorCritic
+from upslope.agents.replay_agent import State
 from upslope.parts import checks, critics
 from upslope.parts.arrays import Array, library
 from upslope.parts.distributions import mean_and_log_std, squashed_gaussian
@@ -28,7 +29,7 @@ class Nets(NamedTuple):
     actor_loss: Array = np.float32(0)
 
 
-class SAC(ReplayAgent):
+class SAC(ReplayActorCritic):
     """A stochastic actor that is paid for its entropy, with twin critics."""
 
     name: ClassVar[str] = "sac"

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from upslope.agents.base import Task, setting
-from upslope.agents.replay_agent import ReplayAgent
+from upslope.agents.replay_actor_critic import ReplayActorCritic
 from upslope.parts import checks, critics
 from upslope.parts.arrays import Array, clip
 from upslope.parts.distributions import correlated
@@ -26,7 +26,7 @@ class Nets(NamedTuple):
     actor_loss: Array = np.float32(0)
 
 
-class TD3(ReplayAgent):
+class TD3(ReplayActorCritic):
     """DDPG with twin critics, smoothed targets and delayed actor updates."""
 
     name: ClassVar[str] = "td3"

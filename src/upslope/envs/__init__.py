@@ -3,6 +3,7 @@
 # id: (module, class, time limit, summary)
 ENVIRONMENTS = {
     "upslope/Pendulum-v1": ("pendulum", "Pendulum", 200, "Gymnasium's Pendulum-v1, compiled"),
+    "upslope/CartPole-v1": ("cartpole", "CartPole", 500, "Gymnasium's CartPole-v1, compiled"),
     "upslope/ContinuousBandit-v0": ("bandit", "ContinuousBandit", 1, "A quadratic cost in many dimensions"),
     "upslope/ContinuousMountainCar-v0": ("mountain_car", "MountainCar", 5000, "Rock an underpowered car up a hill"),
     "upslope/SwingPendulum-v0": ("swing_pendulum", "SwingPendulum", 5000, "The pendulum of Silver et al. 2014"),

@@ -1,7 +1,7 @@
 """The interface of a compiled environment."""
 
 import abc
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 from gymnasium import spaces
@@ -21,11 +21,11 @@ class Env(eqx.Module):
 
     @property
     @abc.abstractmethod
-    def observation_space(self) -> spaces.Box: ...
+    def observation_space(self) -> spaces.Space[Any]: ...
 
     @property
     @abc.abstractmethod
-    def action_space(self) -> spaces.Box: ...
+    def action_space(self) -> spaces.Space[Any]: ...
 
     @abc.abstractmethod
     def reset(self, key: Array) -> Tree:
@@ -35,8 +35,12 @@ class Env(eqx.Module):
     def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
         """The next state, the reward and whether the episode terminated. `action` is within the space."""
 
-    def observe(self, state: Tree) -> Array:
+    def observe(self, state: Tree) -> Tree:
         return state
+
+    def action_mask(self, state: Tree) -> Array | None:
+        """A flag for each discrete action, true if it may be taken."""
+        return None
 
     def render(self, state: Tree) -> Array:
         """An RGB image [height, width, 3] of bytes, from a state of NumPy arrays."""

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from upslope.envs.base import Env
-from upslope.errors import EnvError
+from upslope.errors import EnvError, UpslopeError
+from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, Tree
-from upslope.parts.spaces import Actions
+from upslope.parts.observations import Observations
 from upslope.parts.transition import Transition
 
 
@@ -16,37 +17,53 @@ class Row(NamedTuple):
     states: Tree
     obs: Array
     age: Array
+    allowed: Array
 
 
-def _observe(env: Env, states: Tree) -> Array:
-    obs = jax.vmap(env.observe)(states)
-    if obs.shape[1:] != env.observation_space.shape:
-        raise EnvError(f"The observation has shape {obs.shape[1:]}, but its space is {env.observation_space}.")
-    return obs.reshape(len(obs), -1).astype(jnp.float32)
+class Batched(NamedTuple):
+    env: Env
+    observations: Observations
+    actions: Actions
 
+    def _look(self, states: Tree) -> tuple[Array, Array]:
+        def one(state: Tree) -> tuple[Array, Array]:
+            try:
+                frame = self.observations.pack(self.env.observe(state))
+            except UpslopeError as error:
+                raise EnvError(f"In {type(self.env).__name__}, {error}") from None
+            mask = self.env.action_mask(state)
+            allowed = jnp.ones(self.actions.options, bool) if mask is None else jnp.asarray(mask, bool)
+            if (frame.ndim, allowed.shape) != (1, (self.actions.options,)):
+                raise EnvError(f"{type(self.env).__name__}'s observation or action mask has the wrong shape.")
+            return frame, allowed | ~allowed.any()
 
-def reset(env: Env, keys: Array) -> Row:
-    states = jax.vmap(env.reset)(keys)
-    return Row(states, _observe(env, states), jnp.zeros(len(keys), jnp.int32))
+        return jax.vmap(one)(states)
 
+    def reset(self, keys: Array) -> Row:
+        states = jax.vmap(self.env.reset)(keys)
+        frames, allowed = self._look(states)
+        return Row(states, self.observations.form.first(frames), jnp.zeros(len(keys), jnp.int32), allowed)
 
-def step(env: Env, actions: Actions, row: Row, action: Array, keys: Array) -> tuple[Row, Transition]:
-    """Advance every environment, with one key each. The row that comes back is not yet reset."""
+    def step(self, row: Row, output: Array, keys: Array) -> tuple[Row, Transition]:
+        """Advance every environment by the actions for `output`, with one key each. None is yet reset."""
 
-    def one(state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
-        state, reward, terminated = env.step(state, actions.decode(action), key)
-        return state, jnp.asarray(reward, jnp.float32).reshape(()), jnp.asarray(terminated, bool).reshape(())
+        def one(state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
+            state, reward, terminated = self.env.step(state, self.actions.decode(action), key)
+            return state, jnp.asarray(reward, jnp.float32).reshape(()), jnp.asarray(terminated, bool).reshape(())
 
-    states, reward, terminated = jax.vmap(one)(row.states, action, keys)
-    after = Row(states, _observe(env, states), row.age + 1)
-    truncated = after.age == (env.max_episode_steps or -1)
-    return after, Transition(row.obs, action, reward, after.obs, terminated, truncated, row.age)
+        action = self.actions.choose(output, None if type(self.env).action_mask is Env.action_mask else row.allowed)
+        states, reward, terminated = jax.vmap(one)(row.states, action, keys)
+        frames, allowed = self._look(states)
+        after = Row(states, self.observations.form.push(row.obs, frames), row.age + 1, allowed)
+        truncated = after.age == (self.env.max_episode_steps or -1)
+        return after, Transition(
+            row.obs, action, reward, after.obs, terminated, truncated, row.age, row.allowed, allowed
+        )
 
+    def restart(self, row: Row, ended: Array, keys: Array) -> Row:
+        """Begin a new episode wherever one ended."""
 
-def restart(env: Env, row: Row, ended: Array, keys: Array) -> Row:
-    """Begin a new episode wherever one ended."""
+        def choose(new: Array, old: Array) -> Array:
+            return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), new, old)
 
-    def choose(new: Array, old: Array) -> Array:
-        return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), new, old)
-
-    return jax.tree.map(choose, reset(env, keys), row)
+        return jax.tree.map(choose, self.reset(keys), row)

@@ -1,83 +1,164 @@
-"""A Python environment as training and evaluation use it: checked, encoded, and able to recall its episode."""
+"""A Python environment as training and evaluation use it: checked, encoded, and able to recall where it is."""
 
+import copy
 import math
 from typing import Any
 
+import gymnasium
 import numpy as np
 
+from upslope.envs import atari
 from upslope.errors import EnvError, UpslopeError
-from upslope.parts.arrays import Array, all_finite
-from upslope.parts.spaces import Actions, Observations
+from upslope.parts.actions import Actions
+from upslope.parts.arrays import Array
+from upslope.parts.observations import Observations
 
 LARGEST_REWARD = 1e30  # agents learn in float32, and sum rewards
-LONGEST_RECORD = 10_000  # steps of one episode kept for replay after a pause
+LONGEST_RECORD = 30_000  # steps of one episode kept for replay after a pause
+
+Record = dict[str, Any] | None
+"""What brings a new instance to where this one is: its saved state, or its episode's start and actions."""
 
 
-class HostEnv:
-    """Takes actions in ±1 and gives observation vectors. The environment's own exceptions pass through."""
+class Reader:
+    """Checks and encodes what an environment reports."""
+
+    def __init__(self, observations: Observations, actions: Actions) -> None:
+        self.observations, self.actions = observations, actions
+
+    def frame(self, obs: Any) -> Array:
+        try:
+            frame = self.observations.encode(obs)
+        except UpslopeError as error:
+            raise EnvError(str(error)) from None
+        if frame.ndim != 1:
+            raise EnvError(f"the observation has shape {np.shape(obs)}, which is not its space's.")
+        return frame
+
+    def reward(self, reward: Any) -> float:
+        try:
+            reward = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+        except (TypeError, ValueError):
+            raise EnvError(f"the reward must be one number, not {reward!r}.") from None
+        if -LARGEST_REWARD <= reward <= LARGEST_REWARD:
+            return reward
+        if not math.isfinite(reward):
+            raise EnvError(f"the reward is {reward}.")
+        return math.copysign(LARGEST_REWARD, reward)
+
+    def allowed(self, info: Any, ended: bool = False) -> Array | None:
+        """The action mask in `info`, if it has one. An episode's last may allow nothing."""
+        if not (info and self.actions.choices and isinstance(info, dict)) or info.get("action_mask") is None:
+            return None
+        try:
+            allowed = self.actions.allowed(info["action_mask"]).reshape(self.actions.options)
+        except ValueError as error:
+            raise EnvError(str(error)) from None
+        if self.actions.leaves_a_choice(allowed):
+            return allowed
+        if not ended:
+            raise EnvError("the action mask allows no action, but the episode has not ended.")
+        return None
+
+
+class HostEnv(Reader):
+    """Takes an agent's actions, and gives frames and masks. The environment's own exceptions pass through."""
 
     def __init__(self, env: Any, observations: Observations, actions: Actions) -> None:
-        self.env, self._observations, self._actions = env, observations, actions
+        super().__init__(observations, actions)
+        self.env, self._saver = env, _saver(env)
         self._start: dict[str, Any] = {}
         self._taken: list[Array] = []
 
-    def reset(self, seed: int | None = None) -> Array:
-        bits = getattr(getattr(self.env, "np_random", None), "bit_generator", None)
-        generator = bits.state if seed is None and isinstance(bits, np.random.PCG64) else None
-        self._start, self._taken = {"seed": seed, "generator": generator}, []
+    def reset(self, seed: int | None = None) -> tuple[Array, Array | None]:
+        self._start, self._taken = {"seed": seed, "generator": None, "emulator": None}, []
+        if seed is None:
+            self._start |= {"generator": self._generator(), "emulator": atari.emulator_state(self.env)}
         result = self.env.reset() if seed is None else self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise EnvError("reset() must return (observation, info), as in Gymnasium.")
-        return self._encode(result[0])
+        return self.frame(result[0]), self.allowed(result[1])
 
-    def step(self, action: Array) -> tuple[Array, float, bool, bool]:
-        result = self.env.step(self._actions.decode(action))
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, Array | None]:
+        result = self.env.step(self.actions.decode(action))
         if len(self._taken) < LONGEST_RECORD:
             self._taken.append(action)
         try:
-            obs, reward, terminated, truncated, _ = result
-            reward = float(reward) if isinstance(reward, float) else float(np.asarray(reward).item())
+            obs, reward, terminated, truncated, info = result
             terminated, truncated = bool(terminated), bool(truncated)
         except (TypeError, ValueError) as error:
             raise EnvError(
-                f"step() must return (observation, reward, terminated, truncated, info), with one number as the "
-                f"reward, as in Gymnasium ({error})."
+                f"step() must return (observation, reward, terminated, truncated, info), as in Gymnasium ({error})."
             ) from None
-        if not math.isfinite(reward):
-            raise EnvError(f"the reward is {reward}.")
-        return self._encode(obs), reward, terminated, truncated
+        allowed = self.allowed(info, terminated or truncated) if info else None
+        return self.frame(obs), self.reward(reward), terminated, truncated, allowed
 
-    def _encode(self, obs: Any) -> Array:
-        try:
-            vector = self._observations.encode(obs)
-        except UpslopeError as error:
-            raise EnvError(str(error)) from None
-        if vector.ndim != 1:
-            raise EnvError(f"the observation has shape {np.shape(obs)}, which is not its space's.")
-        if not all_finite(vector):
-            entry = int(np.argmin(np.isfinite(vector)))
-            raise EnvError(f"entry {entry} of the observation is {vector[entry]}.")
-        return vector
-
-    def record(self) -> dict[str, Any] | None:
-        """What `replay` needs to bring a new instance to this point, unless the episode is too long."""
+    def record(self) -> Record:
+        if self._saver is not None:
+            clocks = [limit._elapsed_steps for limit in time_limits(self.env)]
+            state = _storable(copy.deepcopy(self._saver.save_state()))
+            return {"state": state, "generator": self._generator(), "clocks": clocks}
         if not self._start or len(self._taken) >= LONGEST_RECORD:
             return None
-        return {**self._start, "actions": np.array(self._taken, np.float32).reshape(-1, self._actions.size)}
+        return {**self._start, "actions": np.array(self._taken, np.float32).reshape(-1, self.actions.size)}
 
-    def adopt(self, record: dict[str, Any] | None) -> None:
-        """Continue the record of an episode that this instance is already in."""
-        self._start = {name: record[name] for name in ("seed", "generator")} if record else {}
-        self._taken = list(record["actions"]) if record else []
-
-    def replay(self, record: dict[str, Any]) -> Array:
-        """Repeat a recorded episode, and return its last observation for the caller to check."""
-        if record["generator"] is not None:
-            self.env.np_random = np.random.Generator(np.random.PCG64())
-            self.env.np_random.bit_generator.state = record["generator"]
-        obs = self.reset(record["seed"])
+    def restore(self, record: Record, frame: Array, may_replay: bool) -> bool:
+        """Bring the environment to where `record` was made, at which it showed `frame`. False if that fails."""
+        if record is not None and "state" in record and self._saver is not None:
+            self.env.reset(seed=0)  # wrappers refuse a step before a reset
+            self._saver.restore_state(copy.deepcopy(record["state"]))
+            self._set_generator(record["generator"])
+            for limit, elapsed in zip(time_limits(self.env), record["clocks"], strict=False):
+                limit._elapsed_steps = elapsed
+            return True
+        if record is None or "actions" not in record or not may_replay:
+            return False
+        if record["emulator"] is not None:
+            atari.restore_emulator(self.env, record["emulator"])
+        self._set_generator(record["generator"])
+        reached = self.reset(record["seed"])[0]
         for action in record["actions"]:
-            obs, _, terminated, truncated = self.step(action)
+            reached, _, terminated, truncated, _ = self.step(action)
             if terminated or truncated:
-                return np.full_like(obs, np.nan)
-        return obs
+                return False
+        return np.array_equal(reached, frame)
+
+    def _generator(self) -> Any:
+        bits = getattr(getattr(self.env, "np_random", None), "bit_generator", None)
+        return bits.state if isinstance(bits, np.random.PCG64) else None
+
+    def _set_generator(self, state: Any) -> None:
+        if state is not None:
+            if self._generator() is None:
+                self.env.np_random = np.random.default_rng()
+            self.env.np_random.bit_generator.state = state
+
+
+def layers(env: Any) -> list[Any]:
+    """An environment's wrappers, outermost first, and then the environment itself."""
+    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) else [env]
+
+
+def time_limits(env: Any) -> list[Any]:
+    return [layer for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
+
+
+def _saver(env: Any) -> Any:
+    """The layer with `save_state` and `restore_state`, unless a wrapper outside it may have a state of its own."""
+    wrappers = gymnasium.wrappers
+    for layer in layers(env):
+        if hasattr(layer, "save_state") and hasattr(layer, "restore_state"):
+            return layer
+        if not isinstance(layer, wrappers.TimeLimit | wrappers.OrderEnforcing | wrappers.PassiveEnvChecker):
+            break
+    return None
+
+
+def _storable(state: Any) -> Any:
+    if isinstance(state, dict) and all(isinstance(key, str) and key != "$array" for key in state):
+        return {key: _storable(value) for key, value in state.items()}
+    if isinstance(state, list | tuple):
+        return [_storable(value) for value in state]
+    if state is None or isinstance(state, str | int | float) or np.asarray(state).dtype.kind in "biuf":
+        return state
+    raise UpslopeError(f"save_state() may return numbers, text, arrays, lists and dicts keyed by text, not {state!r}.")

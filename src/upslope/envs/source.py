@@ -1,6 +1,7 @@
 """From whatever a user calls an environment to instances of it."""
 
 import difflib
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -13,7 +14,7 @@ from typing import Any
 
 import gymnasium
 
-from upslope.envs import ENVIRONMENTS, register
+from upslope.envs import ENVIRONMENTS, atari, register
 from upslope.errors import UpslopeError, unknown
 from upslope.parts import checks
 
@@ -32,8 +33,30 @@ def is_compiled(env: Any) -> bool:
     return base is not None and isinstance(env, base.Env)
 
 
+def is_vector(env: Any) -> bool:
+    return isinstance(env, gymnasium.vector.VectorEnv)
+
+
+def spaces_of(env: Any) -> tuple[Any, Any]:
+    """The observation and action spaces of one environment."""
+    prefix = "single_" if is_vector(env) else ""
+    return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
+
+
+def make(env: Any, **env_args: Any) -> Any:
+    """Open an environment as training sees it: for an Atari game, with the standard preprocessing."""
+    return Source(env, env_args).make()
+
+
+class Outside(gymnasium.Env[Any, Any]):
+    """Stands for an environment that the user steps in a loop of their own."""
+
+    def __init__(self, observation_space: Any, action_space: Any) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+
 class Source:
-    """An id, a `module:factory` or `file.py:factory` string, a class, a factory or an instance."""
+    """An id, a `module:factory` or `file.py:factory` string, an MDP's CSV file, a class, a factory or an instance."""
 
     def __init__(self, env: Any, env_args: Mapping[str, Any] | None = None) -> None:
         self.given, self.env_args = env, dict(env_args or {})
@@ -48,7 +71,7 @@ class Source:
             self.name, self._factory = getattr(env, "__name__", type(env).__name__), env
         else:
             self.instance = _checked(env)
-            self.name = type(getattr(env, "unwrapped", env)).__name__
+            self.name = type(getattr(self.instance, "unwrapped", self.instance)).__name__
             if self.env_args:
                 raise UpslopeError("env_args cannot be applied to an environment that is already built.")
 
@@ -60,7 +83,7 @@ class Source:
         """
         if env is None:
             env = label.get("id")
-            if env not in gymnasium.registry:
+            if not (isinstance(env, str) and ":" not in env and _is_id(env)):
                 raise UpslopeError(
                     f"{label.get('name')!r} cannot be reopened from a registered id, and stored files never run "
                     f"code that they name. Give the environment again, with --env or env=."
@@ -80,6 +103,18 @@ class Source:
         plain = {name: value for name, value in self.env_args.items() if _is_plain(value)}
         return {"name": self.name, "id": self.id, "args": plain, "unstored": sorted(self.env_args.keys() - plain)}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process imports a named file for itself, and may not know of an id that this one registered.
+        return _revived, (self.given, self.env_args, gymnasium.registry.get(self.id or ""))
+
+    def require_portable(self) -> None:
+        import cloudpickle
+
+        try:
+            cloudpickle.dumps(self)
+        except Exception as error:
+            raise UpslopeError(f"{self.name} cannot be sent to another process ({error}). Give a factory.") from None
+
     @contextmanager
     def opened(self) -> Iterator[Any]:
         env = self.make()
@@ -93,6 +128,16 @@ class Source:
             env.close()
 
     def _find(self, text: str) -> None:
+        if text.lower().endswith(".csv"):
+            from upslope.tabular import MDP
+
+            self._factory = functools.partial(MDP.from_csv, text)
+            return
+        if text.startswith("gymnax/"):
+            from upslope.envs import from_gymnax
+
+            self.id, self._factory = text, functools.partial(from_gymnax.make, text.removeprefix("gymnax/"))
+            return
         place, colon, name = text.rpartition(":")
         if not colon and text.endswith(".py"):
             raise UpslopeError(f"Name the environment's class or factory too, as in {text}:MyEnv.")
@@ -109,7 +154,7 @@ class Source:
         self.id = _registered(name)
         if self.id in ENVIRONMENTS:
             self._factory = built_in(self.id)
-        self.simulator = str(gymnasium.registry[self.id].entry_point).startswith("gymnasium.envs.")
+        self.simulator = str(gymnasium.registry[self.id].entry_point).startswith(("gymnasium.envs.", "ale_py."))
 
     def make(self) -> Any:
         if self.instance is not None:
@@ -125,7 +170,7 @@ class Source:
     def _make_registered(self) -> Any:
         assert self.id is not None
         try:
-            return gymnasium.make(self.id, **self.env_args)
+            return (atari.make if atari.is_game(self.id) else gymnasium.make)(self.id, **self.env_args)
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
             entry_point = str(gymnasium.registry[self.id].entry_point)
             for package, extra in EXTRAS.items():
@@ -141,6 +186,19 @@ class Source:
             raise
 
 
+def _revived(given: Any, env_args: dict[str, Any], spec: Any) -> Source:
+    if spec is not None and spec.id not in gymnasium.registry and ":" not in given and not _is_id(spec.id):
+        gymnasium.registry[spec.id] = spec
+    return Source(given, env_args)
+
+
+def _is_id(name: str) -> bool:
+    """Whether `name` is registered, or belongs to one of our extras."""
+    if name not in gymnasium.registry and (name.lower().startswith("ale/") or "NoFrameskip-" in name):
+        atari.register()
+    return name in gymnasium.registry or name.startswith("gymnax/")
+
+
 def _last_part(name: str) -> str:
     """`plants.py:Tank`, `plants:Tank` and the class `Tank` are taken to be one environment."""
     return name.rpartition(":")[2]
@@ -154,7 +212,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _registered(name: str) -> str:
-    if name in gymnasium.registry:
+    if _is_id(name):
         return name
     lower = {known.lower(): known for known in gymnasium.registry}
     nearest = difflib.get_close_matches(name.lower(), lower, n=1)
@@ -191,8 +249,15 @@ def _import_file(path: Path) -> Any:
 
 
 def _checked(env: Any) -> Any:
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UpslopeError("Vector environments are not supported. Give one environment's id or factory, and num_envs.")
+    """The environment, adapted if it is an MDP, one of gymnax's, or an Atari game."""
+    if hasattr(env, "as_env"):
+        env = env.as_env()
+    elif hasattr(env[0] if isinstance(env, tuple) and env else env, "step_env"):
+        from upslope.envs.from_gymnax import Gymnax
+
+        env = Gymnax(*env) if isinstance(env, tuple) else Gymnax(env)
+    elif atari.shows_whole_screen(env):
+        env = atari.prepared(env)
     for needed in ("reset", "step", "observation_space", "action_space"):
         if not hasattr(env, needed):
             raise UpslopeError(f"A {type(env).__name__} is not an environment: it has no {needed}.")

@@ -31,7 +31,6 @@ class GymnasiumEnv(gymnasium.Env[Array, Array]):
         self.compiled, self.render_mode = env, render_mode
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": env.frames_per_second}
-        self._limits = (env.action_space.low, env.action_space.high)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
@@ -40,7 +39,8 @@ class GymnasiumEnv(gymnasium.Env[Array, Array]):
         return np.array(obs, self.observation_space.dtype), {}
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        action = np.clip(action, *self._limits).astype(np.float32)
+        space = self.action_space
+        action = np.int32(action) if hasattr(space, "n") else np.clip(action, space.low, space.high).astype(np.float32)
         self.state, obs, reward, terminated, self._key = _step(self.compiled, self.state, action, self._key)
         self._age += 1
         truncated = self._age == self.compiled.max_episode_steps

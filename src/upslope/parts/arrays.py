@@ -4,6 +4,7 @@ One compiled call costs more than a small network's whole forward pass in NumPy.
 `Agent.act` ask their input which library it belongs to, and are written once for both.
 """
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,7 +22,9 @@ def library(x: Array) -> Any:
 
 
 def all_finite(x: Array) -> bool:
-    """For NumPy arrays; `.all()` takes three times as long on a short one."""
+    """For float32 NumPy arrays. On a short one, Python's own sum takes a third of the time of any NumPy call."""
+    if x.ndim == 1 and x.size < 32:
+        return math.isfinite(sum(x.tolist()))
     return np.count_nonzero(np.isfinite(x)) == x.size
 
 

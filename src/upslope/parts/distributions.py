@@ -1,10 +1,12 @@
-"""Exploration noise and action distributions. Each takes standard normal draws, so it is a pure function."""
+"""Exploration noise and action distributions. Each takes its random draws, so it is a pure function."""
 
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, library
 
 LOG_STD_LIMITS = (-5.0, 2.0)
@@ -19,6 +21,40 @@ def uniform_and_normal(bits: Array) -> tuple[Array, Array]:
 def correlated(previous: Array, normal: Array, correlation: float) -> Array:
     """One step of an Ornstein-Uhlenbeck process of unit variance; plain Gaussian noise at correlation 0."""
     return correlation * previous + (1 - correlation**2) ** 0.5 * normal
+
+
+def epsilon_greedy(key: Array, shape: tuple[int, int], epsilon: Array) -> Array:
+    """What to add to action values so that the highest is, with chance `epsilon`, that of a random action.
+
+    Otherwise it is too small to do more than break ties at zero.
+    """
+    uniform = jax.random.uniform(key, (shape[0], shape[1] + 1), jnp.float32, 2**-24)
+    return uniform[:, 1:] * jnp.where(uniform[:, :1] < epsilon, 1e30, 1e-25)
+
+
+def normal_and_gumbel(key: Array, shape: tuple[int, int], reals: int) -> Array:
+    """Noise for a stochastic policy's output. The highest of scores plus Gumbel noise is a draw from their softmax."""
+    uniform, normal = uniform_and_normal(jax.random.bits(key, shape, jnp.uint32))
+    return jnp.where(np.arange(shape[1])[None] < reals, normal, -jnp.log(-jnp.log((uniform + 1) / 2)))
+
+
+def log_probability_and_entropy(
+    actions: Actions, output: Array, log_std: Array, action: Array, allowed: Array
+) -> tuple[Array, Array]:
+    """For rows of a policy with independent parts: a Gaussian for each continuous entry, a softmax for each choice."""
+    log_prob = entropy = jnp.zeros(len(output), output.dtype)
+    if reals := actions.reals:
+        log_prob += gaussian_log_density(
+            (action[:, :reals] - output[:, :reals]) / jnp.exp(log_std)[None], log_std[None]
+        )
+        entropy += (log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
+    if actions.choices:
+        log_all = jax.nn.log_softmax(actions.scores(output, allowed))
+        log_prob += jnp.where(action[:, reals:, None] == np.arange(log_all.shape[2])[None, None], log_all, 0).sum(
+            (1, 2)
+        )
+        entropy -= (jnp.exp(log_all) * log_all).sum((1, 2))
+    return log_prob, entropy
 
 
 def gaussian_log_density(normal: Array, log_std: Array) -> Array:

@@ -4,6 +4,7 @@ A layer is a named tuple of arrays, so JAX can differentiate it and a file can h
 either array library. Inputs may have any leading batch axes.
 """
 
+import itertools
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,13 +15,17 @@ Network: TypeAlias = tuple[Any, ...]
 """Layers, applied in order. Each is callable on an array."""
 
 
+class Sizes(tuple[int, ...]):
+    """Whole numbers that are part of a layer's structure, and not of its weights."""
+
+
 def forward(network: Network, x: Array) -> Array:
     for layer in network:
         x = layer(x)
     return x
 
 
-def _row(vector: Array, like: Array) -> Array:
+def row(vector: Array, like: Array) -> Array:
     """`vector` with leading axes of length one, up to the rank of `like`."""
     return vector if like.ndim == 1 else vector[(None,) * (like.ndim - 1)]
 
@@ -30,7 +35,7 @@ class Dense(NamedTuple):
     bias: Array
 
     def __call__(self, x: Array) -> Array:
-        return x @ self.weight + _row(self.bias, x)
+        return x.dot(self.weight) + row(self.bias, x)
 
 
 class Standardise(NamedTuple):
@@ -38,7 +43,7 @@ class Standardise(NamedTuple):
     spread: Array
 
     def __call__(self, x: Array) -> Array:
-        return (x - _row(self.centre, x)) / _row(self.spread, x)
+        return (x - row(self.centre, x)) / row(self.spread, x)
 
 
 class Scale(NamedTuple):
@@ -101,10 +106,10 @@ class Tiles(NamedTuple):
 
     def __call__(self, x: Array) -> Array:
         xp, lead = library(x), (None,) * (x.ndim - 1)
-        position = ((x - _row(self.low, x)) * _row(self.density, x))[..., None, :] + self.offsets[lead]
+        position = ((x - row(self.low, x)) * row(self.density, x))[..., None, :] + self.offsets[lead]
         # Negative cells wrap round to large words, so one comparison finds those outside the box.
         cell = xp.floor(clip(position, -1e9, 1e9)).astype(np.int32).astype(np.uint32)
-        direct = self.starts[lead] + (cell * _row(self.strides, cell)).sum(-1, dtype=np.uint32)
+        direct = self.starts[lead] + (cell * row(self.strides, cell)).sum(-1, dtype=np.uint32)
         word = self.mixers[lead][..., -1] + (cell * self.mixers[lead][..., :-1]).sum(-1, dtype=np.uint32)
         word = (word ^ (word >> 16)) * np.uint32(0x45D9F3B)
         hashed = self.direct + (word ^ (word >> 16)) % self.hashed
@@ -123,8 +128,104 @@ class Lookup(NamedTuple):
         return found.sum(-2) * rows.shape[-1] ** -0.5
 
 
+class Index(NamedTuple):
+    """From categories to the one row of a table that stands for them all."""
+
+    counts: Sizes
+
+    @property
+    def strides(self) -> Array:
+        return np.cumprod((1, *self.counts[:-1]), dtype=np.int32)
+
+    def __call__(self, x: Array) -> Array:
+        rows = x.astype(np.int32)
+        return rows if len(self.counts) == 1 else (rows * row(self.strides, x)).sum(-1, np.int32, keepdims=True)
+
+
+class OneHot(NamedTuple):
+    counts: Sizes
+
+    def __call__(self, x: Array) -> Array:
+        pieces, first = [], 0
+        for count, alike in itertools.groupby(self.counts):
+            last = first + len(list(alike))
+            index = x[..., first:last, None]
+            pieces.append((index == row(np.arange(count, dtype=np.float32), index)).reshape(*x.shape[:-1], -1))
+            first = last
+        return library(x).concatenate(pieces, -1).astype(np.float32)
+
+
+class Differences(NamedTuple):
+    """From frames, oldest first, to the changes between them and then the newest."""
+
+    frame: Sizes  # one number: the size of a frame
+
+    def __call__(self, x: Array) -> Array:
+        (size,) = self.frame
+        return library(x).concatenate([x[..., size:] - x[..., :-size], x[..., -size:]], -1)
+
+
+class Beside(NamedTuple):
+    """Cuts each frame into parts, passes each part of all frames through its own network, and joins the results."""
+
+    cuts: Sizes  # the number of frames, then the width of each part within a frame
+    networks: tuple[Network, ...]
+
+    def __call__(self, x: Array) -> Array:
+        (frames, *widths), lead = self.cuts, x.shape[:-1]
+        x, results, first = x.reshape(*lead, frames, -1), [], 0
+        for width, network in zip(widths, self.networks, strict=True):
+            results.append(forward(network, x[..., first : first + width].reshape(*lead, -1)))
+            first += width
+        return library(x).concatenate(results, -1)
+
+
+class Conv(NamedTuple):
+    """A convolution, as patches times a matrix: XLA's own is many times slower on a CPU once differentiated.
+
+    Its input is [frames, height, width, channels] flattened, and its output [height, width, filters] flattened.
+    The image is cut into square cells one stride wide, with zeros to fill the last, and a patch is a square of cells.
+    """
+
+    weight: Array  # [patch, filters]; a patch runs over [cell row, cell column, frames, row, column, channels]
+    bias: Array
+    geometry: Sizes  # frames, height, width, channels, the stride, and a patch's side in cells
+
+    @property
+    def output_shape(self) -> tuple[int, int, int]:
+        _, height, width, _, stride, side = self.geometry
+        return -(-height // stride) - side + 1, -(-width // stride) - side + 1, len(self.bias)
+
+    def patches(self, x: Array) -> Array:
+        (frames, height, width, channels, stride, side), xp = self.geometry, library(x)
+        rows, columns, _ = self.output_shape
+        x = x.reshape(-1, frames, height, width, channels)
+        if height % stride or width % stride:
+            x = xp.pad(x, ((0, 0), (0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
+        cells = x.reshape(len(x), frames, -1, stride, x.shape[3] // stride, stride * channels).transpose(
+            0, 2, 4, 1, 3, 5
+        )
+        cells = cells.reshape(*cells.shape[:3], -1)
+        shifted = [cells[:, i : i + rows, j : j + columns] for i in range(side) for j in range(side)]
+        return xp.concatenate(shifted, -1).reshape(-1, len(self.weight))
+
+    def __call__(self, x: Array) -> Array:
+        return Dense(self.weight, self.bias)(self.patches(x)).reshape(*x.shape[:-1], -1)
+
+
+class Dueling(NamedTuple):
+    """From a value and then advantages to action values: V + A − mean A."""
+
+    def __call__(self, x: Array) -> Array:
+        return x[..., 1:] + (x[..., :1] - x[..., 1:].mean(-1, keepdims=True))
+
+
 LAYERS: dict[str, Any] = {
-    layer.__name__: layer for layer in (Dense, Standardise, Scale, Relu, Tanh, Sigmoid, Compress, Expand, Tiles, Lookup)
+    layer.__name__: layer
+    for layer in (
+        *(Dense, Conv, Dueling, Relu, Tanh, Sigmoid, Standardise, Scale, Compress, Expand),
+        *(Tiles, Index, Lookup, OneHot, Differences, Beside),
+    )
 }
 
 
@@ -132,7 +233,8 @@ class Heads(NamedTuple):
     """The networks of a trained policy. Every head starts from `features(observation)`."""
 
     features: Network
-    action: Network  # to an action in units where the limits are ±1
-    q: Network | None = None  # from the features followed by an action, to a value
+    action: Network  # to the continuous entries in ±1, then a score for each option of each discrete choice
+    q: Network | None = None  # from the features and a continuous action to a value; or to each discrete action's value
     value: Network | None = None
     advantage: Network | None = None  # to the coefficients of d, then perhaps of d², in Q − V; d = action − μ
+    stochastic: bool = False  # whether the scores are log-probabilities up to a constant, or else action values

@@ -1,4 +1,4 @@
-"""Building networks: the default perceptron, or a user's own Equinox module."""
+"""Building networks: the default perceptron, after convolutions for any images, or a user's own Equinox module."""
 
 import itertools
 import math
@@ -11,8 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.errors import UpslopeError
+from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.arrays import Array, Tree
-from upslope.parts.layers import Dense, Network, Relu
+from upslope.parts.form import Form
+from upslope.parts.layers import Beside, Conv, Dense, Network, Relu, Sigmoid, Sizes, Tanh, forward
+
+ACTIVATIONS = {"tanh": Tanh(), "sigmoid": Sigmoid(), "relu": Relu()}
+FILTERS = (32, 64, 64)
+PIECE = 2**20  # numbers in a batch; one of more is taken in pieces, as its patches would fill the memory
 
 Factory: TypeAlias = Callable[[int, int, jax.Array], Any]
 """`factory(inputs, outputs, key)` returns an Equinox module that maps one vector to another."""
@@ -35,19 +41,57 @@ def function(name: str, value: Any) -> Any:
     raise UpslopeError(f"{name} must be a function of the observation. It can be given in Python only.")
 
 
-def perceptron(
-    inputs: int, hidden: tuple[int, ...], outputs: int, rng: np.random.Generator, activation: Any = None
-) -> Network:
+class Design(NamedTuple):
+    """The shape of a default network."""
+
+    hidden: tuple[int, ...]
+    activation: str = "relu"
+    form: Form = Form()  # its images come first among the inputs
+    filters: tuple[int, ...] = FILTERS
+    gain: float = 1.0  # on the hidden layers' first weights
+    last_gain: float = 1.0
+
+    def network(self, inputs: int, outputs: int, rng: np.random.Generator) -> Network:
+        layers: list[Any] = []
+        if self.form.images:
+            towers = [self._tower(image, rng) for image in self.form.images]
+            widths = [self.form.history * math.prod(image) for image in self.form.images]
+            rest = [inputs - sum(widths)] * (inputs > sum(widths))
+            layers.append(Beside(Sizes((1, *widths, *rest)), (*towers, *[()] * len(rest))))
+            inputs = sum(rest) + sum(math.prod(tower[-2].output_shape) for tower in towers)
+        for fan_in, fan_out in itertools.pairwise((inputs, *self.hidden)):
+            layers += [_dense(fan_in, fan_out, self.gain, rng), ACTIVATIONS[self.activation]]
+        return (*layers, _dense((inputs, *self.hidden)[-1], outputs, self.last_gain, rng))
+
+    def _tower(self, image: tuple[int, int, int], rng: np.random.Generator) -> Network:
+        """On 84x84 frames, the kernels of Mnih et al. 2015: 8 by 4, 4 by 2, 3 by 1. Small images skip the coarse ones."""
+        layers: list[Any] = []
+        frames, filters = self.form.history, list(self.filters or FILTERS)
+        while min(image[:2]) >= 3 and (filters or image[0] * image[1] > 400):
+            stride, side = (4, 2) if min(image[:2]) >= 36 else (2, 2) if min(image[:2]) >= 13 else (1, 3)
+            count = filters.pop(0) if filters else image[2]
+            dense = _dense(frames * (stride * side) ** 2 * image[2], count, self.gain, rng)
+            layers += [Conv(*dense, Sizes((frames, *image, stride, side))), Relu()]
+            frames, image = 1, layers[-2].output_shape
+            if stride == 1:
+                break
+        return tuple(layers)
+
+
+def _dense(inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> Dense:
     """Initial weights are drawn with NumPy, because compiling JAX's generators would delay the first step."""
-    layers: list[Any] = []
-    for fan_in, fan_out in itertools.pairwise((inputs, *hidden, outputs)):
-        bound = fan_in**-0.5
-        weight, bias = rng.uniform(-bound, bound, (fan_in, fan_out)), rng.uniform(-bound, bound, fan_out)
-        layers += [
-            Dense(weight.astype(np.float32), bias.astype(np.float32)),
-            Relu() if activation is None else activation,
-        ]
-    return tuple(layers[:-1])
+    if inputs * outputs > 2**28:
+        raise UpslopeError(f"A layer of {inputs:,} by {outputs:,} weights is too large. Shrink the spaces or `hidden`.")
+    bound = inputs**-0.5
+    weight, bias = gain * rng.uniform(-bound, bound, (inputs, outputs)), rng.uniform(-bound, bound, outputs)
+    return Dense(weight.astype(np.float32), (min(gain, 1) * bias).astype(np.float32))
+
+
+def forward_in_pieces(network: Network, x: Array) -> Array:
+    """`forward` on rows of any number, in bounded memory even when differentiated."""
+    if x.size <= 4 * PIECE:
+        return forward(network, x)
+    return jax.lax.map(jax.checkpoint(lambda row: forward(network, row)), x, batch_size=max(1, PIECE // x.shape[1]))
 
 
 class UserModule(eqx.Module):
@@ -105,16 +149,10 @@ def _map_rows(layer: UserModule, x: Array) -> Array:
 
 
 def build(
-    make: Factory | None,
-    role: str,
-    inputs: int,
-    hidden: tuple[int, ...],
-    outputs: int,
-    rng: np.random.Generator,
-    activation: Any = None,
+    make: Factory | None, role: str, design: Design, inputs: int, outputs: int, rng: np.random.Generator
 ) -> Network:
     if make is None:
-        return perceptron(inputs, hidden, outputs, rng, activation)
+        return design.network(inputs, outputs, rng)
     return (UserModule.build(make, role, inputs, outputs, int(rng.integers(2**31))),)
 
 

@@ -1,96 +1,63 @@
-"""The codec between Gymnasium spaces and what agents see: float32 vectors, and actions in ±1."""
+"""Walking, storing and comparing Gymnasium spaces."""
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from upslope.errors import UpslopeError
-from upslope.parts.arrays import Array, clip, library
+from upslope.parts.arrays import Array
 
 NO_LIMIT = 1e30  # environments often write "unbounded" as the largest float
+MOST_VALUES = 2**24  # of one discrete entry: float32 holds its index exactly
+MOST_DISCRETE_ENTRIES = 2**16
+
+Path = tuple[str | int, ...]
 
 
-class Observations:
-    """Turns a member of a fixed-size space into one vector."""
-
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        describe(space)  # refuse now a space that a policy file could not hold
-        self.space = space
-        self.size = spaces.flatdim(space)
-        self._box_shape = space.shape if isinstance(space, spaces.Box) else None
-
-    def encode(self, obs: Any) -> Array:
-        """A new vector; for a Box, leading batch axes are kept."""
-        try:
-            if self._box_shape is None:
-                return np.array(spaces.flatten(self.space, obs), np.float32).reshape(self.size)
-            x = np.array(obs, np.float32)
-        except (TypeError, ValueError, KeyError, IndexError) as error:
-            raise UpslopeError(f"The observation {obs!r} does not fit {self.space}.") from error
-        if x.shape == self._box_shape:
-            return x.ravel()
-        batch_axes = x.ndim - len(self._box_shape)
-        if x.shape[batch_axes:] == self._box_shape:
-            return x.reshape(*x.shape[:batch_axes], self.size)
-        if x.shape == () and self.size == 1:
-            return x.reshape(1)
-        raise UpslopeError(f"The observation has shape {x.shape}, but its space has shape {self._box_shape}.")
-
-    def limits(self) -> tuple[Array, Array]:
-        """The least and greatest value of each entry, infinite where there is none."""
-        flat = spaces.flatten_space(self.space)
-        assert isinstance(flat, spaces.Box)
-        return _limits(flat)
+def leaves(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The spaces inside any nesting of Tuple and Dict. Keys are sorted, so their order never matters."""
+    if isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from leaves(part, (*path, index))
+    elif isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):
+            yield from leaves(space.spaces[key], (*path, key))
+    else:
+        yield path, space
 
 
-class Actions(NamedTuple):
-    """Maps ±1 onto a Box's limits. An entry that lacks a limit keeps the environment's own unit."""
-
-    centre: Array
-    half_range: Array
-    low: Array  # in the space's shape and dtype
-    high: Array
-
-    @classmethod
-    def of(cls, space: spaces.Space[Any]) -> "Actions":
-        if not isinstance(space, spaces.Box):
-            raise UpslopeError(f"The agents need continuous actions (a Box), but the action space is {space}.")
-        low, high = _limits(space)
-        bounded = np.isfinite(low) & np.isfinite(high)
-        low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
-        return cls((low + high) / 2, (high - low) / 2, space.low, space.high)
-
-    @property
-    def size(self) -> int:
-        return self.centre.size
-
-    def in_float32(self) -> "Actions":
-        """The codec for a compiled environment."""
-        return Actions(*(np.asarray(array, np.float32) for array in self))
-
-    def unbounded(self) -> list[int]:
-        """The entries that lack a lower or an upper limit."""
-        largest = np.maximum(abs(self.low.astype(float)), abs(self.high.astype(float)))
-        return np.flatnonzero(largest >= NO_LIMIT).tolist()
-
-    def decode(self, action: Array) -> Array:
-        """The nearest member of the space."""
-        scaled = (self.centre + self.half_range * action).reshape(action.shape[:-1] + self.low.shape)
-        if self.low.dtype.kind != "f":
-            scaled = library(scaled).round(scaled)
-        return clip(scaled, self.low, self.high).astype(self.low.dtype)
-
-    def encode(self, action: Any) -> Array:
-        x = np.asarray(action, float)
-        batch_axes = x.ndim - self.low.ndim
-        if x.shape[batch_axes:] != self.low.shape and (x.shape, self.size) != ((), 1):
-            raise UpslopeError(f"The action has shape {x.shape}, but its space has shape {self.low.shape}.")
-        x = x.reshape(*x.shape[:batch_axes], self.size)
-        return ((x - self.centre) / np.where(self.half_range > 0, self.half_range, 1)).astype(np.float32)
+def at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
 
 
-def _limits(box: spaces.Box) -> tuple[Array, Array]:
+def assembled(space: spaces.Space[Any], values: dict[Path, Any], path: Path = ()) -> Any:
+    """A member of `space`, from the values of its leaves."""
+    if isinstance(space, spaces.Tuple):
+        return tuple(assembled(part, values, (*path, index)) for index, part in enumerate(space.spaces))
+    if isinstance(space, spaces.Dict):
+        return {key: assembled(part, values, (*path, key)) for key, part in space.spaces.items()}
+    return values[path]
+
+
+def counts_and_starts(leaf: Any) -> tuple[Array, Array]:
+    """For each entry of a discrete space, how many values it has and the least of them."""
+    if math.prod(leaf.shape) > MOST_DISCRETE_ENTRIES:
+        raise UpslopeError(f"A discrete space may have {MOST_DISCRETE_ENTRIES:,} entries, not {leaf.shape}.")
+    if isinstance(leaf, spaces.MultiBinary):
+        return np.full(math.prod(leaf.shape), 2), np.zeros(math.prod(leaf.shape), int)
+    counts = np.ravel(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec).astype(np.int64)
+    if counts.max(initial=0) > MOST_VALUES:
+        raise UpslopeError(f"A discrete entry may have {MOST_VALUES:,} values, not {counts.max():,}.")
+    return counts, np.ravel(leaf.start).astype(np.int64)
+
+
+def limits(box: spaces.Box) -> tuple[Array, Array]:
+    """The least and greatest value of each entry, infinite where there is none."""
     low, high = box.low.astype(float).ravel(), box.high.astype(float).ravel()
     return np.where(low <= -NO_LIMIT, -np.inf, low), np.where(high >= NO_LIMIT, np.inf, high)
 
@@ -101,31 +68,32 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.Box():
             return {"kind": "Box", "low": space.low, "high": space.high}
         case spaces.Discrete():
-            return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+            return {"kind": "Discrete", "n": np.asarray(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
             return {"kind": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
         case spaces.MultiBinary():
             return {"kind": "MultiBinary", "shape": list(space.shape)}
         case spaces.Tuple():
             return {"kind": "Tuple", "parts": [describe(part) for part in space.spaces]}
-        case spaces.Dict():
+        case spaces.Dict() if all(isinstance(key, str | int) for key in space.spaces):
             return {"kind": "Dict", "parts": [[key, describe(part)] for key, part in space.spaces.items()]}
     raise UpslopeError(
-        f"{space!r} is not supported. Use Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+        f"{space!r} is not supported. Use Gymnasium's spaces of fixed size: Box, Discrete, MultiDiscrete, "
+        f"MultiBinary, Tuple, or Dict with words or numbers as its keys."
     )
 
 
 def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
     """The inverse of `describe`."""
     match description:
-        case {"kind": "Box", "low": low, "high": high}:
+        case {"kind": "Box", "low": np.ndarray() as low, "high": np.ndarray() as high}:
             return spaces.Box(low, high, dtype=low.dtype)
-        case {"kind": "Discrete", "n": n, "start": start}:
-            return spaces.Discrete(n, start=start)
-        case {"kind": "MultiDiscrete", "nvec": nvec, "start": start}:
-            return spaces.MultiDiscrete(nvec, start=start)
-        case {"kind": "MultiBinary", "shape": shape}:
-            return spaces.MultiBinary(shape)
+        case {"kind": "Discrete", "n": np.ndarray(shape=()) as n, "start": int(start)}:
+            return spaces.Discrete(int(n), start=start, dtype=n.dtype)
+        case {"kind": "MultiDiscrete", "nvec": np.ndarray() as nvec, "start": np.ndarray() as start}:
+            return spaces.MultiDiscrete(nvec, nvec.dtype, start=start)
+        case {"kind": "MultiBinary", "shape": list(shape)}:
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
         case {"kind": "Tuple", "parts": parts}:
             return spaces.Tuple(rebuild(part) for part in parts)
         case {"kind": "Dict", "parts": parts}:
@@ -133,8 +101,19 @@ def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
     raise ValueError("unknown kind of space")
 
 
+def meaning(space: spaces.Space[Any], with_limits: bool = True) -> tuple[Any, ...]:
+    """A hashable value that two spaces share if their members mean the same."""
+
+    def of(leaf: Any) -> tuple[Any, ...]:
+        if not isinstance(leaf, spaces.Box):
+            return tuple(array.tobytes() for array in counts_and_starts(leaf))
+        return (leaf.dtype.str, leaf.low.tobytes(), leaf.high.tobytes()) if with_limits else ()
+
+    return tuple((path, leaf.shape, of(leaf)) for path, leaf in leaves(space))
+
+
 def require_same(expected: spaces.Space[Any], found: spaces.Space[Any], what: str) -> None:
     """Refuse a space whose members mean something else. An observation's stated limits may differ."""
-    boxes = isinstance(expected, spaces.Box) and isinstance(found, spaces.Box)
-    if not (expected.shape == found.shape if boxes and what == "observation" else expected == found):
+    describe(found)
+    if meaning(expected, what == "action") != meaning(found, what == "action"):
         raise UpslopeError(f"The policy's {what} space is {expected}, but the environment's is {found}.")

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from upslope.parts.arrays import Array
+from upslope.parts.form import Form
+
+GAP = -1  # the age of a step that a vector environment spent on a reset; nothing is learnt from it
 
 
 class Transition(NamedTuple):
@@ -14,24 +17,32 @@ class Transition(NamedTuple):
     """
 
     obs: Array
-    action: Array  # as the agent chose it, in units where the limits are ±1
+    action: Array  # as the agent chose it, before any limit was applied
     reward: Array
     next_obs: Array  # the true successor, never the first observation of the next episode
     terminated: Array
     truncated: Array
     age: Array  # steps that the episode had taken before this one
+    allowed: Array  # the action mask: a flag for each option of each discrete choice
+    next_allowed: Array
 
     @classmethod
-    def zeros(cls, length: int, num_envs: int, obs_size: int, action_size: int) -> "Transition":
+    def zeros(cls, length: int, num_envs: int, form: Form, action_size: int, options: int = 0) -> "Transition":
         def zeros(dtype: type, *shape: int) -> Array:
             return np.zeros((length, num_envs, *shape), dtype)
 
         return cls(
-            obs=zeros(np.float32, obs_size),
+            obs=zeros(form.dtype, form.size),
             action=zeros(np.float32, action_size),
             reward=zeros(np.float32),
-            next_obs=zeros(np.float32, obs_size),
+            next_obs=zeros(form.dtype, form.size),
             terminated=zeros(bool),
             truncated=zeros(bool),
             age=zeros(np.int32),
+            allowed=zeros(bool, options),
+            next_allowed=zeros(bool, options),
         )
+
+    @property
+    def real(self) -> Array:
+        return self.age != GAP

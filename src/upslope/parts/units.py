@@ -10,7 +10,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.arrays import Array, library
+from upslope.parts.form import Form
 from upslope.parts.layers import Compress, Network, Standardise
 from upslope.parts.transition import Transition
 
@@ -53,27 +55,31 @@ class Units(NamedTuple):
     obs: Moments
     reward: Moments
     log_opening_reward: Moments  # of log |reward|, weighted towards the first steps of episodes
+    form: Form
 
     @classmethod
-    def empty(cls, obs_size: int) -> "Units":
-        return cls(Moments.empty(obs_size), Moments.empty(), Moments.empty())
+    def empty(cls, form: Form) -> "Units":
+        return cls(Moments.empty(form.history * form.reals), Moments.empty(), Moments.empty(), form)
 
     def update(self, rollout: Transition) -> "Units":
         reward, age = rollout.reward.ravel(), rollout.age.ravel().astype(jnp.float32)
         log_size = jnp.log(jnp.maximum(abs(reward), 1e-30))
-        opening = self.log_opening_reward.update(log_size, (reward != 0) / (1 + age) ** 2)
-        ordinary = ((reward >= 0) | (log_size <= opening.mean + np.float32(np.log(BLOW_UP)))).astype(jnp.float32)
-        # Tiles and the user's features take raw observations, and keep no statistics of them.
-        obs = self.obs.update(rollout.obs.reshape(len(reward), -1), ordinary) if self.obs.mean.size else self.obs
-        return Units(obs, self.reward.update(reward, ordinary), opening)
+        opening = self.log_opening_reward.update(log_size, (reward != 0) / (1 + abs(age)) ** 2)
+        ordinary = (reward >= 0) | (log_size <= opening.mean + np.float32(np.log(BLOW_UP)))
+        weight, obs = (ordinary & rollout.real.ravel()).astype(jnp.float32), self.obs
+        if self.form.reals:
+            obs = obs.update(self.form.measurements(rollout.obs.reshape(len(reward), -1)), weight)
+        return Units(obs, self.reward.update(reward, weight), opening, self.form)
 
-    def features(self) -> Network:
+    def features(self, standardised: bool = True) -> Network:
         """The layers that take raw observations to a network's input."""
+        if not standardised:
+            return self.form.features(())
         mean, xp = self.obs.mean, library(self.obs.mean)
         deviation = xp.sqrt(self.obs.variance)
         # What varies by no more than float32's rounding is a constant, and its rounding is not magnified.
         spread = xp.where(deviation > 1e-6 * abs(mean), deviation, xp.maximum(abs(mean), 1))
-        return (Standardise(mean, spread), Compress(OBSERVATION_KNEE))
+        return self.form.features((Standardise(mean, spread), Compress(OBSERVATION_KNEE)))
 
     def reward_size(self) -> Array:
         """The root mean square. Rewards are never shifted: that would change what ending an episode is worth."""

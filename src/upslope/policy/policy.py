@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from upslope.errors import UpslopeError
 from upslope.parts import storage
-from upslope.parts.arrays import Array, all_finite
-from upslope.parts.layers import LAYERS, Heads, Network, forward
-from upslope.parts.spaces import Actions, Observations, describe, rebuild
+from upslope.parts.actions import Actions
+from upslope.parts.arrays import Array
+from upslope.parts.layers import Heads, Network, forward
+from upslope.parts.observations import Observations
+from upslope.policy import document
 
 POLICY_FILE = "policy.safetensors"
 
@@ -27,72 +28,117 @@ class Origin:
 
 
 class Policy:
-    """Call it with one observation or, for a Box, with a batch of them."""
+    """Call it with one observation, or a batch of them.
+
+    If it was trained with `history`, it remembers the last few calls: `reset` it when an episode begins.
+    """
 
     def __init__(
-        self,
-        observation_space: spaces.Space[Any],
-        action_space: spaces.Space[Any],
-        heads: Heads,
-        origin: Origin,
+        self, observations: Observations, actions: Actions, heads: Heads, origin: Origin, usual_masks: Array = None
     ) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
-        self.observations, self.actions = Observations(observation_space), Actions.of(action_space)
-        self.heads, self.origin = heads, origin
+        self.observations, self.actions, self.heads, self.origin = observations, actions, heads, origin
+        self.observation_space, self.action_space = observations.space, actions.space
+        # For Discrete observations, the mask that each had in training. Nothing was learnt of the actions it ruled out.
+        self.usual_masks = usual_masks
         self.network: Network = (*heads.features, *heads.action)
+        self._recent: Array = None
 
     def __repr__(self) -> str:
         return f"<Policy: {self.origin.agent} after {self.origin.steps:,} steps on {self.origin.env.get('name')}>"
 
-    def __call__(self, obs: Any) -> Any:
-        return self.actions.decode(forward(self.network, self._encode(obs)))
+    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
+        x = self._following(self.observations.encode(obs))
+        action = self.actions.choose(forward(self.network, x), self._allowed(x, action_mask))
+        self._recent = x
+        return self.actions.decode(action)
 
-    def q(self, obs: Any, action: Any) -> Any:
-        """The critic's estimate of the discounted return after `action`, in the environment's units."""
-        features, encoded = forward(self.heads.features, self._encode(obs)), self.actions.encode(action)
-        if self.heads.value and self.heads.advantage:
-            deviation, terms = encoded - forward(self.heads.action, features), forward(self.heads.advantage, features)
-            powers = np.concatenate([deviation, deviation**2], -1)[..., : terms.shape[-1]]
-            return _number(forward(self.heads.value, features) + (terms * powers).sum(-1, keepdims=True))
-        if self.heads.q is None:
+    def reset(self) -> None:
+        """Forget the observations so far."""
+        self._recent = None
+
+    def probabilities(self, obs: Any, action_mask: Any = None) -> Array:
+        """The chance of each option under a stochastic policy; with several choices, one after another."""
+        if not (self.heads.stochastic and self.actions.choices):
+            raise UpslopeError(f"This {self.origin.agent} policy has no probabilities of discrete actions.")
+        x = self._about(obs)
+        scores = self.actions.scores(forward(self.network, x), self._allowed(x, action_mask)).astype(float)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return (weights / weights.sum(-1, keepdims=True))[..., self.actions.grid[1]]
+
+    def q(self, obs: Any, action: Any = None) -> Any:
+        """The estimated discounted return after `action`, in the environment's units; or after each Discrete one."""
+        heads, features = self.heads, forward(self.heads.features, self._about(obs))
+        network = heads.action if self.actions.choices and not heads.stochastic else heads.q
+        if network is None and not heads.advantage:
             raise UpslopeError(f"This {self.origin.agent} policy has no action values.")
+        if action is None:
+            if network is None or not self.actions.choices:
+                raise UpslopeError("q needs an action, unless the actions are Discrete.")
+            return forward(network, features)
+        encoded = self.actions.encode(action)
         batch = np.broadcast_shapes(features.shape[:-1], encoded.shape[:-1])
-        x = np.concatenate([np.broadcast_to(part, (*batch, part.shape[-1])) for part in (features, encoded)], -1)
-        return _number(forward(self.heads.q, x))
+        features, encoded = (np.broadcast_to(part, (*batch, part.shape[-1])) for part in (features, encoded))
+        if network is None:
+            assert heads.value
+            assert heads.advantage
+            deviation, terms = encoded - forward(heads.action, features), forward(heads.advantage, features)
+            powers = np.concatenate([deviation, deviation**2], -1)[..., : terms.shape[-1]]
+            return _number(forward(heads.value, features) + (terms * powers).sum(-1, keepdims=True))
+        if self.actions.choices:
+            return _number(np.take_along_axis(forward(network, features), encoded.astype(int), -1))
+        return _number(forward(network, np.concatenate([features, encoded], -1)))
 
-    def value(self, obs: Any) -> Any:
+    def value(self, obs: Any, action_mask: Any = None) -> Any:
         """The estimated discounted return from `obs`: for action-value critics, `q` at the policy's action."""
-        if self.heads.value is None:
-            return self.q(obs, self(obs))
-        return _number(forward((*self.heads.features, *self.heads.value), self._encode(obs)))
+        x = self._about(obs)
+        if self.heads.value is not None:
+            return _number(forward((*self.heads.features, *self.heads.value), x))
+        if self.heads.stochastic:
+            return _number((self.q(obs) * self.probabilities(obs, action_mask)).sum(-1, keepdims=True))
+        return self.q(
+            obs, self.actions.decode(self.actions.choose(forward(self.network, x), self._allowed(x, action_mask)))
+        )
 
-    def _encode(self, obs: Any) -> Array:
-        vector = self.observations.encode(obs)
-        if not all_finite(vector):
-            raise UpslopeError(f"The observation is not finite: {obs!r}")
-        return vector
+    def _following(self, frame: Array) -> Array:
+        form, recent = self.observations.form, self._recent
+        if form.history == 1 or recent is None or recent.shape[:-1] != frame.shape[:-1]:
+            return form.first(frame)
+        return form.push(recent, frame)
+
+    def _about(self, obs: Any) -> Array:
+        """For a question about `obs`, which may be the one just acted on. It leaves the memory as it is."""
+        frame, form = self.observations.encode(obs), self.observations.form
+        acted_on = self._recent is not None and np.array_equal(form.newest(self._recent), frame)
+        return self._recent if acted_on else self._following(frame)
+
+    def _allowed(self, x: Array, mask: Any) -> Array | None:
+        if mask is None or not self.actions.choices:
+            return None if self.usual_masks is None else self.usual_masks[x[..., -1].astype(int)]
+        allowed = self.actions.allowed(mask)
+        if not self.actions.leaves_a_choice(allowed):
+            raise UpslopeError("The action mask allows no action.")
+        return allowed
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy as one file of arrays and JSON."""
         storage.write(Path(path), "policy", self.document())
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole policy, from raw observation to legal action, as ONNX (`.onnx`) or a C header (`.h`)."""
+        from upslope.policy.exports import export
+
+        export(self, path)
+
     def document(self) -> dict[str, Any]:
-        heads = {name: head for name, head in self.heads._asdict().items() if head is not None}
         return {
-            "observation_space": describe(self.observation_space),
-            "action_space": describe(self.action_space),
-            "heads": {name: [_describe_layer(layer) for layer in head] for name, head in heads.items()},
+            **document.of(self.observations, self.actions, self.heads, self.usual_masks),
             "origin": vars(self.origin),
         }
 
     @classmethod
-    def from_document(cls, document: dict[str, Any], like: Any) -> "Policy":
-        heads = {name: tuple(_rebuild_layer(layer, like) for layer in head) for name, head in document["heads"].items()}
-        observation_space, action_space = (
-            rebuild(document["observation_space"]),
-            rebuild(document["action_space"]),
-        )
-        return cls(observation_space, action_space, Heads(**heads), Origin(**document["origin"]))
+    def from_document(cls, stored: dict[str, Any], like: Any) -> "Policy":
+        observations, actions, heads, usual_masks = document.parts(stored, like)
+        return cls(observations, actions, heads, Origin(**stored["origin"]), usual_masks)
 
 
 def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
@@ -103,43 +149,9 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
     if not isinstance(path, str | os.PathLike):
         raise UpslopeError(f"load needs the path of a policy file or a run folder, not {path!r}.")
     file = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
-    with storage.reading(file, "policy") as document:
-        policy = Policy.from_document(document, like)
-        action = forward(policy.network, np.zeros(policy.observations.size, np.float32))
-        if action.shape != (policy.actions.size,) or not np.isfinite(action).all():
-            raise ValueError("its layers do not give an action")
-        return policy
+    with storage.reading(file, "policy") as stored:
+        return Policy.from_document(stored, like)
 
 
 def _number(output: Array) -> Any:
     return float(output[0]) if output.ndim == 1 else output[..., 0]
-
-
-def _describe_layer(layer: Any) -> dict[str, Any]:
-    kind = type(layer).__name__
-    if kind in LAYERS:
-        return {"kind": kind, **{name: np.asarray(array) for name, array in layer._asdict().items()}}
-    return {
-        "kind": kind,
-        "role": layer.role,
-        "inputs": layer.inputs,
-        "outputs": layer.outputs,
-        "weights": layer.weights,
-    }
-
-
-def _rebuild_layer(description: dict[str, Any], like: Any) -> Any:
-    fields = dict(description)
-    kind = fields.pop("kind")
-    if kind != "UserModule":
-        return LAYERS[kind](**fields)
-    role = fields["role"]
-    make = getattr(like, role, None) if role in ("actor", "critic", "features") else None
-    if make is None:
-        raise UpslopeError(
-            f"This policy's {role} is your own code, and files hold no code. Open it in Python with "
-            f"upslope.load(path, like=agent), where the agent has the same {role}."
-        )
-    from upslope.parts.networks import UserModule
-
-    return UserModule.build(make, role, fields["inputs"], fields["outputs"]).holding(fields["weights"])

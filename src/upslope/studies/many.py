@@ -24,12 +24,11 @@ from upslope.envs.source import Source, is_compiled
 from upslope.errors import UpslopeError
 from upslope.parts import checks
 from upslope.parts.arrays import Array, Tree
-from upslope.parts.spaces import Actions, Observations
 from upslope.policy.policy import Origin, Policy
 from upslope.training import compiled, compiled_evaluation, compiling
 from upslope.training.evaluation import EPISODE_CAP
 from upslope.training.plan import CHECKS
-from upslope.training.state import RunState, copied, initial, on_device
+from upslope.training.state import Learning, RunState, initial, on_device, policy_of
 from upslope.training.trainer import next_chunk
 
 WIDEST_LANE = 16  # members; more would spill out of a core's cache
@@ -67,14 +66,13 @@ def train_many(
     with source.opened() as instance:
         if not is_compiled(instance):
             raise UpslopeError(f"train_many needs a compiled environment, and {source.name} is a Python one.")
-    task = Task(Observations(instance.observation_space), Actions.of(instance.action_space), 1, steps)
     members = list(members)
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Agent) for pair in members):
         raise UpslopeError("Each member must be a pair of an agent object and a seed.")
-    ready = [(agent.ready_for(task), CHECKS["seed"]("seed", seed)) for agent, seed in members]
     study = _Study(
-        instance, source.label(), task, np.linspace(0, steps, evaluations).round().astype(int), episodes, on_progress
+        instance, source.label(), np.linspace(0, steps, evaluations).round().astype(int), episodes, on_progress
     )
+    ready = [(agent.ready_for(study.task(agent)), CHECKS["seed"]("seed", seed)) for agent, seed in members]
     lanes = _lanes([agent for agent, _ in ready])
     with compiling.disk_cache(), ThreadPoolExecutor(cores()) as pool:
         try:
@@ -114,7 +112,7 @@ def _axes(state: RunState) -> Tree:
 
 
 def _setup_axes() -> Tree:
-    return compiled.Setup(agent=0, env=None, actions=None, keys=0)  # type: ignore[arg-type]
+    return compiled.Setup(agent=0, env=None, observations=None, actions=None, keys=0)  # type: ignore[arg-type]
 
 
 @compiling.jit(donate_argnames="state")
@@ -134,7 +132,12 @@ def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, cap: int) -
         ).all()
         # A diverged policy would hold the whole lane until the time limit.
         outcome = compiled_evaluation.episodes(
-            (*heads.features, *heads.action), setup.env, setup.actions, setup.keys, episodes, cap * finite
+            (*heads.features, *heads.action),
+            setup.env,
+            (setup.observations, setup.actions),
+            setup.keys,
+            episodes,
+            cap * finite,
         )
         return outcome[0].mean(), outcome[1].mean(), finite
 
@@ -146,18 +149,21 @@ class _Study:
         self,
         env: Env,
         label: dict[str, Any],
-        task: Task,
         stops: Array,
         episodes: int,
         on_progress: Callable[[int], None],
     ) -> None:
-        self.env, self.label, self.task, self.stops, self.episodes = env, label, task, stops, episodes
+        self.env, self.label, self.stops, self.episodes = env, label, stops, episodes
         self.on_progress, self.cancelled = on_progress, threading.Event()
 
+    def task(self, agent: Agent) -> Task:
+        return Task.of(self.env.observation_space, self.env.action_space, agent.history, 1, int(self.stops[-1]))
+
     def run(self, members: list[tuple[Agent, int]], distinct: int) -> list[Member]:
-        setups = [compiled.set_up(agent, self.task, self.env, seed) for agent, seed in members]
+        task = self.task(members[0][0])
+        setups = [compiled.set_up(agent, task, self.env, seed) for agent, seed in members]
         states = [
-            compiled.started(one, initial(agent, self.task, seed))
+            compiled.started(one, initial(agent, task, seed))
             for one, (agent, seed) in zip(setups, members, strict=True)
         ]
         agents, keys = jax.tree.map(lambda *leaves: np.stack(leaves), *((one.agent, one.keys) for one in setups))
@@ -181,28 +187,17 @@ class _Study:
             )
             sound &= finite & np.isfinite(returns)
             curves.append(np.where(sound, [returns, lengths], np.nan))
-        learnt = jax.device_get(state.learning.agent)
+        learnt = jax.device_get(state.learning)
         return [
             self._member(*member, np.array(curves)[..., i], jax.tree.map(lambda x, i=i: x[i] if x.ndim else x, learnt))
             for i, member in enumerate(members)
         ]
 
-    def _member(self, agent: Agent, seed: int, curve: Array, learnt: Tree) -> Member:
+    def _member(self, agent: Agent, seed: int, curve: Array, learnt: Learning) -> Member:
         returns, lengths = curve.astype(float).T
         if np.isnan(returns[-1]):
             return Member(
                 agent, seed, self.stops, returns, lengths, int(self.stops[np.argmax(np.isnan(returns))]), None
             )
-        heads, origin = (
-            copied(agent.heads(learnt, self.task.actions.size)),
-            Origin(agent.name, self.task.steps, self.label),
-        )
-        return Member(
-            agent,
-            seed,
-            self.stops,
-            returns,
-            lengths,
-            None,
-            Policy(self.env.observation_space, self.env.action_space, heads, origin),
-        )
+        policy = policy_of(agent, self.task(agent), learnt, Origin(agent.name, int(self.stops[-1]), self.label))
+        return Member(agent, seed, self.stops, returns, lengths, None, policy)

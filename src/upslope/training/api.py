@@ -9,7 +9,7 @@ from typing import Any
 
 from upslope.agents.base import Agent
 from upslope.envs import ENVIRONMENTS
-from upslope.envs.source import Source
+from upslope.envs.source import Source, is_compiled
 from upslope.errors import UpslopeError
 from upslope.parts import checks
 from upslope.training import checkpoint, compiling, recipes
@@ -18,7 +18,7 @@ from upslope.training.plan import Plan, make_plan
 from upslope.training.progress import Progress
 from upslope.training.rig import Rig
 from upslope.training.run import Interrupted, Run
-from upslope.training.trainer import Trainer
+from upslope.training.trainer import Hook, Trainer
 
 _check_stop = checks.optional(checks.whole(0))
 
@@ -33,55 +33,42 @@ def train(
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
     num_envs: int | None = None,
+    workers: int | None = None,
     eval_env: Any = None,
     eval_every: int | None = None,
     eval_episodes: int | None = None,
     until_return: float | None = None,
     stop_at: int | None = None,
+    on_metrics: Hook | None = None,
     progress: bool = True,
 ) -> Run:
     """Train a policy.
 
     Args:
-        env: A Gymnasium id, `"module:factory"`, `"file.py:factory"`, a class, a factory or an instance.
+        env: A Gymnasium id, `"module:factory"`, `"file.py:factory"`, a class, a factory, an instance, a vector
+            environment or an MDP.
         agent: A name, which takes the environment's recipe if it has one, or an object, used exactly as given.
-        steps: The budget of environment steps; the recipe's, or 50,000.
+        steps: The budget of environment steps; the recipe's, or the agent's usual one.
         seed: Fixes every random choice; 0 by default.
         out: The run folder. Without it nothing is written, the compile cache aside.
         settings: Changes to a named agent's settings, as `--set` makes them.
         env_args: Keyword arguments for building the environment.
         num_envs: Copies of the environment to collect from.
+        workers: The same, with each copy in a process of its own.
         eval_env: The environment to evaluate on; by default, another copy of `env`.
         eval_every: Steps between evaluations; 0 turns them off.
         eval_episodes: Episodes in each evaluation.
         until_return: Stop at the first evaluation that reaches this.
         stop_at: Pause at this step. The budget stays, for `resume`.
+        on_metrics: Called with each new row of metrics, as a dict, for any tracker.
         progress: Whether to show the settings and a progress bar on standard error.
     """
-    source, given = Source(env, env_args), dict(settings or {})
-    named = {"steps": steps, "seed": seed, "num_envs": num_envs, "until_return": until_return}
+    named = {"steps": steps, "seed": seed, "num_envs": num_envs, "workers": workers, "until_return": until_return}
     named |= {"eval_every": eval_every, "eval_episodes": eval_episodes}
-    given |= {key: value for key, value in named.items() if value is not None}
-    # Arguments make it another environment than the one that the recipe was tuned on, unless it is one of ours.
-    as_tuned = not env_args or source.id in ENVIRONMENTS
-    name = agent or given.get("agent")
-    tuned = recipes.find(source.id, name) if isinstance(name, str | None) and as_tuned else {}
-    if "warmup" in tuned and isinstance(given.get("steps"), int):
-        tuned["warmup"] = min(tuned["warmup"], abs(given["steps"]) // 5)  # a short trial should still learn
-    plan, stop_at, shown = (
-        make_plan(agent, tuned | given),
-        _check_stop("stop_at", stop_at),
-        Progress(progress),
-    )
-    heading = f"Training {plan.agent.name} on {source.name} for {plan.steps:,} steps"
-    if tuned:
-        heading += ", with its recipe"
-    elif "steps" not in given:
-        heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
+    given = dict(settings or {}) | {key: value for key, value in named.items() if value is not None}
+    stop_at = _check_stop("stop_at", stop_at)
     with ExitStack() as stack:
-        folder = _hold(stack, Path(out), new=True) if out is not None else None
-        rig = Rig(source, None if eval_env is None else Source(eval_env))
-        return _go(stack, plan, rig, None, folder, stop_at, False, shown, f"{heading}.")
+        return new_trainer(stack, env, agent, given, out, env_args, eval_env, progress).train(stop_at, on_metrics)
 
 
 def resume(
@@ -94,6 +81,7 @@ def resume(
     like: Agent | None = None,
     replay_episode: bool = False,
     stop_at: int | None = None,
+    on_metrics: Hook | None = None,
     progress: bool = True,
 ) -> Run:
     """Continue a run to its budget.
@@ -107,46 +95,97 @@ def resume(
         like: For a folder whose run used your own modules, an agent with the same `actor` and `critic`.
         replay_episode: Restore your own environment by repeating the actions of the episode under way.
         stop_at: Pause again at this step.
+        on_metrics: As for `train`.
         progress: As for `train`.
     """
+    stop_at = _check_stop("stop_at", stop_at)
     with ExitStack() as stack:
-        past = run.run if isinstance(run, Interrupted) else run
-        if isinstance(past, Run):
-            folder = _hold(stack, past.out, new=False) if past.out else None
-            if folder:
-                _require_unchanged(past, checkpoint.read(folder.path, past.agent))
-        elif not (isinstance(past, str | os.PathLike) and (Path(past) / checkpoint.CHECKPOINT_FILE).is_file()):
-            raise UpslopeError(f"{past} is not a run folder with a checkpoint.")
-        else:
-            folder = _hold(stack, Path(past), new=False)
-            past = checkpoint.read(folder.path, like)
-        plan = dataclasses.replace(
-            past.plan,
-            steps=past.plan.steps if steps is None else steps,
-            until_return=None if past.reached else past.plan.until_return,
+        trainer = resumed_trainer(stack, run, env, steps, env_args, eval_env, like, replay_episode, progress)
+        return trainer.train(stop_at, on_metrics)
+
+
+def new_trainer(
+    stack: ExitStack,
+    env: Any,
+    agent: Agent | str | None,
+    given: dict[str, Any],
+    out: str | os.PathLike[str] | None,
+    env_args: Mapping[str, Any] | None,
+    eval_env: Any,
+    progress: bool,
+) -> Trainer:
+    """A run at step zero. `stack` closes what it opens."""
+    rig = Rig(Source(env, env_args), None if eval_env is None else Source(eval_env))
+    stack.callback(rig.close)
+    plan, heading = planned(rig, agent, given)
+    folder = _hold(stack, Path(out), new=True) if out is not None else None
+    return _trainer(stack, plan, rig, None, folder, False, Progress(progress), heading)
+
+
+def planned(rig: Rig, agent: Agent | str | None, given: dict[str, Any]) -> tuple[Plan, str]:
+    """The settings in force, and a sentence on where they came from."""
+    source, name, tuned = rig.source, agent or given.get("agent"), {}
+    if isinstance(name, str | None):
+        # Arguments make it another environment than the one that the recipe was tuned on, unless it is one of ours.
+        tuned = recipes.find(source.id, name) if not source.env_args or source.id in ENVIRONMENTS else {}
+        if "warmup" in tuned and isinstance(given.get("steps"), int):
+            tuned["warmup"] = min(tuned["warmup"], abs(given["steps"]) // 5)  # a short trial should still learn
+    settings = tuned | given
+    if name is None and not tuned:
+        settings["agent"] = rig.suited_agent()
+    plan = make_plan(agent, settings)
+    if isinstance(name, str | None) and "discount" in plan.agent.settings() and is_compiled(rig.first):
+        plan = make_plan(
+            agent, {"discount": getattr(rig.first, "discount", plan.agent.settings()["discount"])} | settings
         )
-        if plan.steps < past.steps:
-            raise UpslopeError(f"steps is the new total, and the run has already taken {past.steps:,}.")
-        if past.source and (env is None or env == past.source.given) and not env_args:
-            source = past.source
-        else:
-            source = Source.again(env, env_args, past.policy.origin.env)
-            past.close()
-        rig = Rig(source, past.eval_source if eval_env is None else Source(eval_env))
-        heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
-        if past.steps + plan.num_envs > plan.steps:
-            heading += " The budget is spent: give a larger total with steps."
-        return _go(
-            stack,
-            plan,
-            rig,
-            past,
-            folder,
-            _check_stop("stop_at", stop_at),
-            replay_episode,
-            Progress(progress),
-            heading,
-        )
+    heading = f"Training {plan.agent.name}{'' if name or tuned else ', which suits its spaces,'} on {source.name}"
+    heading += f" for {plan.steps:,} steps"
+    if tuned:
+        heading += ", with its recipe"
+    elif "steps" not in given:
+        heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
+    return plan, f"{heading}."
+
+
+def resumed_trainer(
+    stack: ExitStack,
+    run: Run | Interrupted | str | os.PathLike[str],
+    env: Any,
+    steps: int | None,
+    env_args: Mapping[str, Any] | None,
+    eval_env: Any,
+    like: Agent | None,
+    replay_episode: bool,
+    progress: bool,
+) -> Trainer:
+    past = run.run if isinstance(run, Interrupted) else run
+    if isinstance(past, Run):
+        folder = _hold(stack, past.out, new=False) if past.out else None
+        if folder:
+            _require_unchanged(past, checkpoint.read(folder.path, past.agent))
+    elif not (isinstance(past, str | os.PathLike) and (Path(past) / checkpoint.CHECKPOINT_FILE).is_file()):
+        raise UpslopeError(f"{past} is not a run folder with a checkpoint.")
+    else:
+        folder = _hold(stack, Path(past), new=False)
+        past = checkpoint.read(folder.path, like)
+    plan = dataclasses.replace(
+        past.plan,
+        steps=past.plan.steps if steps is None else steps,
+        until_return=None if past.reached else past.plan.until_return,
+    )
+    if plan.steps < past.steps:
+        raise UpslopeError(f"steps is the new total, and the run has already taken {past.steps:,}.")
+    if past.source and (env is None or env == past.source.given) and not env_args:
+        source = past.source
+    else:
+        source = Source.again(env, env_args, past.policy.origin.env)
+        past.close()
+    rig = Rig(source, past.eval_source if eval_env is None else Source(eval_env))
+    stack.callback(rig.close)
+    heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
+    if past.steps + plan.num_envs > plan.steps:
+        heading += " The budget is spent: give a larger total with steps."
+    return _trainer(stack, plan, rig, past, folder, replay_episode, Progress(progress), heading)
 
 
 def _require_unchanged(run: Run, saved: Run) -> None:
@@ -160,22 +199,21 @@ def _hold(stack: ExitStack, path: Path, *, new: bool) -> Folder:
     return folder
 
 
-def _go(
+def _trainer(
     stack: ExitStack,
     plan: Plan,
     rig: Rig,
     past: Run | None,
     folder: Folder | None,
-    stop_at: int | None,
     replay_episode: bool,
     progress: Progress,
     heading: str,
-) -> Run:
+) -> Trainer:
     stack.enter_context(compiling.disk_cache())
-    stack.callback(rig.close)
+    stack.callback(progress.close)
     rig.build(plan, past, replay_episode)
     progress.say(heading)
     progress.settings(rig.plan.settings())
     if rig.lost_episode:
         progress.say("The episode under way was not restored, so training resumes at a fresh one.")
-    return Trainer(rig, past, folder, progress).train(stop_at)
+    return Trainer(rig, past, folder, progress)

@@ -10,6 +10,7 @@ from upslope.agents.base import Agent
 from upslope.errors import UpslopeError
 from upslope.parts import storage
 from upslope.parts.arrays import Tree
+from upslope.parts.replay import Replay
 from upslope.policy.policy import Policy
 from upslope.training.plan import OWN_MODULE, make_plan
 from upslope.training.run import Run
@@ -18,11 +19,15 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 
 
 def by_path(state: Tree) -> dict[str, Any]:
+    """The arrays of a state in NumPy, without the replay buffer's empty rows."""
+    state = jax.tree.map(
+        lambda x: x.trimmed() if isinstance(x, Replay) else x, state, is_leaf=lambda x: isinstance(x, Replay)
+    )
     return {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
 
 
 def poured(arrays: dict[str, Any], template: Tree) -> Tree:
-    """`template` holding `arrays`. A larger budget has a longer replay buffer, whose new rows stay empty."""
+    """`template` holding `arrays`. A replay buffer's further rows stay empty."""
 
     def fill(path: Any, empty: Any) -> Any:
         stored = arrays.get(jax.tree_util.keystr(path))

@@ -1,23 +1,26 @@
 """The driver for compiled environments: acting, stepping and learning in one program."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from upslope.agents.base import Agent, Task
-from upslope.envs import batch
 from upslope.envs.base import Env
+from upslope.envs.batch import Batched, Row
+from upslope.envs.host import Record
 from upslope.errors import EnvError, diverged
+from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, Tree
-from upslope.parts.spaces import Actions
+from upslope.parts.observations import Observations
 from upslope.parts.transition import Transition
 from upslope.training import compiling, streams
 from upslope.training.state import Learning, RunState, digest, on_device, on_host
 from upslope.training.streams import Purpose
 
-FIELDS = ("action", "reward", "observation")
+FIELDS = ("first observation", "action", "reward", "observation")
 NO_FAULT = np.iinfo(np.uint32).max
 
 
@@ -26,77 +29,97 @@ class Setup(NamedTuple):
 
     agent: Agent
     env: compiling.Frozen
+    observations: Observations
     actions: Actions
     keys: Array
+
+    @property
+    def batched(self) -> Batched:
+        return Batched(self.env.thaw(), self.observations, self.actions)
 
 
 def _env_keys(setup: Setup, purpose: Purpose, tick: Array, count: int) -> Array:
     return jax.vmap(lambda i: streams.key(setup.keys, purpose, tick * count + i))(jnp.arange(count, dtype=jnp.int32))
 
 
-def first_row(setup: Setup, count: int) -> batch.Row:
-    return batch.reset(setup.env.thaw(), _env_keys(setup, Purpose.RESETS, jnp.int32(0), count))
+def first_row(setup: Setup, count: int) -> Row:
+    return setup.batched.reset(_env_keys(setup, Purpose.RESETS, jnp.int32(0), count))
 
 
 def _collect(setup: Setup, state: RunState, behaviour: Tree, tick: Array) -> tuple[RunState, Transition]:
-    agent, env, count = setup.agent, setup.env.thaw(), len(state.memory)
-    draws = agent.randomness(streams.key(setup.keys, Purpose.ACTING, tick), state.memory.shape)
-    action, memory = agent.act(behaviour, state.memory, state.row.obs, draws, tick * count)
-    row, step = batch.step(env, setup.actions, state.row, action, _env_keys(setup, Purpose.DYNAMICS, tick, count))
+    agent, envs, count = setup.agent, setup.batched, len(state.memory)
+    draws = agent.randomness(streams.key(setup.keys, Purpose.ACTING, tick), count, setup.actions, tick * count)
+    output, memory = agent.act(behaviour, state.memory, state.row.obs, draws, tick * count)
+    row, step = envs.step(state.row, output, _env_keys(setup, Purpose.DYNAMICS, tick, count))
     ended = step.terminated | step.truncated
-    row = batch.restart(env, row, ended, _env_keys(setup, Purpose.RESETS, tick + 1, count))
+    row = envs.restart(row, ended, _env_keys(setup, Purpose.RESETS, tick + 1, count))
     return state._replace(memory=jnp.where(ended[:, None], 0, memory), row=row), step
 
 
-def _note_faults(faults: Array, step: Transition, tick: Array) -> Array:
-    """The first tick at which each of FIELDS was not finite, by environment."""
-    fine = [jnp.isfinite(step.action).all(-1), jnp.isfinite(step.reward), jnp.isfinite(step.next_obs).all(-1)]
-    return jnp.where(jnp.stack(fine), faults, jnp.minimum(faults, tick.astype(jnp.uint32)))
+def _faults(step: Transition, tick: Array) -> Array:
+    """For each of FIELDS and each environment, this tick if it is not finite."""
+    fields = (step.obs, step.action, step.reward[:, None], step.next_obs)
+    return jnp.where(jnp.stack([jnp.isfinite(x).all(-1) for x in fields]), np.uint32(NO_FAULT), tick.astype(jnp.uint32))
 
 
-def advance(setup: Setup, state: RunState, start: Array, stop: Array) -> tuple[RunState, Array]:
-    """Take every environment from tick `start` to tick `stop`. Any chunking gives the same bits."""
+def advance(setup: Setup, state: RunState, start: Array, stop: Array, halts: bool = False) -> tuple[RunState, Array]:
+    """Take every environment from tick `start` to tick `stop`. Any chunking gives the same bits.
+
+    Also returns the first tick of each fault. With `halts`, the state is that of just before the earliest.
+    """
     agent, count = setup.agent, len(state.memory)
+
+    def sound(faults: Array) -> Array:
+        return faults.min() == np.uint32(NO_FAULT) if halts else True
+
+    def loop(
+        first: Array, last: Array, body: Callable[..., tuple[RunState, Array]], *carry: Tree
+    ) -> tuple[Tree, Array]:
+        return jax.lax.while_loop(
+            lambda c: (c[0] < last) & sound(c[2]), lambda c: (c[0] + 1, *body(*c)), (first, *carry)
+        )[1:]
 
     def learn(state: RunState, tick: Array) -> RunState:
         behaviour = agent.behaviour(state.learning.agent) if agent.overlap else None
         learning = digest(agent, state.learning, state.rollout, tick * count, setup.keys)
         return state._replace(learning=learning, behaviour=behaviour)
 
-    def run_rollout(index: Array, carry: tuple[RunState, Array]) -> tuple[RunState, Array]:
-        state, faults = carry
+    def run_rollout(index: Array, state: RunState, faults: Array) -> tuple[RunState, Array]:
         first, last = index * agent.horizon, (index + 1) * agent.horizon
         behaviour = state.behaviour if agent.overlap else agent.behaviour(state.learning.agent)
 
-        def collect(tick: Array, carry: tuple[RunState, Array]) -> tuple[RunState, Array]:
-            state, step = _collect(setup, carry[0], behaviour, tick)
-            rollout = jax.tree.map(lambda rows, row: rows.at[tick - first].set(row), state.rollout, step)
-            return state._replace(rollout=rollout), _note_faults(carry[1], step, tick)
+        def collect(tick: Array, before: RunState, faults: Array) -> tuple[RunState, Array]:
+            after, step = _collect(setup, before, behaviour, tick)
+            faults = jnp.minimum(faults, _faults(step, tick))
+            if halts:
+                kept = jax.tree.map(lambda *both: jnp.where(sound(faults), *both), after[2:4], before[2:4])
+                after = after._replace(memory=kept[0], row=kept[1])
+            rollout = jax.tree.map(lambda rows, row: rows.at[tick - first].set(row), after.rollout, step)
+            return after._replace(rollout=rollout), faults
 
-        if agent.horizon == 1:  # nothing is ever partial, so an online agent's step is one straight line
-            state, faults = collect(first, carry)
-            return learn(state, last), faults
-        acting = state._replace(learning=None, behaviour=None)  # type: ignore[arg-type]
-        acting, faults = jax.lax.fori_loop(
-            jnp.maximum(start, first), jnp.minimum(stop, last), collect, (acting, faults)
-        )
-        state = acting._replace(learning=state.learning, behaviour=state.behaviour)
+        if agent.horizon == 1:  # nothing is ever partial
+            state, faults = collect(first, state, faults)
+            if not halts:
+                return learn(state, last), faults
+        else:
+            acting = state._replace(learning=None, behaviour=None)  # type: ignore[arg-type]
+            acting, faults = loop(jnp.maximum(start, first), jnp.minimum(stop, last), collect, acting, faults)
+            state = acting._replace(learning=state.learning, behaviour=state.behaviour)
         # A loop that runs once or not at all updates in place, where `lax.cond` would copy the replay buffer.
-        return jax.lax.fori_loop(
-            0, (last <= stop).astype(jnp.int32), lambda _, state: learn(state, last), state
-        ), faults
+        due = ((last <= stop) & sound(faults)).astype(jnp.int32)
+        return jax.lax.fori_loop(0, due, lambda _, state: learn(state, last), state), faults
 
     no_faults = jnp.full((len(FIELDS), count), NO_FAULT, jnp.uint32)
-    return jax.lax.fori_loop(start // agent.horizon, -(-stop // agent.horizon), run_rollout, (state, no_faults))
+    return loop(start // agent.horizon, -(-stop // agent.horizon), run_rollout, state, no_faults)
 
 
-_advance = compiling.jit(donate_argnames="state")(advance)
+_advance = compiling.jit(donate_argnames="state", static_argnames="halts")(advance)
 _first_row = compiling.jit(static_argnames="count")(first_row)
 
 
 def set_up(agent: Agent, task: Task, env: Env, seed: int) -> Setup:
-    actions, keys = jax.device_put((task.actions.in_float32(), streams.key_data(seed)))
-    return Setup(compiling.with_array_rates(agent), compiling.Frozen.of(env), actions, keys)
+    keys = jax.device_put(streams.key_data(seed))
+    return Setup(compiling.with_array_rates(agent), compiling.Frozen.of(env), task.observations, task.actions, keys)
 
 
 def started(setup: Setup, state: RunState) -> RunState:
@@ -106,7 +129,7 @@ def started(setup: Setup, state: RunState) -> RunState:
 class CompiledDriver:
     def __init__(self, setup: Setup, state: RunState, steps: int) -> None:
         self.setup, self._state, self.steps = setup, on_device(state), steps
-        self.sound = True  # False during a chunk, and once a fault has been learnt from
+        self.sound = True  # False during a chunk, whose call has consumed the state
 
     @property
     def learning(self) -> Learning:
@@ -119,17 +142,20 @@ class CompiledDriver:
     def state(self) -> RunState:
         return on_host(self._state)
 
-    def records(self) -> list[dict[str, Any] | None] | None:
+    def records(self) -> list[Record] | None:
         return None  # the environments' states are part of `state()`
 
     def advance(self, until: int) -> None:
         count, self.sound = len(self._state.memory), False
-        self._state, faults = _advance(self.setup, self._state, np.int32(self.steps // count), np.int32(until // count))
-        self.steps, faults = until, np.asarray(faults)
-        self.sound = bool(faults.min() == NO_FAULT)
-        if not self.sound:
-            tick = int(faults.min())
+        ticks = np.int32(self.steps // count), np.int32(until // count)
+        self._state, faults = _advance(self.setup, self._state, *ticks, halts=True)
+        faults = np.asarray(faults)
+        tick = int(faults.min())
+        self.steps, self.sound = min(until, tick * count), True
+        if tick != NO_FAULT:
             field, index = np.argwhere(faults == tick)[0].tolist()
             if FIELDS[field] == "action":
-                raise diverged(tick * count)
-            raise EnvError(f"the {FIELDS[field]} is not finite.").at(index, count, tick + 1)
+                raise diverged(self.steps)
+            error = EnvError(f"the {FIELDS[field]} is not finite.")
+            error.index = index
+            raise error.at(count, tick + 1)

@@ -4,12 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.envs import batch
 from upslope.envs.base import Env
+from upslope.envs.batch import Batched, Row
 from upslope.errors import EnvError
+from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array
 from upslope.parts.layers import Network, forward
-from upslope.parts.spaces import Actions
+from upslope.parts.observations import Observations
 from upslope.policy.policy import Policy
 from upslope.training import compiling, streams
 from upslope.training.streams import Purpose
@@ -18,23 +19,28 @@ Outcome = tuple[Array, Array, Array]  # each episode's return and length, and wh
 
 
 def episodes(
-    network: Network, frozen: compiling.Frozen, actions: Actions, keys: Array, count: int, cap: Array
+    network: Network,
+    frozen: compiling.Frozen,
+    codecs: tuple[Observations, Actions],
+    keys: Array,
+    count: int,
+    cap: Array,
 ) -> Outcome:
     """One episode in each of `count` environments, so that short episodes are not over-counted."""
-    env = frozen.thaw()
+    envs = Batched(frozen.thaw(), *codecs)
     episode_keys = jax.vmap(lambda i: streams.key(keys, Purpose.EVALUATION, i))(jnp.arange(count, dtype=jnp.int32))
 
     def keys_at(tick: Array) -> Array:
         return jax.vmap(jax.random.fold_in, (0, None))(episode_keys, tick)
 
-    def step(carry: tuple[Array, batch.Row, Outcome]) -> tuple[Array, batch.Row, Outcome]:
+    def step(carry: tuple[Array, Row, Outcome]) -> tuple[Array, Row, Outcome]:
         tick, row, (returns, lengths, ended) = carry
-        row, taken = batch.step(env, actions, row, forward(network, row.obs), keys_at(tick + 1))
+        row, taken = envs.step(row, forward(network, row.obs), keys_at(tick + 1))
         returns += jnp.where(ended, 0, taken.reward)
         return tick + 1, row, (returns, lengths + ~ended, ended | taken.terminated | taken.truncated)
 
     nothing = (jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32), jnp.zeros(count, bool))
-    start = (jnp.int32(0), batch.reset(env, keys_at(0)), nothing)
+    start = (jnp.int32(0), envs.reset(keys_at(0)), nothing)
     return jax.lax.while_loop(lambda carry: (carry[0] < cap) & ~carry[2][2].all(), step, start)[2]
 
 
@@ -46,7 +52,7 @@ def play(policy: Policy, env: Env, count: int, seed: int, cap: int) -> Outcome:
         outcome = _episodes(
             policy.network,
             compiling.Frozen.of(env),
-            policy.actions.in_float32(),
+            (policy.observations, policy.actions),
             streams.key_data(seed),
             count,
             np.int32(cap),

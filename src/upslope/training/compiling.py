@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.experimental.compilation_cache import compilation_cache
 
+from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.arrays import Tree
 
 # Halves the time to compile. The work is in library matrix products, which it leaves as fast.

@@ -2,15 +2,16 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import gymnasium
 import numpy as np
 
-from upslope.envs.host import HostEnv
-from upslope.envs.source import Source, is_compiled
+from upslope.envs.fleet import joined_masks
+from upslope.envs.host import HostEnv, Reader, time_limits
+from upslope.envs.source import Source, is_compiled, is_vector, spaces_of
+from upslope.envs.vector import Vector
 from upslope.errors import EnvError, UpslopeError
 from upslope.parts import checks
 from upslope.parts.arrays import Array
@@ -21,6 +22,12 @@ from upslope.training import streams
 from upslope.training.streams import Purpose
 
 EPISODE_CAP = 10_000  # steps, for an environment that declares no time limit
+
+Episode = tuple[float, int, bool]
+"""Its return and length, and whether it ended."""
+
+Watch = Callable[[Any], None]
+"""Called with a Python environment before each step."""
 
 
 @dataclass(frozen=True)
@@ -82,20 +89,23 @@ def score(
     seed: int,
     max_steps: int | None = None,
     allowance: float = math.inf,
+    watch: Watch | None = None,
 ) -> Evaluation:
     """Evaluate on an open environment. A Python one begins no new episode once `allowance` steps are spent."""
-    require_same(policy.observation_space, env.observation_space, "observation")
-    require_same(policy.action_space, env.action_space, "action")
+    require_same(policy.observation_space, spaces_of(env)[0], "observation")
+    require_same(policy.action_space, spaces_of(env)[1], "action")
     cap = max_steps or _time_limit(env) or EPISODE_CAP
     if is_compiled(env):
         from upslope.training import compiled_evaluation  # JAX is not needed to score on a Python environment
 
         returns, lengths, ended = compiled_evaluation.play(policy, env, episodes, seed, cap)
+    elif is_vector(env):
+        returns, lengths, ended = map(np.array, zip(*_play_side_by_side(policy, env, episodes, seed, cap), strict=True))
     else:
         host, played = HostEnv(env, policy.observations, policy.actions), []
         for episode in range(episodes):
             try:
-                played.append(_play(policy, host, streams.integer(seed, Purpose.EVALUATION, episode), cap))
+                played.append(_play(policy, host, streams.integer(seed, Purpose.EVALUATION, episode), cap, watch))
             except EnvError as error:
                 raise EnvError(f"The environment, in evaluation episode {episode + 1}: {error}") from None
             if (allowance := allowance - played[-1][1]) <= 0:
@@ -107,18 +117,45 @@ def score(
 def _time_limit(env: Any) -> int | None:
     if is_compiled(env):
         return env.max_episode_steps
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            return env._max_episode_steps
-        env = env.env
-    return None
+    return next((limit._max_episode_steps for limit in time_limits(env)), None)
 
 
-def _play(policy: Policy, env: HostEnv, seed: int, cap: int) -> tuple[float, int, bool]:
-    obs, total = env.reset(seed), 0.0
+def _act(policy: Policy, obs: Array, allowed: Array | None) -> Array:
+    return policy.actions.choose(forward(policy.network, obs), allowed)
+
+
+def _play(policy: Policy, env: HostEnv, seed: int, cap: int, watch: Watch | None) -> Episode:
+    form, (frame, allowed), total = policy.observations.form, env.reset(seed), 0.0
+    obs = form.first(frame)
     for length in range(1, cap + 1):
-        obs, reward, terminated, truncated = env.step(forward(policy.network, obs))
-        total += reward
+        if watch:
+            watch(env.env)
+        frame, reward, terminated, truncated, allowed = env.step(_act(policy, obs, allowed))
+        obs, total = form.push(obs, frame), total + reward
         if terminated or truncated:
             return total, length, True
     return total, cap, False
+
+
+def _play_side_by_side(policy: Policy, env: Any, episodes: int, seed: int, cap: int) -> list[Episode]:
+    """Rounds of one episode in each of a vector's environments, so that short episodes are not over-counted."""
+    form, count, played = policy.observations.form, env.num_envs, list[Episode]()
+    fleet = Vector(env, Reader(policy.observations, policy.actions), None)
+    while len(played) < episodes:
+        seeds = dict.fromkeys(range(count), streams.integer(seed, Purpose.EVALUATION, len(played)))
+        frames, masks = zip(*fleet.reset({**seeds}), strict=True)  # type: ignore[misc]
+        obs, allowed = form.first(np.array(frames)), joined_masks(masks, policy.actions)
+        totals, lengths, ended = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
+        while not ended.all() and lengths.max() < cap:
+            frame, reward, terminated, truncated, allowed = fleet.step(_act(policy, obs, allowed))
+            obs, over = form.push(obs, np.reshape(frame, (count, -1))), np.reshape(terminated | truncated, count)
+            totals, lengths, ended = totals + np.where(ended, 0, reward), lengths + ~ended, ended | over
+            if over.any() and not ended.all():  # those that are done play on, uncounted, and within their masks
+                for i, opening in zip(
+                    np.flatnonzero(over), fleet.reset(dict.fromkeys(np.flatnonzero(over))), strict=True
+                ):
+                    if opening and opening[1] is not None:
+                        allowed = np.ones((count, policy.actions.options), bool) if allowed is None else allowed
+                        allowed[i] = opening[1]
+        played += zip(totals, lengths, ended, strict=True)
+    return played[:episodes]

@@ -9,14 +9,13 @@ from upslope.agents.base import Agent
 from upslope.errors import UpslopeError
 from upslope.parts import checks
 
-DEFAULT_AGENT = "sac"
-DEFAULT_STEPS = 50_000
 OWN_MODULE = "your own module"
 
 CHECKS = {
     "steps": checks.whole(1, 2_000_000_000),
     "seed": checks.whole(0, 2**63 - 1),
     "num_envs": checks.whole(1, 65_536),
+    "workers": checks.whole(0, 256),
     "log_every": checks.whole(1),
     "eval_every": checks.whole(0),
     "eval_episodes": checks.optional(checks.whole(1, 1_000_000)),
@@ -30,6 +29,7 @@ class Plan:
     steps: int  # the budget
     seed: int
     num_envs: int
+    workers: int  # 0, or one process for each environment
     log_every: int
     eval_every: int  # 0 turns evaluation off
     eval_episodes: int | None  # None: a few, within an allowance of steps
@@ -38,8 +38,13 @@ class Plan:
     def __post_init__(self) -> None:
         for name, check in CHECKS.items():
             object.__setattr__(self, name, check(name, getattr(self, name)))
+        if self.workers not in (0, self.num_envs):
+            raise UpslopeError("Each worker holds one environment, so give workers or num_envs, and not both.")
         if self.until_return is not None and not self.eval_every:
             raise UpslopeError("until_return needs evaluation, which eval_every=0 turns off.")
+
+    def is_met_by(self, best_return: float | None) -> bool:
+        return self.until_return is not None and best_return is not None and best_return >= self.until_return
 
     def settings(self) -> dict[str, Any]:
         """Everything as plain data. A user's own module is recorded only as having been there."""
@@ -61,18 +66,19 @@ def make_plan(agent: Agent | str | None, settings: Mapping[str, Any]) -> Plan:
         if of_agent:
             raise UpslopeError(f"An agent object is used exactly as given. Set {', '.join(of_agent)} on the object.")
     elif agent is None or isinstance(agent, str):
-        kind = agent_class(agent or settings.get("agent", DEFAULT_AGENT))
+        kind = agent_class(agent or settings["agent"])
         kind.check_names(of_agent, also=CHECKS)
         agent = kind(**of_agent)
     else:
         raise UpslopeError(f"agent must be a name or an agent object, not {agent!r}.")
-    steps = CHECKS["steps"]("steps", of_run.get("steps", DEFAULT_STEPS))
+    steps = CHECKS["steps"]("steps", of_run.get("steps", agent.usual_steps))
     watching = of_run.get("until_return") is not None
     log_every = max(200, steps // 100)
     defaults = {
         "steps": steps,
         "seed": 0,
-        "num_envs": 1,
+        "num_envs": of_run.get("workers") or 1,
+        "workers": 0,
         "log_every": log_every,
         "eval_every": max(1_000, min(10_000, 2 * log_every) if watching else 10 * log_every),
         "eval_episodes": 20 if watching else None,

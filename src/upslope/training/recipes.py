@@ -14,6 +14,8 @@ def everything() -> dict[str, dict[str, dict[str, Any]]]:
 def find(env_id: str | None, agent: str | None) -> dict[str, Any]:
     """The recipe for an agent, or for the environment's first agent. A compiled twin shares its original's."""
     known = everything()
+    if str(env_id).startswith("ALE/") or "NoFrameskip-" in str(env_id):
+        env_id = "ALE/*"
     tuned = known.get(str(env_id)) or known.get(str(env_id).removeprefix("upslope/"), {})
     name = agent_class(agent).name if agent else next(iter(tuned), None)
     return {"agent": name, **tuned[name]} if name in tuned else {}

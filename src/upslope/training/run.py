@@ -1,10 +1,11 @@
 """What training hands back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from upslope.agents.base import Agent
+from upslope.envs.fleet import Fleet
 from upslope.envs.source import Source
 from upslope.policy.policy import Policy
 from upslope.training.plan import Plan
@@ -28,7 +29,7 @@ class Run:
     records: list[dict[str, Any] | None] | None  # the episodes under way in Python environments
     source: Source | None = None
     eval_source: Source | None = None
-    live_envs: list[Any] = field(default_factory=list)  # left open by a pause, mid-episode
+    live: Fleet | None = None  # the environments, left open by a pause, mid-episode
 
     def __repr__(self) -> str:
         return (
@@ -37,8 +38,9 @@ class Run:
 
     def close(self) -> None:
         """Close the environments that a pause left open."""
-        while self.source and self.live_envs:
-            self.source.close(self.live_envs.pop())
+        live, self.live = self.live, None
+        if live:
+            live.close()
 
     @property
     def agent(self) -> Agent:
@@ -56,8 +58,7 @@ class Run:
     @property
     def reached(self) -> bool:
         """Whether the run stopped because it met `until_return`."""
-        goal = self.plan.until_return
-        return goal is not None and self.best_return is not None and self.best_return >= goal
+        return self.plan.is_met_by(self.best_return)
 
     @property
     def paused(self) -> bool:

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 _DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
@@ -34,3 +34,12 @@ def pause_requests() -> Iterator[list[int]]:
         for number in ours:
             if signal.getsignal(number) is note:
                 signal.signal(number, _DEFAULT_HANDLERS[number])
+
+
+@contextmanager
+def deferred(needed: bool) -> Iterator[None]:
+    """If `needed`, a signal that arrives within takes effect at the end."""
+    with pause_requests() if needed else nullcontext(list[int]()) as received:
+        yield
+    for number in received:
+        signal.raise_signal(number)

@@ -10,8 +10,11 @@ from upslope.agents.base import Agent, Task
 from upslope.envs.batch import Row
 from upslope.parts.arrays import Array, Tree
 from upslope.parts.transition import Transition
+from upslope.policy.policy import Origin, Policy
 from upslope.training import streams
 from upslope.training.streams import Purpose
+
+LARGEST_MASK_TABLE = 10_000_000
 
 
 class Tally(NamedTuple):
@@ -22,7 +25,7 @@ class Tally(NamedTuple):
     episodes: Array
 
     def add(self, step: Transition) -> "Tally":
-        running = jnp.where(step.age == 0, 0, self.running) + step.reward
+        running = jnp.where(step.age <= 0, 0, self.running) + step.reward
         ended = step.terminated | step.truncated
         return Tally(running, self.total + jnp.where(ended, running, 0), self.episodes + ended)
 
@@ -35,6 +38,7 @@ class Learning(NamedTuple):
 
     agent: Tree
     tally: Tally
+    offered: Array  # with Discrete observations, the options that each one's action masks have allowed; else None
 
 
 class RunState(NamedTuple):
@@ -47,22 +51,35 @@ class RunState(NamedTuple):
 
 def initial(agent: Agent, task: Task, seed: int) -> RunState:
     """The state at step zero, in NumPy, before any environment is reset."""
-    count, obs_size = task.num_envs, task.observations.size
+    count, form, options, nothing = task.num_envs, task.form, task.actions.options, task.zeros(1)
+    tabled = form.frame_size == len(form.categories) == 1 and 0 < form.categories[0] * options <= LARGEST_MASK_TABLE
+    offered = np.zeros((form.categories[0], options), bool) if tabled else None
     agent_state = agent.init(task, streams.generator(seed, Purpose.WEIGHTS))
     zeros, counts = np.zeros(count, np.float32), np.zeros(count, np.int32)
     return RunState(
-        Learning(agent_state, Tally(zeros, zeros, counts)),
+        Learning(agent_state, Tally(zeros, zeros, counts), offered),
         agent.behaviour(agent_state) if agent.overlap else None,
-        np.zeros((count, task.actions.size), np.float32),
-        Row(None, np.zeros((count, obs_size), np.float32), counts),
-        Transition.zeros(agent.horizon, count, obs_size, task.actions.size),
+        nothing.action[0],
+        Row(None, nothing.obs[0], counts, ~nothing.allowed[0]),
+        task.zeros(agent.horizon),
     )
 
 
 def digest(agent: Agent, learning: Learning, rollout: Transition, steps: Array, keys: Array) -> Learning:
     """Learn from a full rollout that ended at `steps`."""
     tally, _ = jax.lax.scan(lambda tally, step: (tally.add(step), None), learning.tally, rollout)
-    return Learning(agent.learn(learning.agent, rollout, steps, streams.key(keys, Purpose.LEARNING, steps)), tally)
+    if (offered := learning.offered) is not None:
+        offered = offered.at[rollout.obs[..., -1].astype(jnp.int32)].max(rollout.allowed & rollout.real[..., None])
+    learnt = agent.learn(learning.agent, rollout, steps, streams.key(keys, Purpose.LEARNING, steps))
+    return Learning(learnt, tally, offered)
+
+
+def policy_of(agent: Agent, task: Task, learning: Learning, origin: Origin) -> Policy:
+    """The policy to deploy, from a state of NumPy arrays, which it copies."""
+    offered = learning.offered
+    usual = None if offered is None else offered | ~offered.any(1, keepdims=True)
+    heads = copied(agent.heads(learning.agent, task.actions.size))
+    return Policy(task.observations, task.actions, heads, origin, None if usual is None or usual.all() else usual)
 
 
 def on_device(tree: Tree) -> Tree:

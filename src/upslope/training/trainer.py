@@ -1,15 +1,18 @@
 """Advancing a run in short chunks. Logging, evaluation and saving are ordinary code between them."""
 
 import collections
+import dataclasses
 import signal
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from upslope.errors import DivergenceError, diverged
+from upslope.envs.source import Outside
+from upslope.errors import DivergenceError, UpslopeError, diverged
 from upslope.policy.policy import Origin, Policy
 from upslope.training import checkpoint, evaluation
 from upslope.training.folder import Folder
@@ -17,11 +20,14 @@ from upslope.training.progress import Progress
 from upslope.training.rig import Rig
 from upslope.training.run import Interrupted, Run, latest_return, training_return
 from upslope.training.signals import pause_requests
-from upslope.training.state import copied, on_device, on_host
+from upslope.training.state import copied, on_device, on_host, policy_of
 
-CHUNK_SECONDS = 0.2
+CHUNK_SECONDS, RATE_SECONDS = 0.2, 0.1
 CHECKPOINT_SECONDS = 30.0
+LARGEST_KEPT_IN_MEMORY = 2**24  # bytes
 QUICK_EPISODES, QUICK_STEPS = 5, 1_000  # an evaluation's default size, and the least allowance for it
+
+Hook = Callable[[dict[str, Any]], object]
 
 
 def next_chunk(chunk: int, taken: int, seconds: float) -> int:
@@ -35,32 +41,38 @@ class Trainer:
         self.metrics = list(past.metrics) if past else []
         self.best_return = past.best_return if past else None
         self.best_policy = past.best_policy if past and past.best_return is not None else None
+        self._end = self.plan.steps // self.plan.num_envs * self.plan.num_envs
         self._started = time.perf_counter() - (past.seconds if past else rig.seconds_to_build)
-        self._save_due = 0.0
+        self._save_due, self._saved_at, self._last_good = 0.0, self.driver.steps, past
+        self._hook: Hook | None = None
+        self._rates, self._rate_from = collections.deque[float](maxlen=9), (self.driver.steps, time.perf_counter())
         self._told_of_cap = False
+        self._schedule()
 
-    def train(self, stop_at: int | None) -> Run:
-        """Advance to the budget, to `stop_at` or to `until_return`. However it ends, what is sound is saved."""
+    def begin(self) -> None:
         if self.folder:
             self.folder.begin(self.plan, self.rig.source.label(), self.metrics)
+
+    def train(self, stop_at: int | None, hook: Hook | None) -> Run:
+        """Advance to the budget, to `stop_at` or to `until_return`. However it ends, what is sound is saved."""
+        if isinstance(self.rig.source.instance, Outside):
+            raise UpslopeError("This run was driven by a loop of your own. Use Trainee.resume, or give an environment.")
+        self._hook = hook
+        self.begin()
         with pause_requests() as signals:
             try:
                 self._advance(stop_at, signals)
-            except DivergenceError:
-                raise
+                received = signals.copy()
+                signals.clear()  # so that an impatient second Ctrl-C does not cut the save short
+                run = self.conclude()
             except KeyboardInterrupt:
                 if not self.driver.sound:
                     raise
                 signals.clear()
-                raise Interrupted(self._conclude()) from None
+                raise Interrupted(self.conclude()) from None
             except Exception as error:
-                self._rescue(error)
+                self.rescue(error)
                 raise
-            finally:
-                self.progress.close()
-            received = signals.copy()
-            signals.clear()  # so that an impatient second Ctrl-C does not cut the save short
-            run = self._conclude()
         if signal.SIGTERM in received + signals:
             run.close()
             raise SystemExit(128 + signal.SIGTERM)
@@ -69,35 +81,46 @@ class Trainer:
         return run
 
     def _advance(self, stop_at: int | None, signals: list[int]) -> None:
-        plan, driver, count = self.plan, self.driver, self.plan.num_envs
-        end = plan.steps // count * count
-        stop = end if stop_at is None else min(end, stop_at // count * count)
-        chunk, rates = 1, collections.deque[float](maxlen=9)
-        while driver.steps < stop and not signals and not self._reached():
+        driver, count, chunk = self.driver, self.plan.num_envs, 1
+        stop = self._end if stop_at is None else min(self._end, stop_at // count * count)
+        while driver.steps < stop and not signals and not self.finished:
             before, began = driver.steps, time.perf_counter()
-            next_log, next_evaluation = (self._next_multiple(every, end) for every in (plan.log_every, plan.eval_every))
-            driver.advance(min(before + chunk * count, next_log, next_evaluation, stop))
-            if driver.steps in (next_log, next_evaluation):
-                self._log()
+            driver.advance(min(before + chunk * count, self._next_log, self._next_evaluation, stop))  # type: ignore[union-attr]
+            self.attend()
             chunk = next_chunk(chunk, (driver.steps - before) // count, time.perf_counter() - began)
-            if driver.steps == next_evaluation and plan.eval_every:
-                self._evaluate()
-            if self.folder and driver.steps in (next_log, next_evaluation):
-                self.folder.append(self.metrics[-1:])
-            if self.folder and self.metrics and time.perf_counter() > self._save_due:
-                self._save(self.folder)
-            # The median ignores the chunks that compiled or evaluated.
-            rates.append((driver.steps - before) / (time.perf_counter() - began))
-            self.progress.update(driver.steps, end, statistics.median(rates), latest_return(self.metrics[-100:]))
 
-    def _next_multiple(self, every: int, end: int) -> int:
+    def attend(self) -> None:
+        """Do whatever is due at this step or this time."""
+        steps = self.driver.steps
+        if steps in (self._next_log, self._next_evaluation):
+            self._log()
+            if steps == self._next_evaluation and self.plan.eval_every:
+                self._evaluate()
+            if self.folder:
+                self.folder.append(self.metrics[-1:])
+            self._schedule()
+            if self._hook:
+                self._hook(dict(self.metrics[-1]))
+        now = time.perf_counter()
+        if now > self._save_due:
+            self._save()
+        if now > self._rate_from[1] + RATE_SECONDS or steps == self._end:
+            # The median ignores the stretches that compiled or evaluated.
+            self._rates.append((steps - self._rate_from[0]) / (now - self._rate_from[1]))
+            self._rate_from = (steps, now)
+            self.progress.update(steps, self._end, statistics.median(self._rates), latest_return(self.metrics[-100:]))
+
+    def _schedule(self) -> None:
+        self._next_log, self._next_evaluation = map(self._next_multiple, (self.plan.log_every, self.plan.eval_every))
+
+    def _next_multiple(self, every: int) -> int:
         """The first step count that the environments reach at or past the next multiple of `every`."""
-        count = self.plan.num_envs
+        count, end = self.plan.num_envs, self._end
         return min(end, -(-(self.driver.steps // every + 1) * every // count) * count) if every else end
 
-    def _reached(self) -> bool:
-        goal = self.plan.until_return
-        return goal is not None and self.best_return is not None and self.best_return >= goal
+    @property
+    def finished(self) -> bool:
+        return self.driver.steps >= self._end or self.plan.is_met_by(self.best_return)
 
     def _log(self) -> None:
         learning = self.driver.learning
@@ -121,7 +144,7 @@ class Trainer:
         self.driver.learning = learning._replace(tally=on_device(tally.cleared()))
 
     def _evaluate(self) -> None:
-        plan, policy = self.plan, self._policy()
+        plan, policy = self.plan, self.policy()
         episodes = plan.eval_episodes or QUICK_EPISODES
         if self.rig.eval_env is None:
             found = training_return(self.metrics, episodes, at_least=episodes)
@@ -135,20 +158,21 @@ class Trainer:
         if found is not None and (self.best_return is None or found >= self.best_return):
             self.best_return, self.best_policy = found, policy
 
-    def _policy(self) -> Policy:
-        heads = copied(self.plan.agent.heads(on_host(self.driver.learning.agent), self.rig.task.actions.size))
-        self._require_finite(heads)
+    def policy(self) -> Policy:
         origin = Origin(self.plan.agent.name, self.driver.steps, self.rig.source.label())
-        return Policy(self.rig.task.observations.space, self.rig.action_space, heads, origin)
+        policy = policy_of(self.plan.agent, self.rig.task, on_host(self.driver.learning), origin)
+        self._require_finite(policy.heads)
+        return policy
 
     def _require_finite(self, tree: Any) -> None:
         # The extremes show any NaN or infinity, and need no array the size of the replay buffer.
-        if not all(np.isfinite([leaf.min(initial=0), leaf.max(initial=0)]).all() for leaf in jax.tree.leaves(tree)):
+        floats = (leaf for leaf in jax.tree.leaves(tree) if leaf.dtype.kind == "f")
+        if not all(np.isfinite([leaf.min(initial=0), leaf.max(initial=0)]).all() for leaf in floats):
             raise diverged(self.driver.steps)
 
     def _snapshot(self) -> Run:
-        state, policy = self.driver.state(), self._policy()
-        self._require_finite(state.learning)
+        arrays, policy = checkpoint.by_path(self.driver.state()), self.policy()
+        self._require_finite([array for path, array in arrays.items() if path.startswith(".learning.agent")])
         return Run(
             self.plan,
             self.driver.steps,
@@ -158,37 +182,47 @@ class Trainer:
             self.best_policy or policy,
             self.best_return,
             self.folder.path if self.folder else None,
-            checkpoint.by_path(state),
+            arrays,
             self.driver.records(),
             self.rig.source,
             self.rig.eval_source,
         )
 
-    def _save(self, folder: Folder) -> None:
-        began = time.perf_counter()
-        folder.save(self._snapshot())
-        # A young run is saved often, so that a divergence leaves something. Saving stays under 2% of the time.
+    def _save(self) -> None:
+        """Write a checkpoint or, with no folder, keep a small run in memory, so that a divergence leaves something."""
+        jax.block_until_ready(self.driver.learning)  # waiting for the learner is no cost of saving
+        began, run = time.perf_counter(), self._snapshot()
+        if self.folder:
+            self.folder.save(run)
+        elif sum(array.nbytes for array in run.arrays.values()) < LARGEST_KEPT_IN_MEMORY:
+            self._last_good = dataclasses.replace(run, arrays=copied(run.arrays))
+        self._saved_at = run.steps
+        # A young run is saved often. Saving stays under 2% of the time.
         interval = max(min(CHECKPOINT_SECONDS, began - self._started), 60 * (time.perf_counter() - began))
         self._save_due = time.perf_counter() + interval
 
-    def _conclude(self) -> Run:
+    def conclude(self) -> Run:
+        self.progress.close()
         run = self._snapshot()
-        if run.records and run.paused:
-            run.live_envs = self.rig.keep_open()
         if self.folder:
             self.folder.save(run)
             self.folder.draw(run)
+        if run.records and run.paused:
+            run.live = self.rig.keep_open()
         return run
 
-    def _rescue(self, error: Exception) -> None:
+    def rescue(self, error: Exception) -> None:
         """Keep what was learnt before `error`, which goes on to the caller unchanged but for a note."""
-        if not self.driver.steps or not self.driver.sound:
-            return
-        try:
-            run = self._conclude()
-        except Exception as failure:
-            error.add_note(f"The run could not be saved: {failure}")
-            return
-        vars(error).setdefault("run", run)
-        where = f"saved in {run.out}" if run.out else "in this exception's `run`"
-        error.add_note(f"The run up to step {run.steps:,} is {where}, and can be resumed.")
+        run = None
+        if self.driver.steps and self.driver.sound and not isinstance(error, DivergenceError):
+            try:
+                run = self.conclude()
+            except Exception as failure:
+                if str(failure) != str(error):
+                    error.add_note(f"The run could not be saved as it stands: {failure}")
+        run = run or (None if self.folder else self._last_good)
+        if run:
+            vars(error).setdefault("run", run)
+        if (steps := run.steps if run else self._saved_at) and (run or self.folder):
+            where = f"saved in {self.folder.path}" if self.folder else "in this exception's `run`"
+            error.add_note(f"The run up to step {steps:,} is {where}, and can be resumed.")

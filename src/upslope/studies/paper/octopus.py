@@ -9,9 +9,10 @@ from PIL import Image
 from upslope.envs.base import Env
 from upslope.envs.source import Source
 from upslope.envs.to_gymnasium import GymnasiumEnv
+from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array
 from upslope.parts.layers import Dense
-from upslope.parts.spaces import Actions
+from upslope.parts.observations import Observations
 from upslope.policy.policy import Policy
 from upslope.studies.paper import figures
 from upslope.studies.paper.protocol import Lab, Panel, around, centre, finals
@@ -24,14 +25,15 @@ CONSTANT = "best constant action"
 
 
 @compiling.jit(static_argnames="episodes")
-def _hold(env: compiling.Frozen, actions: Actions, keys: Array, constants: Array, episodes: int) -> tuple[Array, Array]:
+def _hold(env: compiling.Frozen, keys: Array, constants: Array, episodes: int) -> tuple[Array, Array]:
     """The mean return and length of episodes in which each of `constants` is held throughout."""
     thawed = env.thaw()
-    deaf = np.zeros((thawed.observation_space.shape[0], actions.size), np.float32)
+    observations, actions = Observations(thawed.observation_space), Actions(thawed.action_space)
+    deaf = np.zeros((observations.form.size, actions.size), np.float32)
 
     def one(action: Array) -> tuple[Array, Array]:
         outcome = compiled_evaluation.episodes(
-            (Dense(deaf, action),), env, actions, keys, episodes, thawed.max_episode_steps
+            (Dense(deaf, action),), env, (observations, actions), keys, episodes, thawed.max_episode_steps
         )
         return outcome[0].mean(), outcome[1].mean()
 
@@ -43,10 +45,10 @@ def best_constant(env: Env, episodes: int, seeds: range, rounds: int, population
 
     Returns its mean return and length on the very episodes that the runs with `seeds` are evaluated on.
     """
-    rng, frozen, actions = np.random.default_rng(0), compiling.Frozen.of(env), Actions.of(env.action_space).in_float32()
+    rng, frozen, actions = np.random.default_rng(0), compiling.Frozen.of(env), Actions(env.action_space)
 
     def score(constants: Array, seed: int, count: int) -> Array:
-        return np.array(_hold(frozen, actions, streams.key_data(seed), constants.astype(np.float32), count))
+        return np.array(_hold(frozen, streams.key_data(seed), constants.astype(np.float32), count))
 
     # Begin with corners of the action space, and with the plain choices: full torque one way or the other.
     constants = rng.choice([-1.0, 1.0], (population, actions.size))

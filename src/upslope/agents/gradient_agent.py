@@ -1,0 +1,191 @@
+"""What REINFORCE, A2C and PPO share: a stochastic actor for any kind of action, a critic, and a step for both."""
+
+import abc
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from upslope.agents.base import Agent, Task, by_task, remaining, setting
+from upslope.parts import checks, networks
+from upslope.parts.actions import Actions
+from upslope.parts.arrays import Array, Tree, library
+from upslope.parts.distributions import log_probability_and_entropy, normal_and_gumbel
+from upslope.parts.layers import Heads, Network, Standardise, forward, row
+from upslope.parts.learner import Learner
+from upslope.parts.networks import forward_in_pieces
+from upslope.parts.transition import Transition
+from upslope.parts.units import Moments, Units
+
+TARGETS_REMEMBERED = 10_000  # by the critic's scale, so that it follows the policy as that improves
+LAST_RATE = 0.1  # the share of the step size that is left at the end of its schedule
+
+
+class Nets(NamedTuple):
+    actor: Network
+    log_std: Array
+    critic: Network
+
+
+class State(NamedTuple):
+    learner: Learner  # of Nets
+    units: Units
+    targets: Moments  # the critic's output z stands for their mean plus z deviations
+    actions: Actions
+    own: Tree  # what the algorithm carries between rollouts
+    losses: Array  # the latest of the actor and the critic, and the entropy
+
+
+class Samples(NamedTuple):
+    """Steps to learn from, one a row."""
+
+    obs: Array
+    action: Array
+    allowed: Array
+    weight: Array  # zero for a row that does not count
+    advantage: Array
+    target: Array  # for the critic's output
+    log_prob: Array = None  # under the policy that acted
+
+
+class GradientAgent(Agent):
+    takes: ClassVar[str] = "any"
+    overlap: ClassVar[bool] = False
+    usual_steps: ClassVar[int] = 300_000
+
+    discount: float = setting(0.99, checks.fraction, "Weight of the next step's value (γ)")
+    learning_rate: float = setting(1e-3, checks.number(0), "Adam's first step size")
+    anneal_steps: float = by_task(checks.number(0), "Steps over which that falls to a tenth: the budget; 0 for never")
+    hidden: tuple[int, ...] = setting((64, 64), checks.widths, "Widths of the hidden layers")
+    filters: tuple[int, ...] = setting(networks.FILTERS, checks.widths, "Images: filters in each convolution")
+    activation: str = setting("tanh", checks.one_of(*networks.ACTIVATIONS), "tanh, sigmoid or relu")
+    noise: float = setting(0.6, checks.positive, "Continuous actions: the first deviation, in half action ranges")
+    entropy_weight: float = setting(0.0, checks.number(0), "The bonus for the policy's entropy")
+    critic_weight: float = setting(0.5, checks.number(0), "The weight of the critic's loss")
+    longest_gradient: float = setting(0.5, checks.positive, "Longer gradients are shortened to this")
+    normalise: bool = setting(True, checks.flag, "Adapt to the units of observations and returns")
+    clip_rewards: bool = setting(False, checks.flag, "Learn from the sign of each reward, as is usual for Atari")
+    actor: networks.Factory | None = setting(None, networks.factory, "Builds your own actor module")
+    critic: networks.Factory | None = setting(None, networks.factory, "Builds your own critic module")
+
+    # What each algorithm adds.
+
+    @abc.abstractmethod
+    def improve(self, state: State, rollout: Transition, rate: Array, key: Array) -> State:
+        """Learn from a rollout with the step size `rate`. `state.units` is still what the policy acted on."""
+
+    def critic_outputs(self, task: Task) -> int:
+        """One for V, one an action for Q, or none."""
+        return 1
+
+    def init_own(self, task: Task) -> Tree:
+        return None
+
+    # What they are made of.
+
+    def run(self, state: State, network: Network, obs: Array) -> Array:
+        """A network's output for raw observations with any leading axes."""
+        rows = forward_in_pieces((*state.units.features(self.normalise), *network), obs.reshape(-1, obs.shape[-1]))
+        return rows.reshape(*obs.shape[:-1], -1)
+
+    def value_scale(self, state: State) -> Standardise:
+        """From values to the critic's outputs."""
+        mean, xp = state.targets.mean, library(state.targets.mean)
+        spread = xp.sqrt(state.targets.variance + 1e-4 * mean**2)
+        return Standardise(mean, xp.where(spread > 0, spread, 1))
+
+    def critic_head(self, state: State) -> Network:
+        centre, spread = self.value_scale(state)
+        return (*state.learner.network.critic, Standardise(-centre / spread, 1 / spread))
+
+    def values(self, state: State, obs: Array) -> Array:
+        return self.run(state, self.critic_head(state), obs)[..., 0]
+
+    def prepared(
+        self, state: State, rollout: Transition, weight: Array, advantage: Array, target: Array
+    ) -> tuple[State, Samples]:
+        """The state with its statistics brought up to date, and samples in the units that those set."""
+        weight, target = weight.ravel().astype(jnp.float32), target.reshape(-1, 1)
+        if self.normalise:
+            remembered = state.targets._replace(weight=jnp.minimum(state.targets.weight, TARGETS_REMEMBERED))
+            state = state._replace(targets=remembered.update(target, weight))
+        scale, flat = self.value_scale(state), jax.tree.map(lambda x: x.reshape(len(weight), *x.shape[2:]), rollout)
+        advantage = advantage.ravel() / scale.spread[0]
+        return state, Samples(flat.obs, flat.action, flat.allowed, weight, advantage, scale(target)[:, 0])
+
+    def adapted(self, state: State, rollout: Transition) -> State:
+        return state._replace(units=state.units.update(rollout)) if self.normalise else state
+
+    def likelihood(self, state: State, nets: Nets, samples: Samples) -> tuple[Array, Array]:
+        """log π(a|s), and the entropy of π(·|s)."""
+        output = self.run(state, nets.actor, samples.obs)
+        return log_probability_and_entropy(state.actions, output, nets.log_std, samples.action, samples.allowed)
+
+    def climb(self, state: State, samples: Samples, gain: Callable[[Array], Array], rate: Array) -> State:
+        """One step up the mean of `gain(log π(a|s))` and the entropy, and down the critic's squared error."""
+        share = samples.weight / jnp.maximum(samples.weight.sum(), 1)
+
+        def loss(nets: Nets) -> tuple[Array, Array]:
+            log_prob, entropy = self.likelihood(state, nets, samples)
+            error = jnp.zeros_like(share)
+            if nets.critic:
+                z = self.run(state, nets.critic, samples.obs)
+                z = z if z.shape[1] == 1 else jnp.take_along_axis(z, samples.action.astype(np.int32), 1)
+                error = z[:, 0] - samples.target
+            losses = (jnp.stack([-gain(log_prob), error**2, entropy]) * share[None]).sum(1)
+            return losses[0] + self.critic_weight * losses[1] - self.entropy_weight * losses[2], losses
+
+        gradient, losses = jax.grad(loss, has_aux=True)(state.learner.network)
+        return state._replace(learner=state.learner.descend(gradient, rate, self.longest_gradient), losses=losses)
+
+    # The Agent interface.
+
+    def suited_to(self, task: Task) -> Self:
+        return self.filled(anneal_steps=task.steps)
+
+    def init(self, task: Task, rng: np.random.Generator) -> State:
+        design, inputs = (
+            networks.Design(self.hidden, self.activation, task.form, self.filters, 2.0),
+            task.form.feature_size,
+        )
+        # An actor that starts near zero is near uniform, whatever the observations' units.
+        actor = networks.build(self.actor, "actor", design._replace(last_gain=0.01), inputs, task.actions.outputs, rng)
+        outputs = self.critic_outputs(task)
+        critic = networks.build(self.critic, "critic", design, inputs, outputs, rng) if outputs else ()
+        learner = Learner.of(Nets(actor, np.full(task.actions.reals, np.log(self.noise), np.float32), critic))
+        losses = np.zeros(3, np.float32)
+        return State(learner, Units.empty(task.form), Moments.empty(1), task.actions, self.init_own(task), losses)
+
+    def behaviour(self, state: State) -> tuple[Network, Array]:
+        nets = state.learner.network
+        xp = library(nets.log_std)
+        deviations = xp.concatenate([xp.exp(nets.log_std), xp.ones(state.actions.options, np.float32)])
+        return (*state.units.features(self.normalise), *nets.actor), deviations
+
+    def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
+        return normal_and_gumbel(key, (num_envs, actions.outputs), actions.reals)
+
+    def act(self, behaviour: Tree, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
+        return forward(behaviour[0], obs) + row(behaviour[1], draws) * draws, memory
+
+    def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
+        if self.clip_rewards:
+            rollout = rollout._replace(reward=jnp.sign(rollout.reward))
+        left = jnp.where(self.anneal_steps > 0, remaining(step - rollout.age.size, self.anneal_steps), 1)
+        return self.improve(state, rollout, self.learning_rate * (LAST_RATE + (1 - LAST_RATE) * left), key)
+
+    def heads(self, state: State, action_size: int) -> Heads:
+        nets = state.learner.network
+        value = self.critic_head(state) if nets.critic else None
+        return Heads(state.units.features(self.normalise), nets.actor, value=value, stochastic=True)
+
+    def diagnostics(self, state: State) -> dict[str, Array]:
+        actor_loss, critic_loss, entropy = state.losses
+        return {
+            "updates": state.learner.updates,
+            "critic_loss": critic_loss,
+            "actor_loss": actor_loss,
+            "entropy": entropy,
+        }

@@ -1,0 +1,147 @@
+"""Learning inside a loop that the user owns, for hardware and outside simulators."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+
+from upslope.agents.base import Agent
+from upslope.envs.host import Reader
+from upslope.envs.source import Outside
+from upslope.errors import DivergenceError, EnvError, UpslopeError
+from upslope.parts.arrays import Array
+from upslope.policy.policy import Policy, load
+from upslope.training import api
+from upslope.training.collector import Collector
+from upslope.training.run import Run
+from upslope.training.signals import deferred
+from upslope.training.trainer import Trainer
+
+
+class Trainee:
+    """Ask it for an action with `act`, and tell it what happened with `observe`. Use it in a `with` block.
+
+    It takes the arguments of `upslope.train`, with two spaces in place of the environment.
+    """
+
+    run: Run  # once it is closed
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        agent: Agent | str | None = None,
+        *,
+        steps: int | None = None,
+        seed: int | None = None,
+        out: str | os.PathLike[str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        until_return: float | None = None,
+        progress: bool = True,
+    ) -> None:
+        named = {"steps": steps, "seed": seed, "until_return": until_return}
+        given = dict(settings or {}) | {key: value for key, value in named.items() if value is not None}
+        with ExitStack() as stack:
+            env = Outside(observation_space, action_space)
+            self._begin(stack, api.new_trainer(stack, env, agent, given, out, None, None, progress))
+
+    @classmethod
+    def resume(
+        cls,
+        run: Run | str | os.PathLike[str],
+        *,
+        steps: int | None = None,
+        like: Agent | None = None,
+        progress: bool = True,
+    ) -> Self:
+        """Continue a run, or the one in a folder, at a fresh episode. `steps` sets a new total budget."""
+        self, policy = cls.__new__(cls), run.policy if isinstance(run, Run) else load(run, like)
+        with ExitStack() as stack:
+            env = Outside(policy.observation_space, policy.action_space)
+            self._begin(stack, api.resumed_trainer(stack, run, env, steps, None, None, like, False, progress))
+        return self
+
+    def _begin(self, stack: ExitStack, trainer: Trainer) -> None:
+        if trainer.plan.num_envs != 1 or not isinstance(trainer.driver, Collector):
+            raise UpslopeError("A loop of your own drives one environment.")
+        self._trainer, self._collector, self._reader = trainer, trainer.driver, Reader(*trainer.rig.task[:2])
+        self._chosen: tuple[Array, Array] | None = None
+        self._in_episode, self._open = False, True
+        trainer.begin()
+        self._stack = stack.pop_all()
+
+    @property
+    def steps(self) -> int:
+        return self._collector.steps
+
+    @property
+    def finished(self) -> bool:
+        """Whether the budget is spent, or `until_return` reached."""
+        return self._trainer.finished
+
+    @property
+    def policy(self) -> Policy:
+        """What has been learnt so far, with no exploration."""
+        return self._trainer.policy()
+
+    def act(self, obs: Any, action_mask: Any = None) -> Any:
+        """The action to try now. The first call, and the first after an episode's end, begins an episode."""
+        self._require(self._chosen is None, "act was called twice. Call observe in between, or abandon.")
+        self._require(not self.finished, "Training has finished. Check `finished`, and act with `policy` after.")
+        frame, allowed = self._read("frame", obs), self._read("allowed", {"action_mask": action_mask})
+        if self._in_episode:
+            self._collector.amend(frame, allowed)
+        else:
+            self._collector.start({0: (frame, allowed)})
+        self._in_episode, self._chosen = True, self._collector.choose()
+        return self._collector.actions.decode(self._chosen[0])
+
+    def observe(
+        self, next_obs: Any, reward: float, terminated: bool = False, truncated: bool = False, action_mask: Any = None
+    ) -> None:
+        """Report what the last action led to. A report that is refused changes nothing, and may be made again."""
+        self._require(self._chosen is not None, "observe needs a call of act before it.")
+        assert self._chosen is not None
+        ended = bool(terminated or truncated)
+        allowed = self._read("allowed", {"action_mask": action_mask}, ended)
+        outcome = self._read("frame", next_obs), self._read("reward", reward), np.bool_(terminated), np.bool_(truncated)
+        with deferred(self._collector.about_to_learn):
+            self._collector.keep(*self._chosen, (*outcome, allowed))
+            self._chosen, self._in_episode = None, not ended
+        self._trainer.attend()
+
+    def abandon(self) -> None:
+        """Give up the episode under way, and any action whose outcome is unknown. Its earlier steps still count."""
+        self._chosen, self._in_episode = None, False
+
+    def close(self) -> Run:
+        """Save, and hand back the run."""
+        if self._open:
+            self._open = False
+            with self._stack:
+                self.run = self._trainer.conclude()
+        return self.run
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, DivergenceError):
+            self._open = False
+            with self._stack:
+                self._trainer.rescue(error)
+        else:
+            self.close()
+
+    def _require(self, condition: bool, message: str) -> None:
+        if not (self._open and condition):
+            raise UpslopeError(message if self._open else "This trainee is closed. Continue with Trainee.resume.")
+
+    def _read(self, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self._reader, method)(*arguments)
+        except EnvError as error:
+            raise error.at(1, self.steps + 1) from None
