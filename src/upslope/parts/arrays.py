@@ -32,3 +32,12 @@ def clip(x: Array, low: Array, high: Array) -> Array:
     # numpy.clip spends several microseconds on its arguments.
     xp = library(x)
     return xp.minimum(xp.maximum(x, low), high)
+
+
+def computed_once(x: Array) -> Array:
+    """Stops XLA from repeating the work behind `x` in each of its uses."""
+    if isinstance(x, np.ndarray):
+        return x
+    import jax
+
+    return jax.lax.optimization_barrier(x)

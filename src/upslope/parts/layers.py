@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from upslope.parts.arrays import Array, clip, library
+from upslope.parts.arrays import Array, clip, computed_once, library
 
 Network: TypeAlias = tuple[Any, ...]
 """Layers, applied in order. Each is callable on an array."""
@@ -196,21 +196,23 @@ class Conv(NamedTuple):
         _, height, width, _, stride, side = self.geometry
         return -(-height // stride) - side + 1, -(-width // stride) - side + 1, len(self.bias)
 
-    def patches(self, x: Array) -> Array:
+    def __call__(self, x: Array) -> Array:
         (frames, height, width, channels, stride, side), xp = self.geometry, library(x)
-        rows, columns, _ = self.output_shape
+        (rows, columns, filters), lead = self.output_shape, x.shape[:-1]
         x = x.reshape(-1, frames, height, width, channels)
         if height % stride or width % stride:
             x = xp.pad(x, ((0, 0), (0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
-        cells = x.reshape(len(x), frames, -1, stride, x.shape[3] // stride, stride * channels).transpose(
-            0, 2, 4, 1, 3, 5
+        cells = x.reshape(len(x), frames, -1, stride, x.shape[3] // stride, stride * channels)
+        cells = computed_once(
+            cells.transpose(0, 2, 4, 1, 3, 5).reshape(len(x), rows + side - 1, columns + side - 1, -1)
         )
-        cells = cells.reshape(*cells.shape[:3], -1)
-        shifted = [cells[:, i : i + rows, j : j + columns] for i in range(side) for j in range(side)]
-        return xp.concatenate(shifted, -1).reshape(-1, len(self.weight))
-
-    def __call__(self, x: Array) -> Array:
-        return Dense(self.weight, self.bias)(self.patches(x)).reshape(*x.shape[:-1], -1)
+        # Whole patches would take longer to copy than to multiply. So each strip of cells meets every row of the
+        # kernel, and the results are shifted and summed.
+        strips = xp.concatenate([cells[:, :, j : j + columns] for j in range(side)], -1)
+        by_row = self.weight.reshape(side, -1, filters).transpose(1, 0, 2).reshape(-1, side * filters)
+        terms = strips.reshape(-1, len(by_row)).dot(by_row).reshape(len(x), -1, columns, side * filters)
+        shifted = (terms[:, i : i + rows, :, i * filters : (i + 1) * filters] for i in range(side))
+        return sum(shifted, self.bias[None, None, None]).reshape(*lead, -1)
 
 
 class Dueling(NamedTuple):
