@@ -12,7 +12,7 @@ import numpy as np
 from upslope.agents.base import Agent, Task, setting
 from upslope.errors import UpslopeError
 from upslope.parts import checks, critics, networks
-from upslope.parts.arrays import Array, Tree
+from upslope.parts.arrays import Array, Tree, computed_once
 from upslope.parts.distributions import uniform_and_normal
 from upslope.parts.layers import Network, Scale, forward
 from upslope.parts.learner import Learner
@@ -150,6 +150,8 @@ class ReplayAgent(Agent):
         size, features = replay.rows.action.shape[-1], units.features(self.normalise)
         bits = jax.random.bits(key, (count, 1 + self.normals_per_sample * size, self.batch_size), jnp.uint32)
         raw = replay.sample(bits[:, 0].ravel(), self.n_step, self.discount)
+        if replay.images:
+            raw = computed_once(raw)
         obs = forward(features, raw.obs)
         scaled = raw._replace(
             obs=obs,

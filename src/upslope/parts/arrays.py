@@ -34,7 +34,7 @@ def clip(x: Array, low: Array, high: Array) -> Array:
     return xp.minimum(xp.maximum(x, low), high)
 
 
-def computed_once(x: Array) -> Array:
+def computed_once(x: Tree) -> Tree:
     """Stops XLA from repeating the work behind `x` in each of its uses."""
     if isinstance(x, np.ndarray):
         return x
