@@ -12,6 +12,8 @@ import numpy as np
 import upslope
 
 DEEP, BANDITS = ("ddpg", "td3", "sac"), ("copdac-b", "sac-b")
+GRADIENT, TABLES = ("reinforce", "a2c", "ppo"), ("q-learning", "sarsa")
+DISCRETE = ("dqn", *TABLES)
 
 PARAMETERS = {
     "pay": 0.0,  # the reward of every step
@@ -25,7 +27,8 @@ PARAMETERS = {
 
 
 def reward(p, obs, action, age, xp):
-    clean = p["pay"] - p["penalty"] * (action[0] - p["best"] - p["slope"] * obs[0]) ** 2
+    amount = action[0] if np.ndim(action) else 0.5 * action  # the Discrete actions stand for −0.5, 0 and 0.5
+    clean = p["pay"] - p["penalty"] * (amount - p["best"] - p["slope"] * obs[0]) ** 2
     return xp.where(age == p["nan_at"], np.nan, clean)
 
 
@@ -82,14 +85,31 @@ class CompiledProbe(upslope.Env):
         )
 
 
-def probe(kind, **parameters):
+class DiscretePythonProbe(PythonProbe):
+    action_space = gymnasium.spaces.Discrete(3, start=-1)
+
+
+class DiscreteCompiledProbe(CompiledProbe):
+    action_space = property(lambda self: DiscretePythonProbe.action_space)
+
+
+def probe(kind, discrete=False, **parameters):
     """A factory of probes that are cut off every five steps."""
-    return lambda: {"python": PythonProbe, "compiled": CompiledProbe}[kind](**parameters)
+    forms = {"python": (PythonProbe, DiscretePythonProbe), "compiled": (CompiledProbe, DiscreteCompiledProbe)}
+    return lambda: forms[kind][discrete](**parameters)
 
 
 def small(name="td3", *, quick_values=False, reckless=False, **changes):
     """An agent sized for the probes. With `quick_values` its values settle fast, and hold no entropy."""
-    if name in DEEP:
+    if name == "dqn":
+        settings = {"hidden": (16, 16), "batch_size": 32, "warmup": 64, "target_period": 10, "learning_rate": 3e-3}
+        settings |= {"n_step": 1}
+    elif name in TABLES:
+        settings = {"halving_visits": 100.0}
+    elif name in GRADIENT:
+        settings = {"hidden": (16,), "horizon": 16 if name == "a2c" else 32, "learning_rate": 0.01}
+        settings |= {"reinforce": {"longest_episode": 8}, "ppo": {"epochs": 3, "batch_size": 16}}.get(name, {})
+    elif name in DEEP:
         settings = {"hidden": (16, 16), "batch_size": 32, "warmup": 64}
         if quick_values:
             settings |= {"target_rate": 0.2} | ({"temperature": 0.0} if name == "sac" else {})
@@ -100,7 +120,8 @@ def small(name="td3", *, quick_values=False, reckless=False, **changes):
     else:
         settings = {"learning_rate": 0.003 if "dac" in name else 0.05, "noise": 0.2, "value_rate": 0.2}
     if reckless:
-        settings["learning_rate" if name in DEEP + BANDITS else "value_rate"] = 1e20 if name in DEEP else 3e38
+        rate = "learning_rate" if name in DEEP + BANDITS + GRADIENT + DISCRETE else "value_rate"
+        settings[rate] = 1e20 if name in DEEP else 3e38
     return upslope.agents.agent_class(name)(**settings | changes)
 
 

@@ -1,35 +1,29 @@
 """One update of DDPG, TD3 and SAC against the papers' equations in float64, with gradients by finite differences."""
 
+import float64
 import gymnasium
 import jax
 import numpy as np
 import pytest
+from float64 import gradient
 
 import upslope
 from upslope.agents.base import Task
 from upslope.parts.replay import Batch
-from upslope.parts.spaces import Actions, Observations
 
 OBS, ACTIONS, HIDDEN, BATCH, RATE, TAU = 3, 2, 5, 6, 0.01, 0.1
 
 
 def mlp(weights, x, outputs):
-    sizes = np.cumsum([x.shape[1] * HIDDEN, HIDDEN, HIDDEN * outputs])
-    w1, b1, w2, b2 = np.split(weights, sizes)
-    return np.maximum(x @ w1.reshape(-1, HIDDEN) + b1, 0) @ w2.reshape(HIDDEN, outputs) + b2
+    return float64.mlp(weights, x, HIDDEN, outputs)
 
 
 def critic_outputs(weights, count, obs, action):
     return np.array([mlp(part, np.hstack([obs, action]), 1)[:, 0] for part in np.split(weights, count)])
 
 
-def gradient(loss, weights):
-    return np.array([(loss(weights + 1e-6 * e) - loss(weights - 1e-6 * e)) / 2e-6 for e in np.eye(len(weights))])
-
-
 def adam(learner, grad):
-    t, m, v = learner.adam.count + 1, 0.9 * learner.adam.mu + 0.1 * grad, 0.999 * learner.adam.nu + 0.001 * grad**2
-    return learner.weights - RATE * (m / (1 - 0.9**t)) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+    return float64.adam(learner, grad, RATE)
 
 
 def soft_sample(weights, obs, normal):
@@ -100,7 +94,7 @@ def test_updates_match_float64(name, normalise):
         hidden=HIDDEN, learning_rate=RATE, target_rate=TAU, normalise=normalise, **own
     )
     box, rng = gymnasium.spaces.Box, np.random.default_rng(0)
-    nets = agent.init_nets(Task(Observations(box(-1, 1, (OBS,))), Actions.of(box(-1, 1, (ACTIONS,))), 1, 100), rng)
+    nets = agent.init_nets(Task.of(box(-1, 1, (OBS,)), box(-1, 1, (ACTIONS,)), 1, 1, 100), rng)
     # Targets apart from their networks, and critics large enough to leave the linear part of their range.
     nets = jax.tree.map(lambda x: x + np.float32(0.1) * rng.random(x.shape, np.float32) if x.ndim else x, nets)
     nets = nets._replace(critics=jax.tree.map(lambda x: 5 * x, nets.critics), target_critics=5 * nets.target_critics)

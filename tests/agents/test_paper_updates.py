@@ -8,8 +8,6 @@ import pytest
 import upslope
 from upslope.agents.base import Task
 from upslope.agents.online_agent import Step
-from upslope.parts.spaces import Actions, Observations
-from upslope.parts.transition import Transition
 
 OBS, HIDDEN, TILINGS, ROWS = 2, 3, 3, 2 * 3 * 3**2
 GAMMA, A_THETA, A_W, A_V, A_U, SIGMA = 0.9, 0.05, 0.07, 0.11, 0.13, 0.8
@@ -30,7 +28,7 @@ shapes = pytest.mark.parametrize(
 
 def task(size):
     box = gymnasium.spaces.Box
-    return Task(Observations(box(-1, 1, (OBS,))), Actions.of(box(-1, 1, (size,))), 1, 100)
+    return Task.of(box(-1, 1, (OBS,)), box(-1, 1, (size,)), 1, 1, 100)
 
 
 def output(kind, weights, x):
@@ -207,7 +205,7 @@ def test_bandit_learners(name, size):
     state = agent.init(task(size), rng)._replace(theta=theta)
     found = agent.learn(
         state,
-        Transition.zeros(2 * size, 1, OBS, size)._replace(action=action[:, None], reward=reward[:, None]),
+        task(size).zeros(2 * size)._replace(action=action[:, None], reward=reward[:, None]),
         0,
         None,
     )

@@ -5,6 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import upslope
+from upslope.parts import replay as replay_module
+from upslope.parts.form import Form
+from upslope.parts.priorities import Priorities
 from upslope.parts.replay import Replay
 from upslope.parts.transition import Transition
 
@@ -15,9 +18,9 @@ add = jax.jit(Replay.add)
 
 def filled(capacity, rewards, ages, terminated):
     """A buffer whose observation is the step's number."""
-    replay = Replay.empty(capacity, 1, 1, 1)
+    replay = Replay.empty(capacity, 1, Form(1), 1)
     for t, row in enumerate(zip(rewards, ages, terminated, strict=True)):
-        step = Transition.zeros(1, 1, 1, 1)
+        step = Transition.zeros(1, 1, Form(1), 1)
         step.obs[:], step.next_obs[:] = t, t + 1
         step.reward[:], step.age[:], step.terminated[:] = row
         replay = add(replay, step)
@@ -50,4 +53,66 @@ def test_windows_cross_neither_an_episode_end_nor_the_write_position(steps, leng
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(upslope.UpslopeError, match=r"needs 80,0\d\d\.\d GB"):
-        Replay.empty(10**9, 1, 10_000, 1)
+        Replay.empty(10**9, 1, Form(10_000), 1)
+
+
+PICTURES = {"images": ((5, 5, 1),), "brightest": (255,)}
+
+
+def counted(form, steps, lengths, capacity=7, prioritised=False):
+    """Two environments, cut off after `lengths` steps. Every frame ever shown has a number of its own throughout."""
+    replay, shown, truth = Replay.empty(capacity, 2, form, 1), iter(range(256)), {}
+    replay = replay.prioritised(1000) if prioritised else replay
+    obs = [None, None]
+    for t in range(steps):
+        step = Transition.zeros(1, 2, form, 1)
+        for env, length in enumerate(lengths):
+            if t % length == 0:
+                obs[env] = form.first(np.full(form.frame_size, next(shown)))
+            step.obs[0, env] = obs[env]
+            step.next_obs[0, env] = obs[env] = form.push(obs[env], np.full(form.frame_size, next(shown)))
+            step.action[0, env], step.age[0, env], step.truncated[0, env] = (
+                2 * t + env,
+                t % length,
+                (t + 1) % length == 0,
+            )
+            truth[2 * t + env] = (step.obs[0, env], step.next_obs[0, env])
+        replay = add(replay, step)
+    return replay, truth
+
+
+@pytest.mark.parametrize("prioritised", [False, True])
+@pytest.mark.parametrize(
+    "form", [Form(2, history=3), Form(**PICTURES, history=4), Form(1, **PICTURES)], ids=["vector", "image", "both"]
+)
+def test_stacks_are_rebuilt_exactly_across_resets_and_the_write_position(form, prioritised):
+    for steps in (2, 8, 9, 61):
+        replay, truth = counted(form, steps, (3, 5), prioritised=prioritised)
+        batch = jax.device_get(sample(replay, BITS, 1, 0.9))
+        assert set(batch.action[:, 0]) == set(range(max(0, 2 * steps - 14), 2 * steps))
+        assert batch.weight.all()
+        for number, obs, next_obs in zip(batch.action[:, 0], batch.obs, batch.next_obs, strict=True):
+            np.testing.assert_array_equal([obs, next_obs], truth[number])
+
+
+def test_a_step_whose_final_image_is_gone_counts_for_nothing(monkeypatch):
+    monkeypatch.setattr(replay_module, "FINAL_IMAGE_BYTES", 3 * 25)
+    replay, truth = counted(Form(**PICTURES), 30, (2, 2))
+    batch = jax.device_get(sample(replay, BITS, 1, 0.9))
+    right = [np.array_equal(obs, truth[n][1]) for n, obs in zip(batch.action[:, 0], batch.next_obs, strict=True)]
+    np.testing.assert_array_equal(batch.weight, right)
+    assert 0 < np.mean(right) < 1
+
+
+def test_ten_thousand_steps_of_stacked_frames_take_under_100_mb():
+    replay = Replay.empty(10_000, 1, Form(images=((84, 84, 1),), brightest=(255,), history=4), 1, 6)
+    assert sum(array.nbytes for array in jax.tree.leaves(replay)) < 100e6
+
+
+def test_places_are_drawn_in_proportion_to_their_priorities():
+    places, values = np.array([0, 17, 17, 299, 300, 4999]), np.float32([1, 2, 3, 0.5, 0, 5.5])
+    tree = jax.jit(Priorities.set)(Priorities.empty(5000, 10**6), places, values)
+    drawn, priority = jax.jit(Priorities.draw)(tree, np.linspace(0, 1, 1000, dtype=np.float32))
+    found = dict(zip(*np.unique(drawn, return_counts=True), strict=True))
+    assert found == pytest.approx({0: 100, 17: 300, 299: 50, 4999: 550}, abs=1)
+    assert set(priority[drawn == 17].tolist()) == {3}

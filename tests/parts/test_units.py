@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from upslope.parts.form import Form
 from upslope.parts.layers import forward
 from upslope.parts.transition import Transition
 from upslope.parts.units import Moments, Units
@@ -17,7 +18,7 @@ def test_moments_in_pieces_equal_moments_at_once():
 
 
 def test_blow_ups_do_not_set_the_scale():
-    rollout, units = Transition.zeros(100, 1, 1, 1), Units.empty(1)
+    rollout, units = Transition.zeros(100, 1, Form(1), 1), Units.empty(Form(1))
     for sign in (1, -1):
         rollout.age[:, 0] = np.arange(100)
         rollout.obs[:, 0, 0] = sign * 1.2 ** np.arange(100)
@@ -29,6 +30,6 @@ def test_blow_ups_do_not_set_the_scale():
 
 
 def test_large_rewards_are_not_blow_ups():
-    rollout = Transition.zeros(100, 1, 1, 1)
+    rollout = Transition.zeros(100, 1, Form(1), 1)
     rollout.age[:, 0], rollout.reward[:, 0] = np.arange(100), np.linspace(0.01, 100, 100)
-    assert Units.empty(1).update(rollout).reward_size() == pytest.approx(np.sqrt(np.mean(rollout.reward**2)))
+    assert Units.empty(Form(1)).update(rollout).reward_size() == pytest.approx(np.sqrt(np.mean(rollout.reward**2)))
