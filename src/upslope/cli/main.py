@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from upslope.cli import catalogue, reproduce, runs
+from upslope.cli import catalogue, reproduce, runs, solve
 
 app = typer.Typer(
     help="Train a controller on any Gymnasium environment, in seconds.",
@@ -18,6 +18,7 @@ app.command()(runs.train)
 app.command()(runs.evaluate)
 app.command()(runs.resume)
 app.command()(reproduce.reproduce)
+app.command()(solve.solve)
 app.command("list")(catalogue.show)
 
 

@@ -1,0 +1,114 @@
+"""The named columns of a CSV file, as spreadsheets save them, and the numbers in them."""
+
+import csv
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from upslope.errors import UpslopeError
+
+DELIMITERS = ",;\t|"
+TITLE_LINES = 50  # the most that may come before the header
+GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
+EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is a little over one, or over a thousand
+
+
+def read(path: Path, columns: tuple[str, ...]) -> tuple[list[tuple[int, list[str]]], str]:
+    """Each row's line number and its cells in the order of `columns`; and the delimiter."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UpslopeError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UpslopeError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    delimiter, header_line, header = _header(path, text, columns)
+    places = [header.index(_tidy(column)) for column in columns]
+    rows = []
+    for line, cells in _rows(path, text, delimiter):
+        if line <= header_line or not any(cells):
+            continue
+        if any(cells[len(header) :]):
+            raise UpslopeError(
+                f"{path}, line {line}: there are more cells than columns. Quote any cell that holds {delimiter!r}."
+            )
+        picked = [cells[place] if place < len(cells) else "" for place in places]
+        if all(_tidy(cell) == _tidy(column) for cell, column in zip(picked, columns, strict=True)):
+            continue  # the header again, where two files were joined
+        if all(picked):
+            rows.append((line, picked))
+        elif any(picked) and not cells[0].startswith("#"):
+            raise UpslopeError(f"{path}, line {line}: the {columns[picked.index('')]} is empty.")
+    if not rows:
+        raise UpslopeError(f"{path} has no rows under its header.")
+    return rows, delimiter
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, [" ".join(cell.split()) for cell in cells]
+    except csv.Error as error:
+        raise UpslopeError(f"{path}, line {reader.line_num}: {error}. Is a quotation mark left open?") from None
+
+
+def _tidy(name: str) -> str:
+    return name.lower().replace(" ", "").replace("_", "").replace("-", "")
+
+
+def _header(path: Path, text: str, columns: tuple[str, ...]) -> tuple[str, int, list[str]]:
+    """The delimiter, line and names of the first row that names the most columns."""
+    wanted = set(map(_tidy, columns))
+    candidates = [
+        (delimiter, line, list(map(_tidy, cells)))
+        for delimiter in DELIMITERS
+        for line, cells in itertools.islice(_rows(path, text, delimiter), TITLE_LINES + 1)
+    ]
+    delimiter, line, names = max(candidates, key=lambda row: len(wanted.intersection(row[2])), default=(",", 1, []))
+    for column in columns:
+        if (count := names.count(_tidy(column))) != 1:
+            raise UpslopeError(
+                f"{path}, line {line}: the header has {count or 'no'} column{'s' * (count > 1)} named {column}. "
+                f"It needs {', '.join(columns)}."
+            )
+    return delimiter, line, names
+
+
+def _bare(cell: str) -> str:
+    return cell.replace("−", "-").removesuffix("%").strip()
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
+    """The mark that the file's unmistakable numbers use, if they agree."""
+    marks = set()
+    for text in map(_bare, set(cells)):
+        if grouped := GROUPED.fullmatch(text):
+            marks.add(grouped[2])
+        else:
+            marks.update(mark for mark in ".," if mark in text)
+    marks.discard(None)
+    if not marks and delimiter == ",":
+        return "."
+    return marks.pop() if len(marks) == 1 else None
+
+
+def number(cell: str, mark: str | None) -> float:
+    """Reads 0.25, 0,25, 25%, 1/4 and 1,234.5. Raises ValueError, with the reason, for anything else."""
+    text = _bare(cell)
+    if either := EITHER_WAY.fullmatch(text):
+        if mark is None:
+            raise ValueError(f"could be {text.replace(',', '.')}0 or {text.replace(either[1], '')}. Write one of those")
+        text = text if either[1] == mark else text.replace(either[1], "")
+    elif grouped := GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    numerator, slash, denominator = text.replace(",", ".").partition("/")
+    try:
+        value = float(numerator) / (float(denominator) if slash else 1) / (100 if cell.endswith("%") else 1)
+    except (ValueError, ZeroDivisionError):
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError("is not a finite number")
+    return value

@@ -1,0 +1,77 @@
+"""Reading the MDP of an environment with a table `P[state][action]` of (probability, next state, reward, terminated)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from gymnasium import spaces
+
+from upslope.envs.source import Source
+from upslope.errors import UpslopeError
+from upslope.tabular.grid import Grid
+from upslope.tabular.mdp import MDP
+from upslope.tabular.outcomes import Outcome, tabulate
+
+
+def read(env: Any, discount: float, env_args: Mapping[str, Any]) -> MDP:
+    source = Source(env, env_args)
+    try:
+        opened = source.make()
+    except (LookupError, ValueError, AssertionError) as error:
+        if isinstance(error, UpslopeError) or not source.simulator:
+            raise
+        raise UpslopeError(f"Cannot build {source.name} with {dict(env_args)}: {error!r}") from error
+    try:
+        return _read(opened, source.name, discount)
+    finally:
+        source.close(opened)
+
+
+def _read(env: Any, name: str, discount: float) -> MDP:
+    core = getattr(env, "unwrapped", env)
+    both = core.observation_space, core.action_space
+    if not (hasattr(core, "P") and all(isinstance(space, spaces.Discrete) for space in both)):
+        raise UpslopeError(
+            f"{name} does not list its transitions in a table P, as FrozenLake, CliffWalking and Taxi do, "
+            f"so it cannot be solved exactly. Train on it instead."
+        )
+    if getattr(core, "fickle_passenger", False):
+        raise UpslopeError(f"{name} leaves a fickle passenger out of its table P, so it cannot be solved exactly.")
+    states, actions = (range(int(space.start), int(space.start + space.n)) for space in both)
+    parts = tabulate(_outcomes(core.P, states, actions, name), len(states), len(actions))
+    # `terminated` belongs to a transition, not a state. A state is terminal only if nothing can happen in it.
+    going_on = parts["transitions"].sum(1).reshape(len(states), -1)
+    terminal = ((going_on == 0) & (parts["rewards"] == 0)).all(1)
+    start = getattr(core, "initial_state_distrib", None)
+    mdp = MDP(**parts, discount=discount, start=start, terminal=terminal, states=states, actions=actions)
+    mdp.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    mdp.grid = _grid(core)
+    return mdp
+
+
+def _outcomes(table: Any, states: range, actions: range, name: str) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for row, state in enumerate(states):
+        for column, action in enumerate(actions):
+            try:
+                outcomes += [
+                    (row, column, states.index(int(successor)), float(chance), float(reward), bool(terminated))
+                    for chance, successor, reward, terminated in table[state][action]
+                ]
+            except (LookupError, TypeError, ValueError) as error:
+                raise UpslopeError(
+                    f"In {name}, P[{state}][{action}] must list (probability, next state, reward, terminated): {error!r}"
+                ) from None
+    if not outcomes:
+        raise UpslopeError(f"In {name}, the table P is empty.")
+    return outcomes
+
+
+def _grid(core: Any) -> Grid | None:
+    from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
+
+    if isinstance(core, FrozenLakeEnv):
+        return Grid([b"".join(row).decode() for row in core.desc], "←↓→↑")
+    if isinstance(core, CliffWalkingEnv):
+        height, width = core.shape
+        return Grid(["F" * width] * (height - 1) + ["S" + "C" * (width - 2) + "G"], "↑→↓←")
+    return None

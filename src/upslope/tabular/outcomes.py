@@ -1,0 +1,35 @@
+"""From a list of outcomes, as files and Gymnasium give them, to an MDP's tables."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from upslope.errors import UpslopeError
+
+LARGEST_TABLE = 2**26  # states times actions
+
+Outcome = tuple[int, int, int, float, float, bool]
+"""State, action, next state, probability, reward, and whether the episode ends."""
+
+
+def tabulate(outcomes: list[Outcome], states: int, actions: int) -> dict[str, Any]:
+    """The arguments of `MDP` that they determine. Outcomes that repeat add up."""
+    if states * actions > LARGEST_TABLE:
+        raise UpslopeError(
+            f"{states:,} states times {actions:,} different actions is over the limit of {LARGEST_TABLE:,}. "
+            f"Let states share the names of their actions."
+        )
+    state, action, successor, chance, reward, ends = map(np.array, zip(*outcomes, strict=True))
+    rows = state * actions + action
+
+    def total(amounts: Any) -> Any:
+        return np.bincount(rows, amounts, states * actions).reshape(states, actions)
+
+    mass = total(chance)
+    return {
+        "transitions": sparse.csr_array((chance * ~ends, (rows, successor)), shape=(states * actions, states)),
+        "rewards": total(chance * reward) / np.where(mass > 0, mass, 1),
+        "ending": total(chance * ends),
+        "available": total(None) > 0,
+    }
