@@ -25,10 +25,9 @@ def summed(terms, decay):
 class Model:
     """The networks of a state, in float64."""
 
-    def __init__(self, weights, actions, critic_outputs):
-        self.actions, self.critic_outputs = actions, critic_outputs
-        first = (OBS + 1) * HIDDEN + (HIDDEN + 1) * actions.outputs
-        self.actor, self.log_std, self.critic = np.split(np.asarray(weights, float), [first, first + actions.reals])
+    def __init__(self, actor, critic, actions, critic_outputs):
+        self.actions, self.critic_outputs, self.critic = actions, critic_outputs, np.asarray(critic, float)
+        self.actor, self.log_std = np.split(np.asarray(actor, float), [len(actor) - actions.reals])
 
     def critic_at(self, obs):
         return mlp(self.critic, obs, HIDDEN, self.critic_outputs, np.tanh) if self.critic_outputs else 0 * obs[:, :1]
@@ -47,8 +46,8 @@ class Model:
         return np.log(density.prod(1) * np.prod(chances, 0)), entropy
 
 
-def expected_weights(agent, learner, actions, outputs, steps):
-    old, counted = Model(learner.weights, actions, outputs), np.ones(STEPS, bool)
+def expected_weights(agent, learners, actions, outputs, steps):
+    old, counted = Model(learners[0].weights, learners[-1].weights, actions, outputs), np.ones(STEPS, bool)
     rows, column = np.arange(STEPS), steps.action[:, 0].astype(int) if outputs > 1 else 0
     estimate, value, next_value = (
         old.critic_at(steps.obs)[rows, column],
@@ -74,24 +73,26 @@ def expected_weights(agent, learner, actions, outputs, steps):
             "advantage": steps.reward + DISCOUNT * ~(TERMINATED | TRUNCATED) * np.roll(value, -1) - value,
         }[agent.estimator]
 
-    def loss(weights):
-        new = Model(weights, actions, outputs)
-        log_prob, entropy = new.log_prob_and_entropy(steps)
-        ratio, error = (
-            np.exp(log_prob - old_log_prob),
-            (new.critic_at(steps.obs)[rows, column] - target) * bool(outputs),
-        )
+    def actor_loss(weights):
+        log_prob, entropy = Model(weights, 0, actions, outputs).log_prob_and_entropy(steps)
+        ratio = np.exp(log_prob - old_log_prob)
         clipped = np.minimum(ratio * advantage, ratio.clip(0.9, 1.1) * advantage)
-        gain = clipped if agent.name == "ppo" else log_prob * advantage
-        return np.mean((-gain + 0.5 * error**2 - 0.05 * entropy)[counted])
+        return -np.mean(((clipped if agent.name == "ppo" else log_prob * advantage) + 0.05 * entropy)[counted])
 
-    for _ in range(getattr(agent, "epochs", 1)):
-        slope = gradient(loss, learner.weights)
-        slope *= min(1, 0.5 / np.linalg.norm(slope))
-        count, mu, nu = learner.adam
-        moments = type(learner.adam)(count + 1, 0.9 * mu + 0.1 * slope, 0.999 * nu + 0.001 * slope**2)
-        learner = type(learner)(adam(learner, slope, 0.1), moments, learner.layout)
-    return learner.weights
+    def critic_loss(weights):
+        error = Model(old.actor, weights, actions, outputs).critic_at(steps.obs)[rows, column] - target
+        return np.mean(error[counted] ** 2)
+
+    def trained(learner, loss):
+        for _ in range(getattr(agent, "epochs", 1)):
+            slope = gradient(loss, learner.weights)
+            slope *= min(1, 0.5 / np.linalg.norm(slope))
+            count, mean, square = learner.adam
+            moments = type(learner.adam)(count + 1, 0.9 * mean + 0.1 * slope, 0.999 * square + 0.001 * slope**2)
+            learner = type(learner)(adam(learner, slope, 0.1), moments, learner.layout)
+        return learner.weights
+
+    return [trained(*pair) for pair in zip(learners, (actor_loss, critic_loss), strict=False)]
 
 
 CASES = {
@@ -114,8 +115,8 @@ def test_an_update_matches_float64(case):
     task, rng = Task.of(Box(-1, 1, (OBS,)), space, 1, 1, 100), np.random.default_rng(0)
     state, actions = agent.init(task, rng), task.actions
     # Weights far from a uniform policy, and moments that make Adam's step depend on the gradient's size.
-    learner = jax.tree.map(lambda x: x + 0.5 * rng.random(x.shape, np.float32) if x.ndim else x, state.learner)
-    state = state._replace(learner=learner, own=state.own and state.own._replace(average=np.float32(0.3)))
+    actor, critic = jax.tree.map(lambda x: x + 0.5 * rng.random(x.shape, np.float32) if x.ndim else x, state[:2])
+    state = state._replace(actor=actor, critic=critic, own=state.own and state.own._replace(average=np.float32(0.3)))
     allowed = np.ones((2, STEPS, actions.options), bool)
     allowed[:, ::2, -1] = False
     steps = task.zeros(STEPS)._make(
@@ -128,9 +129,11 @@ def test_an_update_matches_float64(case):
         ]
     )
     learnt = jax.jit(kind.learn)(agent, state, jax.tree.map(lambda x: x[:, None], steps), STEPS, jax.random.key(0))
-    expected = expected_weights(agent, learner, actions, agent.critic_outputs(task), steps)
-    assert abs(expected - learner.weights).max() > 1e-3
-    np.testing.assert_allclose(learnt.learner.weights, expected, atol=2e-6)
+    before, after = ([part.learner for part in one[:2] if part] for one in (state, learnt))
+    expected = expected_weights(agent, before, actions, agent.critic_outputs(task), steps)
+    for old, new, weights in zip(before, after, expected, strict=True):
+        assert abs(weights - old.weights).max() > 1e-3
+        np.testing.assert_allclose(new.weights, weights, atol=2e-6)
 
 
 @pytest.mark.parametrize(("terminated", "expected"), [(False, [18.1, 19]), (True, [1.9, 1])])

@@ -34,7 +34,7 @@ class A2C(GradientAgent):
         return task.actions.options if self.q_critic else 1
 
     def q_and_v(self, state: State, obs: Array, allowed: Array) -> tuple[Array, Array]:
-        q, scores = (self.run(state, head, obs) for head in (self.critic_head(state), state.learner.network.actor))
+        q, scores = (self.run(state, head, obs) for head in (self.critic_head(state), state.actor.learner.network[0]))
         return q, (jax.nn.softmax(state.actions.scores(scores, allowed)[..., 0, :]) * q).sum(-1)
 
     def improve(self, state: State, rollout: Transition, rate: Array, key: Array) -> State:
@@ -48,7 +48,7 @@ class A2C(GradientAgent):
         correction = returns.to_go(errors, returns.continues(rollout.age), self.discount * self.trace_decay)
         advantage = estimate - value if self.q_critic else correction
         state, samples = self.prepared(state, rollout, rollout.real, advantage, estimate + correction)
-        return self.adapted(self.climb(state, samples, lambda log_prob: samples.advantage * log_prob, rate), rollout)
+        return self.adapted(self.step_both(state, samples, rate), rollout)
 
     def heads(self, state: State, action_size: int) -> Heads:
         heads = super().heads(state, action_size)

@@ -1,7 +1,6 @@
-"""What REINFORCE, A2C and PPO share: a stochastic actor for any kind of action, a critic, and a step for both."""
+"""What REINFORCE, A2C and PPO share: a stochastic actor for any kind of action, a critic, and a step for each."""
 
 import abc
-from collections.abc import Callable
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -23,19 +22,24 @@ TARGETS_REMEMBERED = 10_000  # by the critic's scale, so that it follows the pol
 LAST_RATE = 0.1  # the share of the step size that is left at the end of its schedule
 
 
-class Nets(NamedTuple):
-    actor: Network
-    log_std: Array
-    critic: Network
+class Actor(NamedTuple):
+    learner: Learner  # of a network and the log deviations
+    loss: Array = np.float32(0)
+    entropy: Array = np.float32(0)
+
+
+class Critic(NamedTuple):
+    learner: Learner
+    loss: Array = np.float32(0)
 
 
 class State(NamedTuple):
-    learner: Learner  # of Nets
+    actor: Actor
+    critic: Critic | None
     units: Units
     targets: Moments  # the critic's output z stands for their mean plus z deviations
     actions: Actions
-    own: Tree  # what the algorithm carries between rollouts
-    losses: Array  # the latest of the actor and the critic, and the entropy
+    own: Tree = None  # what the algorithm carries between rollouts
 
 
 class Samples(NamedTuple):
@@ -44,7 +48,7 @@ class Samples(NamedTuple):
     obs: Array
     action: Array
     allowed: Array
-    weight: Array  # zero for a row that does not count
+    weight: Array  # its share of a mean: zero for a row that does not count
     advantage: Array
     target: Array  # for the critic's output
     log_prob: Array = None  # under the policy that acted
@@ -63,7 +67,6 @@ class GradientAgent(Agent):
     activation: str = setting("tanh", checks.one_of(*networks.ACTIVATIONS), "tanh, sigmoid or relu")
     noise: float = setting(0.6, checks.positive, "Continuous actions: the first deviation, in half action ranges")
     entropy_weight: float = setting(0.0, checks.number(0), "The bonus for the policy's entropy")
-    critic_weight: float = setting(0.5, checks.number(0), "The weight of the critic's loss")
     longest_gradient: float = setting(0.5, checks.positive, "Longer gradients are shortened to this")
     normalise: bool = setting(True, checks.flag, "Adapt to the units of observations and returns")
     clip_rewards: bool = setting(False, checks.flag, "Learn from the sign of each reward, as is usual for Atari")
@@ -80,9 +83,6 @@ class GradientAgent(Agent):
         """One for V, one an action for Q, or none."""
         return 1
 
-    def init_own(self, task: Task) -> Tree:
-        return None
-
     # What they are made of.
 
     def run(self, state: State, network: Network, obs: Array) -> Array:
@@ -98,7 +98,8 @@ class GradientAgent(Agent):
 
     def critic_head(self, state: State) -> Network:
         centre, spread = self.value_scale(state)
-        return (*state.learner.network.critic, Standardise(-centre / spread, 1 / spread))
+        assert state.critic
+        return (*state.critic.learner.network, Standardise(-centre / spread, 1 / spread))
 
     def values(self, state: State, obs: Array) -> Array:
         return self.run(state, self.critic_head(state), obs)[..., 0]
@@ -113,32 +114,45 @@ class GradientAgent(Agent):
             state = state._replace(targets=remembered.update(target, weight))
         scale, flat = self.value_scale(state), jax.tree.map(lambda x: x.reshape(len(weight), *x.shape[2:]), rollout)
         advantage = advantage.ravel() / scale.spread[0]
-        return state, Samples(flat.obs, flat.action, flat.allowed, weight, advantage, scale(target)[:, 0])
+        return state, Samples(
+            flat.obs, flat.action, flat.allowed, weight / jnp.maximum(weight.sum(), 1), advantage, scale(target)[:, 0]
+        )
 
     def adapted(self, state: State, rollout: Transition) -> State:
         return state._replace(units=state.units.update(rollout)) if self.normalise else state
 
-    def likelihood(self, state: State, nets: Nets, samples: Samples) -> tuple[Array, Array]:
+    def likelihood(self, state: State, policy: tuple[Network, Array], samples: Samples) -> tuple[Array, Array]:
         """log π(a|s), and the entropy of π(·|s)."""
-        output = self.run(state, nets.actor, samples.obs)
-        return log_probability_and_entropy(state.actions, output, nets.log_std, samples.action, samples.allowed)
+        output = self.run(state, policy[0], samples.obs)
+        return log_probability_and_entropy(state.actions, output, policy[1], samples.action, samples.allowed)
 
-    def climb(self, state: State, samples: Samples, gain: Callable[[Array], Array], rate: Array) -> State:
-        """One step up the mean of `gain(log π(a|s))` and the entropy, and down the critic's squared error."""
-        share = samples.weight / jnp.maximum(samples.weight.sum(), 1)
+    def gain(self, log_prob: Array, samples: Samples) -> Array:
+        """What the actor climbs. The gradient of this one is Ψ ∇log π."""
+        return samples.advantage * log_prob
 
-        def loss(nets: Nets) -> tuple[Array, Array]:
-            log_prob, entropy = self.likelihood(state, nets, samples)
-            error = jnp.zeros_like(share)
-            if nets.critic:
-                z = self.run(state, nets.critic, samples.obs)
-                z = z if z.shape[1] == 1 else jnp.take_along_axis(z, samples.action.astype(np.int32), 1)
-                error = z[:, 0] - samples.target
-            losses = (jnp.stack([-gain(log_prob), error**2, entropy]) * share[None]).sum(1)
-            return losses[0] + self.critic_weight * losses[1] - self.entropy_weight * losses[2], losses
+    def climb(self, state: State, actor: Actor, samples: Samples, rate: Array) -> Actor:
+        """One step up the mean gain and the entropy."""
 
-        gradient, losses = jax.grad(loss, has_aux=True)(state.learner.network)
-        return state._replace(learner=state.learner.descend(gradient, rate, self.longest_gradient), losses=losses)
+        def loss(policy: tuple[Network, Array]) -> tuple[Array, Array]:
+            log_prob, entropy = self.likelihood(state, policy, samples)
+            return -samples.weight @ (self.gain(log_prob, samples) + self.entropy_weight * entropy), entropy
+
+        (value, entropy), gradient = jax.value_and_grad(loss, has_aux=True)(actor.learner.network)
+        return Actor(actor.learner.descend(gradient, rate, self.longest_gradient), value, samples.weight @ entropy)
+
+    def fit(self, state: State, critic: Critic, samples: Samples, rate: Array) -> Critic:
+        """One step down the critic's squared error."""
+
+        def loss(network: Network) -> Array:
+            z = self.run(state, network, samples.obs)
+            z = z if z.shape[1] == 1 else jnp.take_along_axis(z, samples.action.astype(np.int32), 1)
+            return samples.weight @ (z[:, 0] - samples.target) ** 2
+
+        return Critic(*critic.learner.minimise(loss, rate, self.longest_gradient))
+
+    def step_both(self, state: State, samples: Samples, rate: Array) -> State:
+        critic = state.critic and self.fit(state, state.critic, samples, rate)
+        return state._replace(actor=self.climb(state, state.actor, samples, rate), critic=critic)
 
     # The Agent interface.
 
@@ -153,16 +167,20 @@ class GradientAgent(Agent):
         # An actor that starts near zero is near uniform, whatever the observations' units.
         actor = networks.build(self.actor, "actor", design._replace(last_gain=0.01), inputs, task.actions.outputs, rng)
         outputs = self.critic_outputs(task)
-        critic = networks.build(self.critic, "critic", design, inputs, outputs, rng) if outputs else ()
-        learner = Learner.of(Nets(actor, np.full(task.actions.reals, np.log(self.noise), np.float32), critic))
-        losses = np.zeros(3, np.float32)
-        return State(learner, Units.empty(task.form), Moments.empty(1), task.actions, self.init_own(task), losses)
+        critic = networks.build(self.critic, "critic", design, inputs, outputs, rng) if outputs else None
+        return State(
+            Actor(Learner.of((actor, np.full(task.actions.reals, np.log(self.noise), np.float32)))),
+            Critic(Learner.of(critic)) if critic else None,
+            Units.empty(task.form),
+            Moments.empty(1),
+            task.actions,
+        )
 
     def behaviour(self, state: State) -> tuple[Network, Array]:
-        nets = state.learner.network
-        xp = library(nets.log_std)
-        deviations = xp.concatenate([xp.exp(nets.log_std), xp.ones(state.actions.options, np.float32)])
-        return (*state.units.features(self.normalise), *nets.actor), deviations
+        network, log_std = state.actor.learner.network
+        xp = library(log_std)
+        deviations = xp.concatenate([xp.exp(log_std), xp.ones(state.actions.options, np.float32)])
+        return (*state.units.features(self.normalise), *network), deviations
 
     def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
         return normal_and_gumbel(key, (num_envs, actions.outputs), actions.reals)
@@ -177,15 +195,14 @@ class GradientAgent(Agent):
         return self.improve(state, rollout, self.learning_rate * (LAST_RATE + (1 - LAST_RATE) * left), key)
 
     def heads(self, state: State, action_size: int) -> Heads:
-        nets = state.learner.network
-        value = self.critic_head(state) if nets.critic else None
-        return Heads(state.units.features(self.normalise), nets.actor, value=value, stochastic=True)
+        features, value = state.units.features(self.normalise), self.critic_head(state) if state.critic else None
+        return Heads(features, state.actor.learner.network[0], value=value, stochastic=True)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
-        actor_loss, critic_loss, entropy = state.losses
+        actor, of_critic = state.actor, {"critic_loss": state.critic.loss} if state.critic else {}
         return {
-            "updates": state.learner.updates,
-            "critic_loss": critic_loss,
-            "actor_loss": actor_loss,
-            "entropy": entropy,
+            "updates": actor.learner.updates.astype(np.int32),
+            **of_critic,
+            "actor_loss": actor.loss,
+            "entropy": actor.entropy,
         }

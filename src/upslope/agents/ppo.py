@@ -1,9 +1,11 @@
 """PPO: Schulman et al., "Proximal Policy Optimization Algorithms" (2017), algorithm 1 with the clipped objective,
 and generalised advantage estimation (Schulman et al. 2016).
 
-Departure: advantages are standardised over the rollout, not each minibatch, so a minibatch may be of any size.
+Departures: advantages are standardised over the rollout, not each minibatch, so a minibatch may be of any size; and
+the actor and the critic, which share no weights, have their gradients shortened separately.
 """
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -12,7 +14,7 @@ import jax.numpy as jnp
 from upslope.agents.base import setting
 from upslope.agents.gradient_agent import GradientAgent, Samples, State
 from upslope.parts import checks, returns
-from upslope.parts.arrays import Array
+from upslope.parts.arrays import Array, Tree
 from upslope.parts.transition import Transition
 from upslope.parts.units import Moments
 
@@ -33,14 +35,11 @@ class PPO(GradientAgent):
         errors = returns.td_errors(rollout.reward, value, next_value, rollout.terminated, self.discount)
         return returns.to_go(errors, returns.continues(rollout.age), self.discount * self.trace_decay)
 
-    def update(self, state: State, batch: Samples, rate: Array) -> State:
-        def clipped_gain(log_prob: Array) -> Array:
-            """Equation 7. The bound keeps a ratio that is hugely too large from overflowing."""
-            ratio = jnp.exp(jnp.minimum(log_prob - batch.log_prob, 20))
-            gains = (ratio * batch.advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * batch.advantage)
-            return jnp.where(gains[0] <= gains[1], gains[0], jax.lax.stop_gradient(gains[1]))
-
-        return self.climb(state, batch, clipped_gain, rate)
+    def gain(self, log_prob: Array, samples: Samples) -> Array:
+        """Equation 7. The bound keeps a ratio that is hugely too large from overflowing."""
+        ratio = jnp.exp(jnp.minimum(log_prob - samples.log_prob, 20))
+        gain, clipped = ratio * samples.advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * samples.advantage
+        return jnp.where(gain <= clipped, gain, jax.lax.stop_gradient(clipped))
 
     def improve(self, state: State, rollout: Transition, rate: Array, key: Array) -> State:
         value, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
@@ -49,22 +48,26 @@ class PPO(GradientAgent):
         spread = Moments.empty().update(samples.advantage, samples.weight)
         samples = samples._replace(
             advantage=(samples.advantage - spread.mean) / (jnp.sqrt(spread.variance) + 1e-6),
-            log_prob=self.likelihood(state, state.learner.network, samples)[0],
+            log_prob=self.likelihood(state, state.actor.learner.network, samples)[0],
         )
         state = self.adapted(state, rollout)  # the ratio now covers the change of units too
+        minibatches = self.minibatches(len(samples.weight), key)
 
-        # Minibatches are equal, so the last may be filled up with rows that count for nothing.
-        count = len(samples.weight)
+        def passes(step: Callable[..., Tree], learner: Tree) -> Tree:
+            def take(learner: Tree, rows: Array) -> tuple[Tree, None]:
+                batch = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), samples)
+                weight = batch.weight * (rows < len(samples.weight)) * (len(samples.weight) / len(rows))
+                return step(state, learner, batch._replace(weight=weight), rate), None
+
+            return jax.lax.scan(take, learner, minibatches)[0]
+
+        # Neither loop needs the other, so they can run on two cores.
+        return state._replace(actor=passes(self.climb, state.actor), critic=passes(self.fit, state.critic))
+
+    def minibatches(self, count: int, key: Array) -> Array:
+        """The rows of each, for all epochs. They are of one size, so a few places may lie past the last row."""
         batches = -(-count // self.batch_size)
         shuffle = jax.random.permutation(key, batches * -(-count // batches))
-
-        def epoch(_: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-            order = shuffle[carry[1]]  # powers of one shuffle: sorting afresh would take as long as the updates
-
-            def minibatch(state: State, rows: Array) -> tuple[State, None]:
-                batch = jax.tree.map(lambda x: x[jnp.minimum(rows, count - 1)], samples)
-                return self.update(state, batch._replace(weight=batch.weight * (rows < count)), rate), None
-
-            return jax.lax.scan(minibatch, carry[0], order.reshape(batches, -1))[0], order
-
-        return jax.lax.fori_loop(0, self.epochs, epoch, (state, jnp.arange(len(shuffle))))[0]
+        # Powers of one shuffle: sorting afresh for each epoch would take as long as its updates.
+        orders = jax.lax.scan(lambda order, _: (shuffle[order], order), shuffle, length=self.epochs)[1]
+        return orders.reshape(self.epochs * batches, -1)

@@ -38,9 +38,12 @@ class Reinforce(GradientAgent):
     def critic_outputs(self, task: Task) -> int:
         return int(self.estimator in ("baseline", "advantage"))
 
-    def init_own(self, task: Task) -> Carried:
-        steps = task.zeros(self.longest_episode)
-        return Carried(steps._replace(next_obs=None), steps.terminated, np.float32(0))
+    def init(self, task: Task, rng: np.random.Generator) -> State:
+        state, steps = super().init(task, rng), task.zeros(self.longest_episode)
+        # Runs side by side share their whole-number counters, but here each skips its own updates.
+        actor, critic = jax.tree.map(lambda x: x.astype(np.float32), (state.actor, state.critic))
+        carried = Carried(steps._replace(next_obs=None), steps.terminated, np.float32(0))
+        return state._replace(actor=actor, critic=critic, own=carried)
 
     def improve(self, state: State, rollout: Transition, rate: Array, key: Array) -> State:
         state, carried = self.adapted(state, rollout), state.own
@@ -53,16 +56,16 @@ class Reinforce(GradientAgent):
 
         outcome = returns.to_go(steps.reward, goes_on, self.discount)
         baseline, td_error = carried.average, None
-        if state.learner.network.critic:
+        if state.critic:
             baseline = self.values(state, steps.obs)
             # Like the returns that V is fitted to, this stops at a time limit.
             td_error = returns.td_errors(steps.reward, baseline, jnp.roll(baseline, -1, 0), ~goes_on, self.discount)
         psi = returns.psi(self.estimator, steps.reward, steps.age, self.discount, baseline, td_error)
         state, samples = self.prepared(state, steps, ready, psi, outcome)
-        stepped = self.climb(state, samples, lambda log_prob: samples.advantage * log_prob, rate)
+        stepped = self.step_both(state, samples, rate)
 
         surprise = jnp.where(ready, outcome - carried.average, 0).sum() / jnp.maximum(ready.sum(), 1)
-        average = carried.average + jnp.maximum(AVERAGE_RATE, 1 / stepped.learner.updates) * surprise
+        average = carried.average + jnp.maximum(AVERAGE_RATE, 1 / stepped.actor.learner.updates) * surprise
         kept = jax.tree.map(lambda x: x[self.horizon :], (steps, waiting & ~ready))
         # With nothing to learn from, Adam's momentum alone would move the weights.
         state = jax.tree.map(lambda new, old: jnp.where(ready.any(), new, old), stepped, state)

@@ -16,24 +16,28 @@ class Experiment(enum.StrEnum):
     bandit = "bandit"
     control = "control"
     octopus = "octopus"
+    variance = "variance"
 
 
 def reproduce(
-    experiment: Annotated[Experiment, typer.Argument(help="The paper's figure 1, 2 or 3.", case_sensitive=False)],
+    experiment: Annotated[Experiment, typer.Argument(help="A figure of the paper, or variance.", case_sensitive=False)],
     quick: Annotated[bool, typer.Option("--quick", help="A few short runs, to see that it works.")] = False,
     sweep: Annotated[bool, typer.Option("--sweep", help="Search for the step sizes again first.")] = False,
     hard: Annotated[bool, typer.Option("--hard", help="Octopus only: a new target each episode.")] = False,
     out: Annotated[Path | None, typer.Option(help="An empty folder. [default: a new one under results/]")] = None,
     as_json: Json = False,
 ) -> None:
-    """Repeat an experiment from Silver et al., "Deterministic Policy Gradient Algorithms"."""
+    """Repeat an experiment from Silver et al., "Deterministic Policy Gradient Algorithms", or compare estimators."""
     with answering(as_json) as answer:
         if hard and experiment != "octopus":
             raise UpslopeError("--hard applies to the octopus only.")
+        if sweep and experiment == "variance":
+            raise UpslopeError("--sweep does not apply to variance, which uses the default settings.")
         if quick and sweep:
             raise UpslopeError("--sweep takes minutes, so it cannot be --quick.")
         if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise UpslopeError(f"{out} is in use. Choose an empty folder.")
+        from upslope.studies import variance
         from upslope.studies.paper import bandit, control, octopus
         from upslope.studies.paper.protocol import Lab
         from upslope.training.folder import fresh
@@ -41,6 +45,7 @@ def reproduce(
         run = {
             "bandit": bandit.reproduce,
             "control": control.reproduce,
+            "variance": variance.reproduce,
             "octopus": functools.partial(octopus.reproduce, hard=hard),
         }
         began = time.perf_counter()

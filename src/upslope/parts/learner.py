@@ -1,19 +1,26 @@
 """A network together with its optimiser."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from upslope.parts.arrays import Array, Tree
 from upslope.parts.networks import Layout
 
-_ADAM = optax.scale_by_adam()
 LARGEST_VECTOR = 100_000  # weights
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+
+
+class Adam(NamedTuple):
+    """The moments of Kingma and Ba, "Adam: A Method for Stochastic Optimization" (2015)."""
+
+    steps: Array
+    mean: Tree
+    square: Tree
 
 
 class Learner(eqx.Module):
@@ -25,7 +32,7 @@ class Learner(eqx.Module):
     """
 
     weights: Tree
-    adam: Any
+    adam: Adam
     layout: Layout | None = eqx.field(static=True)
 
     @classmethod
@@ -33,7 +40,7 @@ class Learner(eqx.Module):
         large = sum(np.size(leaf) for leaf in jax.tree.leaves(network)) > LARGEST_VECTOR
         layout, weights = (None, network) if large else Layout.of(network)
         zeros = jax.tree.map(np.zeros_like, weights)
-        return cls(weights, optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros), layout)
+        return cls(weights, Adam(np.zeros((), np.int32), zeros, zeros), layout)
 
     @property
     def network(self) -> Tree:
@@ -41,7 +48,7 @@ class Learner(eqx.Module):
 
     @property
     def updates(self) -> Array:
-        return self.adam.count
+        return self.adam.steps
 
     def using(self, weights: Tree) -> Tree:
         """The same network with other weights, such as a target's."""
@@ -53,13 +60,21 @@ class Learner(eqx.Module):
         if longest is not None:
             length = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)))
             gradient = jax.tree.map(lambda leaf: leaf * jnp.minimum(1, longest / (length + 1e-12)), gradient)
-        direction, adam = _ADAM.update(gradient, self.adam)
-        return Learner(jax.tree.map(lambda w, d: w - learning_rate * d, self.weights, direction), adam, self.layout)
+        steps = self.adam.steps + 1
+        mean = jax.tree.map(lambda old, g: BETA_1 * old + (1 - BETA_1) * g, self.adam.mean, gradient)
+        square = jax.tree.map(lambda old, g: BETA_2 * old + (1 - BETA_2) * g * g, self.adam.square, gradient)
+        # The paper's faster order: the corrections for bias are two scalars, which leaves one division a weight.
+        first, second = -jnp.expm1(steps * np.log([BETA_1, BETA_2]).astype(np.float32))
+        rate, floor = learning_rate * jnp.sqrt(second) / first, EPSILON * jnp.sqrt(second)
+        weights = jax.tree.map(lambda w, m, v: w - rate * m / (jnp.sqrt(v) + floor), self.weights, mean, square)
+        return Learner(weights, Adam(steps, mean, square), self.layout)
 
-    def minimise(self, loss: Callable[[Tree], Array], learning_rate: float) -> tuple["Learner", Array]:
+    def minimise(
+        self, loss: Callable[[Tree], Array], learning_rate: float, longest: float | None = None
+    ) -> tuple["Learner", Array]:
         """One step down `loss(network)`; also returns the loss before the step."""
         value, gradient = jax.value_and_grad(loss)(self.network)
-        return self.descend(gradient, learning_rate), value
+        return self.descend(gradient, learning_rate, longest), value
 
     def pull(self, target: Tree, rate: float) -> Tree:
         """Polyak averaging: `target` moved the fraction `rate` of the way to these weights."""
