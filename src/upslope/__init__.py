@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from upslope.policy.policy import Policy, load
     from upslope.studies.many import Member, train_many
     from upslope.training.api import resume, train
+    from upslope.training.checkup import check
     from upslope.training.evaluation import Evaluation, evaluate
     from upslope.training.run import Interrupted, Run
     from upslope.training.trainee import Trainee
@@ -65,6 +66,7 @@ __all__ = [
     "StochasticAC",
     "Trainee",
     "UpslopeError",
+    "check",
     "evaluate",
     "load",
     "make",
@@ -79,6 +81,7 @@ _HOMES = {
     "Env": "envs.base",
     "make": "envs.source",
     "Trainee": "training.trainee",
+    "check": "training.checkup",
     **dict.fromkeys(["Policy", "load"], "policy.policy"),
     **dict.fromkeys(["train", "resume"], "training.api"),
     **dict.fromkeys(["Evaluation", "evaluate"], "training.evaluation"),

@@ -21,7 +21,7 @@ EnvArgs = Annotated[
 ]
 StopAt = Annotated[int | None, typer.Option(help="Pause at this step; the budget stays.")]
 
-FINAL_EPISODES, FINAL_STEPS = 100, 20_000  # the closing score begins no new episode past this many steps
+FINAL_EPISODES, FINAL_STEPS, FINAL_SECONDS = 100, 20_000, 10.0  # for the closing score
 
 
 def train(
@@ -32,6 +32,7 @@ def train(
     changes: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
     config_file: Annotated[Path | None, typer.Option("--config", help="A TOML file of settings.")] = None,
     env_arg: EnvArgs = None,
+    workers: Annotated[int | None, typer.Option(help="Run this many copies, each in a process of its own.")] = None,
     until_return: Annotated[float | None, typer.Option(help="Stop once evaluation reaches this.")] = None,
     stop_at: StopAt = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. [default: a new one under runs/]")] = None,
@@ -55,6 +56,7 @@ def train(
                     out=folder,
                     settings=settings,
                     env_args=env_args,
+                    workers=workers,
                     until_return=until_return,
                     stop_at=stop_at,
                 ),
@@ -93,16 +95,20 @@ def evaluate(
     max_steps: Annotated[
         int | None, typer.Option(help="Cut episodes off here. [default: the time limit, or 10,000]")
     ] = None,
+    video: Annotated[Path | None, typer.Option(help="Film the first episode, as a .gif or .mp4 file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Score a trained policy."""
     with answering(as_json) as answer:
         env_args = config.parse_pairs(env_arg or [], "--env-arg")
         result = upslope.evaluate(
-            upslope.load(policy), env, episodes, seed=seed, env_args=env_args, max_steps=max_steps
+            upslope.load(policy), env, episodes, seed=seed, env_args=env_args, max_steps=max_steps, video=video
         )
         answer.data = {**_scores(result), "returns": result.returns.tolist()}
         answer.lines = [_score_line(result)]
+        if video:
+            answer.data["video"] = str(video)
+            answer.lines.append(f"Video: {video}")
 
 
 def _scores(result: "upslope.Evaluation") -> dict[str, float]:
@@ -115,11 +121,25 @@ def _scores(result: "upslope.Evaluation") -> dict[str, float]:
 
 
 def _score_line(result: "upslope.Evaluation") -> str:
+    if len(result.returns) == 1:
+        return f"Return {result.mean:.5g} in one episode."
     return f"Mean return {result.mean:.5g} ± {result.std:.3g} over {len(result.returns):,} episodes."
 
 
-def _report(answer: Answer, go: "Callable[[], Run]") -> None:
+def _closing_score(run: "Run") -> "upslope.Evaluation | None":
+    """Long runs can afford more of a game's long episodes. Short runs and slow environments are not kept waiting."""
     from upslope.training.evaluation import score
+
+    assert run.source is not None
+    steps, seconds = min(max(FINAL_STEPS, run.steps // 10), 4 * run.steps), max(FINAL_SECONDS, run.seconds / 5)
+    try:
+        with run.source.opened() as env:
+            return score(run.policy, env, FINAL_EPISODES, run.plan.seed, allowance=steps, seconds=seconds)
+    except KeyboardInterrupt:  # the run is saved, so Ctrl-C skips only this
+        return None
+
+
+def _report(answer: Answer, go: "Callable[[], Run]") -> None:
     from upslope.training.folder import CURVE_FILE
 
     try:
@@ -139,11 +159,9 @@ def _report(answer: Answer, go: "Callable[[], Run]") -> None:
     answer.lines = [f"{'Paused after' if run.paused else 'Trained for'} {run.steps:,} steps in {run.seconds:.1f} s."]
     if run.plan.until_return is not None and not run.paused:
         answer.lines.append(f"The return {run.plan.until_return:g} was {'' if run.reached else 'not '}reached.")
-    if run.plan.eval_every and not (run.paused or run.reached):
-        with run.source.opened() as env:
-            result = score(run.policy, env, FINAL_EPISODES, run.plan.seed, allowance=min(FINAL_STEPS, 4 * run.steps))
+    if run.plan.eval_every and not (run.paused or run.reached or answer.status) and (result := _closing_score(run)):
         answer.data |= _scores(result)
-        answer.lines.append(_score_line(result))
+        answer.lines += [_score_line(result), *[result.cap_notice()] * bool(result.capped)]
     elif run.mean_return is not None:
         answer.lines.append(f"Mean return {run.mean_return:.5g} when last measured.")
     again = ["upslope", "resume", str(run.out)]

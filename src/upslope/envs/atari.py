@@ -30,19 +30,19 @@ def is_game(env_id: str | None) -> bool:
 def make(env_id: str, **env_args: Any) -> Any:
     if env_args.get("obs_type") == "ram":
         return gymnasium.make(env_id, **env_args)
-    skip = env_args.pop("frameskip", FRAME_SKIP)
-    return prepared(gymnasium.make(env_id, **{"obs_type": "grayscale", **env_args, "frameskip": 1}), skip)
+    skip, limit = env_args.pop("frameskip", FRAME_SKIP), env_args.pop("max_episode_steps", LONGEST_GAME)
+    return prepared(gymnasium.make(env_id, **{"obs_type": "grayscale", **env_args, "frameskip": 1}), skip, limit)
 
 
 def shows_whole_screen(env: Any) -> bool:
     return hasattr(getattr(env, "unwrapped", None), "ale") and (env.observation_space.shape or ())[1:2] == (160,)
 
 
-def prepared(env: Any, skip: int = FRAME_SKIP) -> Any:
+def prepared(env: Any, skip: int = FRAME_SKIP, limit: int = LONGEST_GAME) -> Any:
     """A game that skips frames itself keeps doing so."""
     register()
     skip = skip if env.unwrapped._frameskip == 1 else 1
-    return gymnasium.wrappers.TimeLimit(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip), LONGEST_GAME)
+    return gymnasium.wrappers.TimeLimit(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip), limit)
 
 
 def emulator_state(env: Any) -> Any:
@@ -55,4 +55,7 @@ def restore_emulator(env: Any, state: Any) -> None:
     import ale_py
 
     env.reset(seed=0)
-    env.unwrapped.ale.restoreState(ale_py.ALEState(state.tobytes()))
+    try:
+        env.unwrapped.ale.restoreState(ale_py.ALEState(state.tobytes()))
+    except (RuntimeError, ValueError, MemoryError) as error:
+        raise UpslopeError(f"The checkpoint's emulator state does not fit this game ({error}).") from None

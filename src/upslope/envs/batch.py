@@ -20,6 +20,10 @@ class Row(NamedTuple):
     allowed: Array
 
 
+def _layout(states: Tree) -> list[str]:
+    return [f"{x.dtype}{list(x.shape[1:])}" for x in jax.tree.leaves(states)]
+
+
 class Batched(NamedTuple):
     env: Env
     observations: Observations
@@ -53,6 +57,11 @@ class Batched(NamedTuple):
 
         action = self.actions.choose(output, None if type(self.env).action_mask is Env.action_mask else row.allowed)
         states, reward, terminated = jax.vmap(one)(row.states, action, keys)
+        if _layout(states) != _layout(row.states):
+            raise EnvError(
+                f"{type(self.env).__name__}'s step must keep the shapes and types of the state that its reset gives. "
+                f"It turned {_layout(row.states)} into {_layout(states)}."
+            )
         frames, allowed = self._look(states)
         after = Row(states, self.observations.form.push(row.obs, frames), row.age + 1, allowed)
         truncated = after.age == (self.env.max_episode_steps or -1)

@@ -1,7 +1,7 @@
 """The Python environments of a run, stepped together. With only one, values have no leading axis."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ Opening: TypeAlias = tuple[Array, Array | None] | None
 class Fleet(abc.ABC):
     """An EnvError from any method carries the index of its environment."""
 
+    count: int
     members: Sequence[Any] = ()  # the environments that it holds in this process
 
     @abc.abstractmethod
@@ -37,8 +38,18 @@ class Fleet(abc.ABC):
     def restore(self, records: list[Record], frames: Array, may_replay: bool) -> list[bool]:
         """Bring the environments to where `records` left them, and say for which that worked."""
 
-    @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self, close_member: Callable[[Any], None]) -> None:
+        for env in self.members:
+            close_member(env)
+
+
+def blaming(index: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `function`, and mark any EnvError from it as being environment `index`'s."""
+    try:
+        return function(*arguments)
+    except EnvError as error:
+        error.index = int(index)
+        raise
 
 
 def joined_masks(masks: Sequence[Array | None], actions: Actions) -> Array | None:
@@ -78,22 +89,37 @@ class Copies(Fleet):
 class InTurn(Copies):
     """On the caller's thread, one after another."""
 
-    def __init__(self, envs: list[HostEnv], close: Any) -> None:
+    def __init__(self, envs: list[HostEnv]) -> None:
         super().__init__(len(envs), envs[0].actions)
-        self.envs, self.members, self._close = envs, [host.env for host in envs], close
+        self.envs, self.members = envs, [host.env for host in envs]
         if len(envs) == 1:
             self.step = envs[0].step  # type: ignore[method-assign, assignment]  # the commonest case, with no detour
 
     def call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
-        results = []
-        for i, given in arguments.items():
-            try:
-                results.append(getattr(self.envs[i], method)(*given))
-            except EnvError as error:
-                error.index = i
-                raise
-        return results
+        return [blaming(i, getattr(self.envs[i], method), *given) for i, given in arguments.items()]
 
-    def close(self) -> None:
-        for env in self.members:
-            self._close(env)
+
+class Lockstep:
+    """A fleet played outside training: what each environment shows now, with a new episode after each that ends."""
+
+    def __init__(self, fleet: Fleet, actions: Actions, seed: int) -> None:
+        self.fleet, self.allowed = fleet, np.ones((fleet.count, actions.options), bool)
+        openings = [opening for opening in fleet.reset(dict.fromkeys(range(fleet.count), seed)) if opening]
+        self.frames = np.array([frame for frame, _ in openings])
+        self._show(dict(enumerate(openings)))
+
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        """The rewards, and which episodes ended."""
+        count = self.fleet.count
+        frames, rewards, terminated, truncated, allowed = self.fleet.step(actions[0] if count == 1 else actions)
+        self.frames = np.array(frames).reshape(count, -1)
+        self.allowed[:] = True if allowed is None else allowed
+        ended = np.reshape(terminated | truncated, count)
+        if over := np.flatnonzero(ended).tolist():
+            self._show(dict(zip(over, self.fleet.reset(dict.fromkeys(over)), strict=True)))
+        return np.reshape(rewards, count), ended
+
+    def _show(self, openings: dict[int, Opening]) -> None:
+        for i, opening in openings.items():
+            if opening:
+                self.frames[i], self.allowed[i] = opening[0], True if opening[1] is None else opening[1]

@@ -12,57 +12,68 @@ from upslope.envs.base import Env
 from upslope.errors import UpslopeError
 from upslope.parts.arrays import Array, Tree
 
+MISSING = "gymnax environments need version 1.1 or later: pip install 'gymnax>=1.1'"
+
 
 class Gymnax(Env):
-    """gymnax reports a time limit as an ending. So its limit is lifted, and ours takes its place."""
+    """The state is gymnax's latest observation and its own state."""
 
     env: Any = eqx.field(static=True)
     parameters: Tree
     max_episode_steps: int | None = eqx.field(static=True)
 
     def __init__(self, env: Any, parameters: Any = None) -> None:
-        parameters = env.default_params if parameters is None else parameters
-        limit = getattr(parameters, "max_steps_in_episode", None)
-        self.env, self.max_episode_steps = env, None if limit is None else int(limit)
-        self.parameters = parameters if limit is None else parameters.replace(max_steps_in_episode=2**31 - 1)
+        if not hasattr(env, "is_truncated"):  # earlier versions report a time limit as a termination
+            raise UpslopeError(MISSING)
+        self.env, self.parameters = env, env.default_params if parameters is None else parameters
+        self.max_episode_steps = int(self.parameters.max_steps_in_episode)
 
     @property
     def observation_space(self) -> spaces.Space[Any]:
-        # Many of its environments state a shape that is not their observations'.
-        shape = jax.eval_shape(self.reset, jax.random.key(0))[0].shape
-        stated = _converted(self.env.observation_space(self.parameters))
-        return stated if stated.shape == shape else spaces.Box(-np.inf, np.inf, shape)
+        return _converted(self.env.observation_space(self.parameters))
 
     @property
     def action_space(self) -> spaces.Space[Any]:
         return _converted(self.env.action_space(self.parameters))
 
     def reset(self, key: Array) -> Tree:
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), self.env.reset_env(key, self.parameters))
+        # Its states hold Python numbers, whose types would change at the first step.
+        start = self.env.reset_env(key, self.parameters)
+        after = jax.eval_shape(self._step, start, self.env.action_space(self.parameters).sample(key), key)[0]
+        return _cast(start, after)
 
     def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
-        obs, inner, reward, done, _ = self.env.step_env(key, state[1], action, self.parameters)
-        after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype).reshape(old.shape), (obs, inner), state)
-        return after, reward, done
+        after, reward, terminated = self._step(state, action, key)
+        return _cast(after, state), reward, terminated
 
-    def observe(self, state: Tree) -> Array:
+    def _step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
+        obs, inner, reward, terminated, _ = self.env.step_env(key, state[1], action, self.parameters)
+        return (obs, inner), reward, terminated
+
+    def observe(self, state: Tree) -> Tree:
         return state[0]
+
+
+def _cast(tree: Tree, like: Tree) -> Tree:
+    return jax.tree.map(lambda x, model: jnp.asarray(x, model.dtype).reshape(model.shape), tree, like)
 
 
 def _converted(space: Any) -> spaces.Space[Any]:
     if hasattr(space, "n"):
-        return spaces.Discrete(space.n)
-    if not hasattr(space, "low"):
-        raise UpslopeError(f"A gymnax environment's spaces must be Box or Discrete, not {type(space).__name__}.")
-    shape = tuple(np.ravel(space.shape))
-    return spaces.Box(*(np.broadcast_to(np.asarray(end, np.float32), shape) for end in (space.low, space.high)))
+        return spaces.Discrete(int(space.n))
+    if hasattr(space, "low"):
+        shape = np.ravel(space.shape).astype(int).tolist()
+        return spaces.Box(*(np.broadcast_to(np.asarray(end, np.float32), shape) for end in (space.low, space.high)))
+    if isinstance(space.spaces, dict):
+        return spaces.Dict({key: _converted(part) for key, part in space.spaces.items()})
+    return spaces.Tuple(map(_converted, space.spaces))
 
 
-def make(name: str, **parameters: Any) -> Gymnax:
+def make(name: str, /, **parameters: Any) -> Gymnax:
     try:
         import gymnax
     except ImportError:
-        raise UpslopeError(f"gymnax/{name} needs a package that is missing: pip install gymnax") from None
+        raise UpslopeError(MISSING) from None
     try:
         env, defaults = gymnax.make(name)
         return Gymnax(env, defaults.replace(**parameters))

@@ -113,7 +113,7 @@ class HostEnv(Reader):
             return True
         if record is None or "actions" not in record or not may_replay:
             return False
-        if record["emulator"] is not None:
+        if record["emulator"] is not None and atari.emulator_state(self.env) is not None:
             atari.restore_emulator(self.env, record["emulator"])
         self._set_generator(record["generator"])
         reached = self.reset(record["seed"])[0]
@@ -132,6 +132,29 @@ class HostEnv(Reader):
             if self._generator() is None:
                 self.env.np_random = np.random.default_rng()
             self.env.np_random.bit_generator.state = state
+
+
+def require_sound(record: Record, actions: Actions) -> None:
+    """Raise ValueError or the like, unless `record` is one that `HostEnv.record` could have made."""
+    if record is None:
+        return
+    if record["generator"] is not None:
+        np.random.PCG64().state = record["generator"]
+    if "state" in record:
+        sound = all(clock is None or type(clock) is int for clock in record["clocks"])
+    else:
+        taken, seed, emulator = record["actions"], record["seed"], record["emulator"]
+        chosen = taken[:, actions.reals :]
+        sound = (
+            (taken.dtype, taken.shape[1:]) == (np.float32, (actions.size,))
+            and len(taken) < LONGEST_RECORD
+            and np.isfinite(taken).all()
+            and ((chosen >= 0) & (chosen < actions.choices)).all()
+            and (seed is None or (type(seed) is int and seed >= 0))
+            and (emulator is None or emulator.dtype == np.uint8)
+        )
+    if not sound:
+        raise ValueError("its record of the episode under way is malformed")
 
 
 def layers(env: Any) -> list[Any]:

@@ -103,6 +103,14 @@ class Source:
         plain = {name: value for name, value in self.env_args.items() if _is_plain(value)}
         return {"name": self.name, "id": self.id, "args": plain, "unstored": sorted(self.env_args.keys() - plain)}
 
+    def rendering(self) -> "Source":
+        """The same environment, built so that `render` returns pictures if it takes a `render_mode`."""
+        if self.instance is None and (
+            not self._factory or "render_mode" in inspect.signature(self._factory).parameters
+        ):
+            return Source(self.given, {**self.env_args, "render_mode": "rgb_array"})
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process imports a named file for itself, and may not know of an id that this one registered.
         return _revived, (self.given, self.env_args, gymnasium.registry.get(self.id or ""))

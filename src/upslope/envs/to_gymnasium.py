@@ -10,41 +10,62 @@ import numpy as np
 from upslope.envs.base import Env
 from upslope.envs.source import built_in
 from upslope.parts.arrays import Array, Tree
+from upslope.parts.spaces import mapped
 
 
 @eqx.filter_jit
-def _reset(env: Env, seed: Array) -> tuple[Tree, Array, Array]:
+def _reset(env: Env, seed: Array) -> tuple[Tree, Array, Tree]:
     key, reset_key = jax.random.split(jax.random.key(seed))
     state = env.reset(reset_key)
-    return state, env.observe(state), key
+    return state, key, (env.observe(state), env.action_mask(state))
 
 
 @eqx.filter_jit
-def _step(env: Env, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array, Array, Array]:
+def _step(env: Env, state: Tree, action: Tree, key: Array) -> tuple[Tree, Array, Tree, Array, Array]:
     key, step_key = jax.random.split(key)
     state, reward, terminated = env.step(state, action, step_key)
-    return state, env.observe(state), reward, terminated, key
+    return state, key, (env.observe(state), env.action_mask(state)), reward, terminated
 
 
-class GymnasiumEnv(gymnasium.Env[Array, Array]):
+def _for_jax(space: Any, action: Any) -> Array:
+    if isinstance(space, gymnasium.spaces.Box):
+        return np.asarray(np.clip(action, space.low, space.high), np.float32)
+    return np.asarray(action, np.int32)
+
+
+def _member(space: Any, obs: Array) -> Any:
+    value = np.array(obs, space.dtype)
+    return value[()] if isinstance(space, gymnasium.spaces.Discrete) else value
+
+
+class GymnasiumEnv(gymnasium.Env[Any, Any]):
     def __init__(self, env: Env, render_mode: str | None = None) -> None:
         self.compiled, self.render_mode = env, render_mode
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": env.frames_per_second}
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state, obs, self._key = _reset(self.compiled, np.asarray(self.np_random.integers(2**31), np.int32))
+        self.state, self._key, seen = _reset(self.compiled, np.asarray(self.np_random.integers(2**31), np.int32))
         self._age = 0
-        return np.array(obs, self.observation_space.dtype), {}
+        return self._shown(*seen)
 
-    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
-        space = self.action_space
-        action = np.int32(action) if hasattr(space, "n") else np.clip(action, space.low, space.high).astype(np.float32)
-        self.state, obs, reward, terminated, self._key = _step(self.compiled, self.state, action, self._key)
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        action = mapped(_for_jax, self.action_space, action)
+        self.state, self._key, seen, reward, terminated = _step(self.compiled, self.state, action, self._key)
         self._age += 1
-        truncated = self._age == self.compiled.max_episode_steps
-        return np.array(obs, self.observation_space.dtype), float(reward), bool(terminated), truncated, {}
+        obs, info = self._shown(*seen)
+        return (
+            obs,
+            float(np.asarray(reward).item()),
+            bool(terminated),
+            self._age == self.compiled.max_episode_steps,
+            info,
+        )
+
+    def _shown(self, obs: Tree, mask: Array | None) -> tuple[Any, dict[str, Any]]:
+        info = {} if mask is None else {"action_mask": np.array(mask, np.int8)}
+        return mapped(_member, self.observation_space, obs), info
 
     def render(self) -> Any:
         return self.compiled.render(jax.device_get(self.state)) if self.render_mode else None

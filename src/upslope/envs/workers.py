@@ -1,17 +1,20 @@
 """Copies of a slow environment in worker processes: Gymnasium's own, spawned and never forked."""
 
+import atexit
 import functools
 import multiprocessing
 import pickle
 import signal
 import sys
+import time
 import traceback
 import types
-import warnings
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import cloudpickle
 import gymnasium
 
 from upslope.envs.fleet import Copies
@@ -20,6 +23,8 @@ from upslope.envs.source import Source
 from upslope.errors import EnvError, UpslopeError
 from upslope.parts.actions import Actions
 from upslope.parts.observations import Observations
+
+SECONDS_TO_CLOSE = 3.0  # then a worker is killed
 
 
 @contextmanager
@@ -49,31 +54,37 @@ class Remote(gymnasium.Env[int, int]):
 
     observation_space = action_space = gymnasium.spaces.Discrete(1)
 
-    def __init__(self, index: int, source: Source, observations: Observations, actions: Actions) -> None:
-        self.index, self.source, self.codecs = index, source, (observations, actions)
+    def __init__(self, index: int, source: bytes, observations: Observations, actions: Actions) -> None:
+        self.index, self.pickled, self.codecs = index, source, (observations, actions)
         self.host: HostEnv | None = None
         if multiprocessing.current_process().name.startswith("Worker<"):
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and the run wants to pause
+            # Ctrl-C and a scheduler's SIGTERM reach every process, but pausing the run needs its workers alive.
+            # A handler, unlike SIG_IGN, is not inherited by any simulator that the environment starts.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: None)
 
     def serve(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> Any:
         try:
-            self.host = self.host or HostEnv(self.source.make(), *self.codecs)
+            self.host = self.host or HostEnv(pickle.loads(self.pickled).make(), *self.codecs)
             return getattr(self.host, method)(*arguments[self.index]) if self.index in arguments else None
         except Exception as error:
             return portable(error)
 
     def close(self) -> None:
-        if self.host:
-            self.source.close(self.host.env)
+        if self.host and hasattr(self.host.env, "close"):
+            self.host.env.close()
 
 
 class Workers(Copies):
     def __init__(self, source: Source, count: int, observations: Observations, actions: Actions) -> None:
         super().__init__(count, actions)
         source.require_portable()
-        makers = [functools.partial(Remote, i, source, observations, actions) for i in range(count)]
+        pickled = cloudpickle.dumps(source)
+        makers = [functools.partial(Remote, i, pickled, observations, actions) for i in range(count)]
         with self._watched(), spawning():
             self._vector = gymnasium.vector.AsyncVectorEnv(makers, shared_memory=False, context="spawn")
+        self._stop = weakref.finalize(self, _stop, self._vector)
+        atexit.register(self._stop)  # before multiprocessing's own exit, which would wait on a SIGTERM for ever
 
     def call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
         with self._watched():
@@ -92,11 +103,17 @@ class Workers(Copies):
         except (EOFError, ConnectionError):
             raise UpslopeError("A worker process died: its environment crashed, or it was killed.") from None
 
-    def close(self) -> None:
-        with warnings.catch_warnings(action="ignore"), suppress(Exception):
-            if all(process.is_alive() for process in self._vector.processes):
-                self._vector.close(timeout=1)
-        self._vector.closed = True
-        for process in self._vector.processes:
-            process.kill()
-            process.join()
+    def close(self, close_member: Callable[[Any], None]) -> None:
+        self._stop()
+
+
+def _stop(vector: Any) -> None:
+    """Gymnasium's own `close` fails if a worker has died, and waits for ever on one that hangs."""
+    vector.closed, deadline = True, time.monotonic() + SECONDS_TO_CLOSE
+    for pipe in vector.parent_pipes:
+        with suppress(OSError, AttributeError):
+            pipe.send(("close", None))
+    for process in vector.processes:
+        process.join(max(0, deadline - time.monotonic()))
+        process.kill()
+        process.join()

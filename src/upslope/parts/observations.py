@@ -104,7 +104,7 @@ class Observations:
         try:
             if self._vector_shape:  # the two commonest cases skip the walk
                 frame = np.array(obs, np.float32)
-                if frame.shape == self._vector_shape and all_finite(frame):
+                if (frame.shape == self._vector_shape or frame.shape[1:] == self._vector_shape) and all_finite(frame):
                     return frame
             elif isinstance(obs, int | np.integer) and int(obs) in self._states:
                 return np.array([obs - self._states.start], np.float32)

@@ -1,7 +1,7 @@
 """Walking, storing and comparing Gymnasium spaces."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,11 @@ def assembled(space: spaces.Space[Any], values: dict[Path, Any], path: Path = ()
     if isinstance(space, spaces.Dict):
         return {key: assembled(part, values, (*path, key)) for key, part in space.spaces.items()}
     return values[path]
+
+
+def mapped(change: Callable[[Any, Any], Any], space: spaces.Space[Any], value: Any) -> Any:
+    """`value`, with `change(leaf, its part)` in place of each part."""
+    return assembled(space, {path: change(leaf, at(value, path)) for path, leaf in leaves(space)})
 
 
 def counts_and_starts(leaf: Any) -> tuple[Array, Array]:

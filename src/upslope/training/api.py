@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope.agents.base import Agent
-from upslope.envs import ENVIRONMENTS
-from upslope.envs.source import Source, is_compiled
+from upslope.envs.source import Outside, Source, is_compiled
 from upslope.errors import UpslopeError
 from upslope.parts import checks
 from upslope.training import checkpoint, compiling, recipes
@@ -126,10 +125,11 @@ def planned(rig: Rig, agent: Agent | str | None, given: dict[str, Any]) -> tuple
     """The settings in force, and a sentence on where they came from."""
     source, name, tuned = rig.source, agent or given.get("agent"), {}
     if isinstance(name, str | None):
-        # Arguments make it another environment than the one that the recipe was tuned on, unless it is one of ours.
-        tuned = recipes.find(source.id, name) if not source.env_args or source.id in ENVIRONMENTS else {}
+        tuned = recipes.suited(source, name)
         if "warmup" in tuned and isinstance(given.get("steps"), int):
             tuned["warmup"] = min(tuned["warmup"], abs(given["steps"]) // 5)  # a short trial should still learn
+        if given.get("workers"):
+            tuned.pop("num_envs", None)
     settings = tuned | given
     if name is None and not tuned:
         settings["agent"] = rig.suited_agent()
@@ -175,6 +175,8 @@ def resumed_trainer(
     )
     if plan.steps < past.steps:
         raise UpslopeError(f"steps is the new total, and the run has already taken {past.steps:,}.")
+    if env is Outside:  # a loop of the user's own, with the run's spaces
+        env = Outside(past.policy.observation_space, past.policy.action_space)
     if past.source and (env is None or env == past.source.given) and not env_args:
         source = past.source
     else:

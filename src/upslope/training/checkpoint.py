@@ -1,14 +1,17 @@
 """A run as one file, and a stored state poured back into the shapes of a new one."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from upslope.agents.base import Agent
+from upslope.agents.base import Agent, Task
+from upslope.envs.host import require_sound
 from upslope.errors import UpslopeError
-from upslope.parts import storage
+from upslope.parts import checks, storage
+from upslope.parts.approximators import tile_coding
 from upslope.parts.arrays import Tree
 from upslope.parts.replay import Replay
 from upslope.policy.policy import Policy
@@ -16,6 +19,9 @@ from upslope.training.plan import OWN_MODULE, make_plan
 from upslope.training.run import Run
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
+AGENT = ".learning.agent"  # where the paths of the agent's arrays begin
+COLUMNS = {"step", "seconds", "episodes", "train_return", "eval_return"}  # of metrics, whatever the agent
+TOO_LARGE = "its settings describe a larger agent than its arrays hold"
 
 
 def by_path(state: Tree) -> dict[str, Any]:
@@ -31,7 +37,7 @@ def poured(arrays: dict[str, Any], template: Tree) -> Tree:
 
     def fill(path: Any, empty: Any) -> Any:
         stored = arrays.get(jax.tree_util.keystr(path))
-        if stored is None or stored.dtype != empty.dtype or stored.ndim != empty.ndim:
+        if not isinstance(stored, np.ndarray | np.generic) or stored.dtype != empty.dtype or stored.ndim != empty.ndim:
             raise UpslopeError(f"The checkpoint does not fit this run: it lacks {jax.tree_util.keystr(path)}.")
         if stored.shape == empty.shape:
             return stored
@@ -66,15 +72,73 @@ def read(folder: Path, like: Agent | None) -> Run:
         settings = {
             name: getattr(like, name) if value == OWN_MODULE else value for name, value in document["settings"].items()
         }
-        return Run(
-            make_plan(None, settings),
-            int(document["steps"]),
-            float(document["seconds"]),
-            list(document["metrics"]),
+        plan = make_plan(None, settings)
+        run = Run(
+            plan,
+            checks.whole(0, plan.steps)("The checkpoint's step count", document["steps"]),
+            checks.number(0)("The checkpoint's running time", document["seconds"]),
+            _checked_metrics(document["metrics"]),
             policy,
             best,
-            document["best_return"],
+            checks.optional(checks.number())("The checkpoint's best return", document["best_return"]),
             folder,
             dict(document["arrays"]),
             document["records"],
         )
+        _require_consistent(run)
+        return run
+
+
+def _checked_metrics(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Only numbers and plain names may go on to metrics.csv."""
+    for row in rows:
+        named = row.keys() == rows[0].keys() >= COLUMNS and all(map(str.isidentifier, row))
+        numeric = all(value is None or type(value) in (int, float) for value in row.values())
+        if not (named and numeric and row["step"] >= 0 and (row["train_return"] is None) == (row["episodes"] <= 0)):
+            raise ValueError("its metrics are malformed")
+    return list(rows)
+
+
+def _require_consistent(run: Run) -> None:
+    """Every size that the settings declare must be borne out by the arrays, whose size is bounded by the file's."""
+    agent, count, policy = run.agent, run.plan.num_envs, run.policy
+    form, rollout = policy.observations.form, run.arrays[".rollout.obs"]
+    if agent.history != form.history or rollout.shape != (agent.horizon, count, form.size) or run.steps % count:
+        raise ValueError("its history, horizon or number of environments does not match its arrays")
+    if run.records is not None and len(run.records) != count:
+        raise ValueError("its episodes do not match its number of environments")
+    for record in run.records or []:
+        require_sound(record, policy.actions)
+    if not isinstance(policy.origin.env["name"], str):
+        raise ValueError("it does not name its environment")
+    learnt = {path.removeprefix(AGENT): x for path, x in run.arrays.items() if path.startswith(f"{AGENT}.")}
+    numbers = sum(array.size for array in learnt.values())
+    # A budget of one rollout keeps any replay buffer tiny.
+    task = Task(policy.observations, policy.actions, count, agent.horizon * count)
+    agent = agent.suited_to(task)
+    if _blank_rows(agent, task) > numbers:
+        raise ValueError(TOO_LARGE)
+    poured(learnt, agent.init(task, _Rationed(numbers)))
+
+
+def _blank_rows(agent: Any, task: Task) -> int:
+    """A least size for the part of an agent's first state that is filled with zeros, not drawn."""
+    if getattr(agent, "approximator", None) == "tiles":
+        sizes = (agent.tilings, agent.tiles, agent.table_size)
+        coding = tile_coding(*task.observations.limits(), *sizes, np.random.default_rng(0))
+        return int(coding.direct) + int(coding.hashed)
+    return getattr(agent, "longest_episode", 0) * task.num_envs * task.form.size
+
+
+class _Rationed(np.random.Generator):
+    """Gives an agent no more initial weights than a checkpoint holds numbers."""
+
+    def __init__(self, numbers: int) -> None:
+        super().__init__(np.random.PCG64(0))
+        self.left = numbers
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        self.left -= math.prod(np.ravel(size or 1).tolist())
+        if self.left < 0:
+            raise ValueError(TOO_LARGE)
+        return super().uniform(low, high, size)

@@ -1,10 +1,11 @@
 """The run folder: settings, metrics, policies, the checkpoint and the curve."""
 
 import itertools
+import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,6 @@ from upslope.errors import UpslopeError
 from upslope.parts.storage import append_rows, replacing
 from upslope.policy.policy import POLICY_FILE
 from upslope.training import checkpoint, curve
-from upslope.training.plan import Plan
 from upslope.training.run import Run
 
 SETTINGS_FILE, METRICS_FILE, BEST_FILE, CURVE_FILE = (
@@ -51,7 +51,8 @@ class Folder:
     """Held by one process at a time, until `release`."""
 
     def __init__(self, path: Path, *, new: bool) -> None:
-        self.path, self._new = path, new
+        self.path, self.saved_steps = path, 0
+        self._in_step = False  # whether the settings and metrics files are those of the run under way
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._lock = filelock.FileLock(path / LOCK_FILE)
@@ -65,32 +66,41 @@ class Folder:
             raise UpslopeError(f"{path} already holds {taken[0]}. Choose another folder, or resume the run in it.")
 
     def release(self) -> None:
-        """A new run that never got as far as a checkpoint or a row of metrics leaves nothing in the way of the next."""
-        stillborn = self._new and not any((self.path / name).exists() for name in RUN_FILES[1:])
-        if stillborn:
-            (self.path / SETTINGS_FILE).unlink(missing_ok=True)
         self._lock.release()
 
-    def begin(self, plan: Plan, env: dict[str, Any], metrics: list[dict[str, Any]]) -> None:
-        settings = {
-            "env": env["name"],
-            **plan.settings(),
-            **({"env_args": env["args"]} if env["args"] else {}),
-        }
-        with replacing(self.path / SETTINGS_FILE) as temporary:
-            temporary.write_text(tomli_w.dumps(settings), encoding="utf-8")
-        (self.path / METRICS_FILE).unlink(missing_ok=True)  # rows past the checkpoint will come again
-        self.append(metrics)
-        curve.warm_up()
-
-    def append(self, rows: list[dict[str, Any]]) -> None:
-        if rows:
-            append_rows(self.path / METRICS_FILE, rows)
-
     def save(self, run: Run) -> None:
+        """The checkpoint goes first. So whenever a run is killed, its folder is empty or can be resumed."""
         checkpoint.write(run, self.path)
+        self.saved_steps = run.steps
         run.policy.save(self.path / POLICY_FILE)
         run.best_policy.save(self.path / BEST_FILE)
+        if not self._in_step:
+            self._write_settings(run)
+            with replacing(self.path / METRICS_FILE) as temporary:  # dropping any rows past the checkpoint
+                temporary.write_bytes(b"")
+                if run.metrics:
+                    append_rows(temporary, run.metrics)
+            self._in_step = True
+
+    def _write_settings(self, run: Run) -> None:
+        env = run.policy.origin.env
+        settings = {"env": env["name"], **run.settings, **({"env_args": env["args"]} if env["args"] else {})}
+        with replacing(self.path / SETTINGS_FILE) as temporary:
+            temporary.write_text(tomli_w.dumps(settings), encoding="utf-8")
+
+    def append(self, row: dict[str, Any]) -> None:
+        """Add a row of metrics whole or not at all. Before the first save it waits for that."""
+        if not self._in_step:
+            return
+        path = self.path / METRICS_FILE
+        size = path.stat().st_size if path.exists() else 0
+        try:
+            append_rows(path, [row])
+        except OSError as error:
+            self._in_step = False
+            with suppress(OSError):
+                os.truncate(path, size)
+            raise UpslopeError(f"Could not write {path}: {error}") from error
 
     def draw(self, run: Run) -> None:
         with replacing(self.path / CURVE_FILE) as temporary:

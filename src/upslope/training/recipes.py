@@ -2,9 +2,13 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from upslope.agents import agent_class
+from upslope.envs import ENVIRONMENTS
+
+if TYPE_CHECKING:
+    from upslope.envs.source import Source
 
 
 def everything() -> dict[str, dict[str, dict[str, Any]]]:
@@ -19,3 +23,8 @@ def find(env_id: str | None, agent: str | None) -> dict[str, Any]:
     tuned = known.get(str(env_id)) or known.get(str(env_id).removeprefix("upslope/"), {})
     name = agent_class(agent).name if agent else next(iter(tuned), None)
     return {"agent": name, **tuned[name]} if name in tuned else {}
+
+
+def suited(source: "Source", agent: str | None) -> dict[str, Any]:
+    """Arguments make it another environment than the one that the recipe was tuned on, unless it is one of ours."""
+    return find(source.id, agent) if not source.env_args or source.id in ENVIRONMENTS else {}

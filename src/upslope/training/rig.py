@@ -19,6 +19,8 @@ from upslope.training.plan import Plan
 from upslope.training.run import Run
 from upslope.training.stepping import SteppingDriver
 
+NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a new environment each time."
+
 
 class Rig:
     """The environments of one call to `train` or `resume`. `close` closes those that it opened."""
@@ -46,54 +48,68 @@ class Rig:
             self._fleet, past.live = past.live, None
             spaces = past.policy.observation_space, past.policy.action_space
         else:
-            spaces = spaces_of(self.first)
-            if is_vector(self.first):
-                if plan.workers or plan.num_envs not in (1, self.first.num_envs):
-                    raise UpslopeError(f"This vector environment has {self.first.num_envs} environments of its own.")
-                plan = dataclasses.replace(plan, num_envs=self.first.num_envs)
-        self.task = Task.of(*spaces, plan.agent.history, plan.num_envs, plan.steps)
-        self.plan = plan = dataclasses.replace(plan, agent=plan.agent.ready_for(self.task))
+            spaces, plan = spaces_of(self.first), self._fitted(plan, resuming=past is not None)
         if past:
             require_same(past.policy.observation_space, spaces[0], "observation")
             require_same(past.policy.action_space, spaces[1], "action")
-        start, steps = state.initial(plan.agent, self.task, plan.seed), past.steps if past else 0
-        setup = None
-        if not self._fleet and is_compiled(self.first):
-            setup = compiled.set_up(plan.agent, self.task, self.first, plan.seed)
-            start = compiled.started(setup, start)
-        start = checkpoint.poured(past.arrays, start) if past else start
-        if setup:
-            self.driver = compiled.CompiledDriver(setup, start, steps)
-        elif isinstance(self.source.instance, Outside):
-            self.driver = Collector(plan.agent, self.task, plan.seed, start, steps)
-        else:
-            live, self._fleet = self._fleet, self._fleet or self._open_fleet()
-            self._envs = [env for env in self._envs if not any(env is member for member in self._fleet.members)]
-            self.driver = driver = SteppingDriver(plan.agent, self.task, plan.seed, start, steps, self._fleet)
-            if not live:
-                # A user's environment may drive real hardware, so its actions are repeated only on request.
-                restored = driver.begin(past.records if past else None, self.source.simulator or replay_episode)
-                self.lost_episode = past is not None and not restored
+        self.task = Task.of(*spaces, plan.agent.history, plan.num_envs, plan.steps)
+        self.plan = dataclasses.replace(plan, agent=plan.agent.ready_for(self.task))
+        self.driver = self._new_driver(past, replay_episode)
         if plan.eval_every:
             self._open_eval_env()
         self.seconds_to_build = time.perf_counter() - self._began
 
+    def _fitted(self, plan: Plan, resuming: bool) -> Plan:
+        """The plan, with as many environments as a vector environment holds."""
+        if plan.workers and is_compiled(self.first):
+            raise UpslopeError("A compiled environment needs no workers. Use num_envs for several copies.")
+        if not is_vector(self.first):
+            return plan
+        count = self.first.num_envs
+        if plan.workers or (plan.num_envs != count and (resuming or plan.num_envs != 1)):
+            asked = f"{plan.num_envs} workers" if plan.workers else plan.num_envs
+            raise UpslopeError(f"This vector environment has {count} environments of its own, but the run has {asked}.")
+        return dataclasses.replace(plan, num_envs=count)
+
+    def _new_driver(self, past: Run | None, replay_episode: bool) -> Collector | compiled.CompiledDriver:
+        agent, seed, steps, live = self.plan.agent, self.plan.seed, past.steps if past else 0, self._fleet
+
+        def resumed(start: state.RunState) -> state.RunState:
+            return checkpoint.poured(past.arrays, start) if past else start
+
+        start = state.initial(agent, self.task, seed)
+        if not live and is_compiled(self.first):
+            setup = compiled.set_up(agent, self.task, self.first, seed)
+            return compiled.CompiledDriver(setup, resumed(compiled.started(setup, start)), steps)
+        start = resumed(start)  # a checkpoint that does not fit is refused before any worker starts
+        if isinstance(self.source.instance, Outside):
+            return Collector(agent, self.task, seed, start, steps)
+        self._fleet = live or self._open_fleet()
+        driver = SteppingDriver(agent, self.task, seed, start, steps, self._fleet)
+        if not live:
+            # A user's environment may drive real hardware, so its actions are repeated only on request.
+            restored = driver.begin(past.records if past else None, self.source.simulator or replay_episode)
+            self.lost_episode = past is not None and not restored
+        return driver
+
     def _open_fleet(self) -> Fleet:
         codecs, count = self.task[:2], self.plan.num_envs
         if is_vector(self.first):
-            return Vector(self.first, Reader(*codecs), self.source.close)
-        if self.source.instance is None and self.plan.workers:
+            return Vector(self._envs.pop(), Reader(*codecs))
+        if self.plan.workers:
+            if self.source.instance is not None:
+                raise UpslopeError(NEEDS_FACTORY)
             from upslope.envs.workers import Workers
 
+            self.source.close(self._envs.pop())  # it was opened only to show its spaces
             return Workers(self.source, count, *codecs)
-        while len(self._envs) < count or self.plan.workers:
+        while len(self._envs) < count:
             env = self.source.make()
             if self._in_training(env):
-                raise UpslopeError(
-                    "Several copies need an id, a class, or a factory that builds a new environment each time."
-                )
+                raise UpslopeError(NEEDS_FACTORY)
             self._envs.append(env)
-        return InTurn([HostEnv(env, *codecs) for env in self._envs], self.source.close)
+        envs, self._envs = self._envs, []
+        return InTurn([HostEnv(env, *codecs) for env in envs])
 
     def _open_eval_env(self) -> None:
         env = (self.eval_source or self.source).make()
@@ -122,7 +138,7 @@ class Rig:
 
     def close(self) -> None:
         if self._fleet:
-            self._fleet.close()
+            self._fleet.close(self.source.close)
         for env in self._envs:
             self.source.close(env)
         if self.eval_env is not None:

@@ -39,8 +39,8 @@ class Run:
     def close(self) -> None:
         """Close the environments that a pause left open."""
         live, self.live = self.live, None
-        if live:
-            live.close()
+        if live and self.source:
+            live.close(self.source.close)
 
     @property
     def agent(self) -> Agent:

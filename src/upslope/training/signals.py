@@ -11,11 +11,11 @@ _DEFAULT_HANDLERS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, 
 
 @contextmanager
 def pause_requests() -> Iterator[list[int]]:
-    """A list that collects the signals received. A second one interrupts at once, for an environment that hangs."""
+    """A list that collects the signals received. A second Ctrl-C interrupts at once, in case of a hang."""
     received: list[int] = []
 
     def note(number: int, frame: Any) -> None:
-        if received:
+        if received and number == signal.SIGINT:  # tools such as `timeout` send SIGTERM twice
             raise KeyboardInterrupt
         received.append(number)
 

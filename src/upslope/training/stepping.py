@@ -6,6 +6,7 @@ from upslope.agents.base import Agent, Task
 from upslope.envs.fleet import Fleet
 from upslope.envs.host import Record
 from upslope.errors import EnvError
+from upslope.parts.arrays import Array
 from upslope.training import streams
 from upslope.training.collector import Collector
 from upslope.training.state import RunState
@@ -41,8 +42,7 @@ class SteppingDriver(Collector):
                 outcome = frames, _, terminated, truncated, allowed = step(action)
                 self.keep(action, memory, outcome)
                 if self._gaps:
-                    self.start({i: (frames[i], None if allowed is None else allowed[i]) for i in self._gaps})
-                    self._gaps = []
+                    self._close_gaps(frames, allowed)
                 if (terminated or truncated) if alone else (terminated | truncated).any():
                     self._restart(dict.fromkeys([0] if alone else np.flatnonzero(terminated | truncated).tolist()))
         except EnvError as error:
@@ -53,6 +53,12 @@ class SteppingDriver(Collector):
         openings = dict(zip(seeds, self.fleet.reset(seeds), strict=True))
         self.start(openings)
         self._gaps = [i for i, opening in openings.items() if opening is None]
+
+    def _close_gaps(self, frames: Array, allowed: Array | None) -> None:
+        """The environments that spent this step on a reset now show their episodes' first frames."""
+        masks = [None] * self.count if allowed is None else allowed.reshape(self.count, -1)
+        self.start({i: (frames.reshape(self.count, -1)[i], masks[i]) for i in self._gaps})
+        self._gaps = []
 
     def _located(self, error: EnvError) -> EnvError:
         return error.at(self.count, self.steps // self.count + 1)

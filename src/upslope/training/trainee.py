@@ -13,7 +13,7 @@ from upslope.envs.host import Reader
 from upslope.envs.source import Outside
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 from upslope.parts.arrays import Array
-from upslope.policy.policy import Policy, load
+from upslope.policy.policy import Policy
 from upslope.training import api
 from upslope.training.collector import Collector
 from upslope.training.run import Run
@@ -27,7 +27,7 @@ class Trainee:
     It takes the arguments of `upslope.train`, with two spaces in place of the environment.
     """
 
-    run: Run  # once it is closed
+    run: Run  # once it is closed, unless it diverged
 
     def __init__(
         self,
@@ -58,10 +58,9 @@ class Trainee:
         progress: bool = True,
     ) -> Self:
         """Continue a run, or the one in a folder, at a fresh episode. `steps` sets a new total budget."""
-        self, policy = cls.__new__(cls), run.policy if isinstance(run, Run) else load(run, like)
+        self = cls.__new__(cls)
         with ExitStack() as stack:
-            env = Outside(policy.observation_space, policy.action_space)
-            self._begin(stack, api.resumed_trainer(stack, run, env, steps, None, None, like, False, progress))
+            self._begin(stack, api.resumed_trainer(stack, run, Outside, steps, None, None, like, False, progress))
         return self
 
     def _begin(self, stack: ExitStack, trainer: Trainer) -> None:
@@ -70,7 +69,6 @@ class Trainee:
         self._trainer, self._collector, self._reader = trainer, trainer.driver, Reader(*trainer.rig.task[:2])
         self._chosen: tuple[Array, Array] | None = None
         self._in_episode, self._open = False, True
-        trainer.begin()
         self._stack = stack.pop_all()
 
     @property
@@ -122,18 +120,24 @@ class Trainee:
         if self._open:
             self._open = False
             with self._stack:
-                self.run = self._trainer.conclude()
+                try:
+                    self.run = self._trainer.conclude()
+                except DivergenceError as error:
+                    self._trainer.rescue(error)
+                    raise
+        if not hasattr(self, "run"):
+            raise UpslopeError("This trainee failed, so it has no run to hand back.")
         return self.run
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if isinstance(error, DivergenceError):
+        if self._open and isinstance(error, DivergenceError):
             self._open = False
             with self._stack:
                 self._trainer.rescue(error)
-        else:
+        elif self._open:
             self.close()
 
     def _require(self, condition: bool, message: str) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from upslope.envs.source import Outside
 from upslope.errors import DivergenceError, UpslopeError, diverged
 from upslope.policy.policy import Origin, Policy
-from upslope.training import checkpoint, evaluation
+from upslope.training import checkpoint, curve, evaluation
 from upslope.training.folder import Folder
 from upslope.training.progress import Progress
 from upslope.training.rig import Rig
@@ -23,8 +23,8 @@ from upslope.training.signals import pause_requests
 from upslope.training.state import copied, on_device, on_host, policy_of
 
 CHUNK_SECONDS, RATE_SECONDS = 0.2, 0.1
-CHECKPOINT_SECONDS = 30.0
-LARGEST_KEPT_IN_MEMORY = 2**24  # bytes
+USUAL_INTERVAL, LONGEST_INTERVAL = 30.0, 50.0  # seconds between checkpoints; the longest leaves time to write one
+LARGE_STATE, LARGEST_KEPT_IN_MEMORY = 100_000_000, 2**24  # bytes
 QUICK_EPISODES, QUICK_STEPS = 5, 1_000  # an evaluation's default size, and the least allowance for it
 
 Hook = Callable[[dict[str, Any]], object]
@@ -35,6 +35,16 @@ def next_chunk(chunk: int, taken: int, seconds: float) -> int:
     return max(1, int(min(4 * chunk, taken / seconds * CHUNK_SECONDS)))
 
 
+def checkpoint_interval(age: float, cost: float, size: int) -> float:
+    """Seconds until the next save, for a run that is `age` seconds old and took `cost` to save `size` bytes.
+
+    A young run is saved often, and saving takes under 2% of the time. But however slow the disk, a kill loses under a
+    minute unless the state is large.
+    """
+    interval = max(min(USUAL_INTERVAL, age), 60 * cost)
+    return interval if size >= LARGE_STATE else min(interval, LONGEST_INTERVAL)
+
+
 class Trainer:
     def __init__(self, rig: Rig, past: Run | None, folder: Folder | None, progress: Progress) -> None:
         self.plan, self.rig, self.driver, self.folder, self.progress = rig.plan, rig, rig.driver, folder, progress
@@ -43,22 +53,20 @@ class Trainer:
         self.best_policy = past.best_policy if past and past.best_return is not None else None
         self._end = self.plan.steps // self.plan.num_envs * self.plan.num_envs
         self._started = time.perf_counter() - (past.seconds if past else rig.seconds_to_build)
-        self._save_due, self._saved_at, self._last_good = 0.0, self.driver.steps, past
+        self._save_due, self._last_good = 0.0, past
         self._hook: Hook | None = None
         self._rates, self._rate_from = collections.deque[float](maxlen=9), (self.driver.steps, time.perf_counter())
         self._told_of_cap = False
         self._schedule()
-
-    def begin(self) -> None:
-        if self.folder:
-            self.folder.begin(self.plan, self.rig.source.label(), self.metrics)
+        if folder:
+            folder.saved_steps = self.driver.steps
+            curve.warm_up()
 
     def train(self, stop_at: int | None, hook: Hook | None) -> Run:
         """Advance to the budget, to `stop_at` or to `until_return`. However it ends, what is sound is saved."""
         if isinstance(self.rig.source.instance, Outside):
             raise UpslopeError("This run was driven by a loop of your own. Use Trainee.resume, or give an environment.")
         self._hook = hook
-        self.begin()
         with pause_requests() as signals:
             try:
                 self._advance(stop_at, signals)
@@ -93,12 +101,15 @@ class Trainer:
         """Do whatever is due at this step or this time."""
         steps = self.driver.steps
         if steps in (self._next_log, self._next_evaluation):
-            self._log()
-            if steps == self._next_evaluation and self.plan.eval_every:
-                self._evaluate()
-            if self.folder:
-                self.folder.append(self.metrics[-1:])
+            evaluating = steps == self._next_evaluation and self.plan.eval_every
             self._schedule()
+            self._log()
+            try:
+                if evaluating:
+                    self._evaluate()
+            finally:  # an evaluation that fails leaves no gap in the metrics
+                if self.folder:
+                    self.folder.append(self.metrics[-1])
             if self._hook:
                 self._hook(dict(self.metrics[-1]))
         now = time.perf_counter()
@@ -172,7 +183,7 @@ class Trainer:
 
     def _snapshot(self) -> Run:
         arrays, policy = checkpoint.by_path(self.driver.state()), self.policy()
-        self._require_finite([array for path, array in arrays.items() if path.startswith(".learning.agent")])
+        self._require_finite([array for path, array in arrays.items() if path.startswith(checkpoint.AGENT)])
         return Run(
             self.plan,
             self.driver.steps,
@@ -192,14 +203,13 @@ class Trainer:
         """Write a checkpoint or, with no folder, keep a small run in memory, so that a divergence leaves something."""
         jax.block_until_ready(self.driver.learning)  # waiting for the learner is no cost of saving
         began, run = time.perf_counter(), self._snapshot()
+        size = sum(array.nbytes for array in run.arrays.values())
         if self.folder:
             self.folder.save(run)
-        elif sum(array.nbytes for array in run.arrays.values()) < LARGEST_KEPT_IN_MEMORY:
+        elif size < LARGEST_KEPT_IN_MEMORY or not self._last_good:
             self._last_good = dataclasses.replace(run, arrays=copied(run.arrays))
-        self._saved_at = run.steps
-        # A young run is saved often. Saving stays under 2% of the time.
-        interval = max(min(CHECKPOINT_SECONDS, began - self._started), 60 * (time.perf_counter() - began))
-        self._save_due = time.perf_counter() + interval
+        ended = time.perf_counter()
+        self._save_due = ended + checkpoint_interval(began - self._started, ended - began, size)
 
     def conclude(self) -> Run:
         self.progress.close()
@@ -223,6 +233,8 @@ class Trainer:
         run = run or (None if self.folder else self._last_good)
         if run:
             vars(error).setdefault("run", run)
-        if (steps := run.steps if run else self._saved_at) and (run or self.folder):
+        if steps := self.folder.saved_steps if self.folder else run and run.steps:
             where = f"saved in {self.folder.path}" if self.folder else "in this exception's `run`"
-            error.add_note(f"The run up to step {steps:,} is {where}, and can be resumed.")
+            # The same settings would diverge again.
+            ending = "" if isinstance(error, DivergenceError) else ", and can be resumed"
+            error.add_note(f"The run up to step {steps:,} is {where}{ending}.")
