@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from upslope.cli import catalogue, check, reproduce, runs, solve
+from upslope.cli import catalogue, check, export, reproduce, runs, solve
 
 app = typer.Typer(
     help="Train a controller on any Gymnasium environment, in seconds.",
@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command()(runs.train)
 app.command()(runs.evaluate)
 app.command()(runs.resume)
+app.command()(export.export)
 app.command()(check.check)
 app.command()(reproduce.reproduce)
 app.command()(solve.solve)

@@ -1,15 +1,33 @@
 """A policy as plain data and arrays, and back."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from upslope.errors import UpslopeError
 from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array
-from upslope.parts.layers import LAYERS, Beside, Heads, Network, Sizes, forward
+from upslope.parts.layers import LAYERS, Beside, Heads, Network, Sizes
 from upslope.parts.observations import Observations
-from upslope.parts.spaces import describe, rebuild
+from upslope.parts.spaces import MOST_DISCRETE_ENTRIES, describe, leaves, rebuild
+from upslope.policy import shapes
+from upslope.policy.shapes import require
+
+LONGEST_HISTORY = 1_000
+DEEPEST = 32  # nesting, of spaces or of networks
+MOST_LAYERS = 1_000  # in one network
+MOST_BINARY_ENTRIES = 16 * MOST_DISCRETE_ENTRIES
+
+
+class UserModule(NamedTuple):
+    """What a file holds of a user's own module. It is checked in this form, before their code is given its sizes."""
+
+    role: str
+    inputs: int
+    outputs: int
+    weights: list[Array]
 
 
 def of(observations: Observations, actions: Actions, heads: Heads, usual_masks: Array) -> dict[str, Any]:
@@ -25,42 +43,82 @@ def of(observations: Observations, actions: Actions, heads: Heads, usual_masks: 
 
 
 def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Heads, Array]:
-    observations = Observations(rebuild(stored["observation_space"]), stored["history"])
-    actions = Actions(rebuild(stored["action_space"]))
-    networks = {name: _rebuilt(head, like) for name, head in stored["heads"].items()}
-    heads = Heads(**networks, stochastic=bool(stored["stochastic"]))
-    output = forward((*heads.features, *heads.action), np.zeros(observations.form.size, observations.form.dtype))
-    if output.shape != (actions.outputs,) or not np.isfinite(output).all():
-        raise ValueError("its layers do not give an action")
-    return observations, actions, heads, stored["usual_masks"]
+    """The inverse of `of`. It trusts nothing in `stored`, and raises ValueError or the like at the first fault."""
+    history, stochastic, usual_masks = stored["history"], stored["stochastic"], stored["usual_masks"]
+    require(type(history) is int and 1 <= history <= LONGEST_HISTORY, f"history must be 1 to {LONGEST_HISTORY:,}")
+    require(isinstance(stochastic, bool), "stochastic must be true or false")
+    observations = Observations(_space(stored["observation_space"]), history)
+    actions = Actions(_space(stored["action_space"]))
+    networks = {name: _rebuilt(head) for name, head in stored["heads"].items()}
+    shapes.check(Heads(**networks, stochastic=stochastic), observations.form, actions, usual_masks)
+    networks = {name: tuple(_with_code(layer, like) for layer in head) for name, head in networks.items()}
+    return observations, actions, Heads(**networks, stochastic=stochastic), usual_masks
+
+
+def _space(described: dict[str, Any]) -> Any:
+    require(_binary_entries(described) <= MOST_BINARY_ENTRIES, "its MultiBinary spaces are too large")
+    space = rebuild(described)
+    for _, leaf in leaves(space):
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            counts = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
+            highest = min(np.iinfo(leaf.dtype).max, np.iinfo(np.int64).max)
+            require(np.all(leaf.start <= highest - (counts - 1)), "a discrete space overflows its type")
+    return space
+
+
+def _binary_entries(described: dict[str, Any], depth: int = 0) -> int:
+    """Any other space is as large as its arrays in the file. A MultiBinary only declares its size."""
+    require(depth <= DEEPEST, "its spaces are nested too deeply")
+    if described["kind"] == "MultiBinary":
+        shape = described["shape"]
+        require(len(shape) <= DEEPEST and all(type(n) is int and n > 0 for n in shape), "a shape is not one")
+        return math.prod(shape)
+    inner = [part[1] if described["kind"] == "Dict" else part for part in described.get("parts", ())]
+    return sum(_binary_entries(part, depth + 1) for part in inner)
 
 
 def _described(network: Network) -> list[dict[str, Any]]:
+    def plain(field: Any) -> Any:
+        if isinstance(field, Sizes):
+            return [int(size) for size in field]
+        array = np.asarray(field)
+        return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+
     def fields(layer: Any) -> dict[str, Any]:
         if isinstance(layer, Beside):
-            return {"cuts": list(layer.cuts), "networks": [_described(part) for part in layer.networks]}
+            return {"cuts": plain(layer.cuts), "networks": [_described(part) for part in layer.networks]}
         if type(layer).__name__ in LAYERS:
-            return {key: list(x) if isinstance(x, Sizes) else np.asarray(x) for key, x in layer._asdict().items()}
-        return {key: getattr(layer, key) for key in ("role", "inputs", "outputs", "weights")}
+            return {key: plain(field) for key, field in layer._asdict().items()}
+        own = UserModule(layer.role, int(layer.inputs), int(layer.outputs), list(map(plain, layer.weights)))
+        return own._asdict()
 
     return [{"kind": type(layer).__name__, **fields(layer)} for layer in network]
 
 
-def _rebuilt(described: list[dict[str, Any]], like: Any) -> Network:
+def _rebuilt(described: list[dict[str, Any]], depth: int = 0) -> Network:
     def layer(kind: str, **fields: Any) -> Any:
         if kind == "Beside":
-            return Beside(Sizes(fields["cuts"]), tuple(_rebuilt(part, like) for part in fields["networks"]))
-        if kind != "UserModule":
-            return LAYERS[kind](**{key: Sizes(x) if isinstance(x, list) else x for key, x in fields.items()})
-        role = fields["role"]
-        make = getattr(like, role, None) if role in ("actor", "critic", "features") else None
-        if make is None:
-            raise UpslopeError(
-                f"This policy's {role} is your own code, and files hold no code. Open it in Python with "
-                f"upslope.load(path, like=agent), where the agent has the same {role}."
-            )
-        from upslope.parts.networks import UserModule
+            return Beside(Sizes(fields["cuts"]), tuple(_rebuilt(part, depth + 1) for part in fields["networks"]))
+        if kind == "UserModule" and depth == 0:
+            return UserModule(**fields)
+        require(kind in LAYERS, f"there is no layer called {kind!r}")
+        return LAYERS[kind](**{key: Sizes(x) if isinstance(x, list) else x for key, x in fields.items()})
 
-        return UserModule.build(make, role, fields["inputs"], fields["outputs"]).holding(fields["weights"])
-
+    require(isinstance(described, list), "a network is not a list of layers")
+    require(len(described) <= MOST_LAYERS and depth <= DEEPEST, "a network is too long, or nested too deeply")
     return tuple(layer(**one) for one in described)
+
+
+def _with_code(layer: Any, like: Any) -> Any:
+    if not isinstance(layer, UserModule):
+        return layer
+    role = layer.role
+    require(role in ("actor", "critic", "features"), "a module has an unknown role")
+    if (make := getattr(like, role, None)) is None:
+        raise UpslopeError(
+            f"This policy's {role} is your own code, and files hold no code. Open it in Python with "
+            f"upslope.load(path, like=agent), where the agent has the same {role}."
+        )
+    from upslope.parts import networks
+
+    return networks.UserModule.build(make, role, layer.inputs, layer.outputs).holding(layer.weights)

@@ -10,10 +10,11 @@ import numpy as np
 from upslope.errors import UpslopeError
 from upslope.parts import storage
 from upslope.parts.actions import Actions
-from upslope.parts.arrays import Array
+from upslope.parts.arrays import Array, all_finite
 from upslope.parts.layers import Heads, Network, forward
 from upslope.parts.observations import Observations
 from upslope.policy import document
+from upslope.policy.shapes import require
 
 POLICY_FILE = "policy.safetensors"
 
@@ -25,6 +26,15 @@ class Origin:
     agent: str = ""
     steps: int = 0
     env: dict[str, Any] = field(default_factory=dict)  # its name, its id if it has one, and its arguments
+
+    @classmethod
+    def checked(cls, stored: dict[str, Any]) -> "Origin":
+        origin = cls(**stored)
+        args, unstored = origin.env.get("args", {}), origin.env.get("unstored", [])
+        words = [origin.agent, origin.env.get("name", ""), *unstored]
+        sound = type(origin.steps) is int and isinstance(args, dict) and all(isinstance(word, str) for word in words)
+        require(sound, "its origin is malformed")
+        return origin
 
 
 class Policy:
@@ -47,8 +57,8 @@ class Policy:
         return f"<Policy: {self.origin.agent} after {self.origin.steps:,} steps on {self.origin.env.get('name')}>"
 
     def __call__(self, obs: Any, action_mask: Any = None) -> Any:
-        x = self._following(self.observations.encode(obs))
-        action = self.actions.choose(forward(self.network, x), self._allowed(x, action_mask))
+        x = self._following(self._frame(obs))
+        action = self.actions.choose(self._output(x), self._allowed(x, action_mask))
         self._recent = x
         return self.actions.decode(action)
 
@@ -61,7 +71,7 @@ class Policy:
         if not (self.heads.stochastic and self.actions.choices):
             raise UpslopeError(f"This {self.origin.agent} policy has no probabilities of discrete actions.")
         x = self._about(obs)
-        scores = self.actions.scores(forward(self.network, x), self._allowed(x, action_mask)).astype(float)
+        scores = self.actions.scores(self._output(x), self._allowed(x, action_mask)).astype(float)
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         return (weights / weights.sum(-1, keepdims=True))[..., self.actions.grid[1]]
 
@@ -75,8 +85,8 @@ class Policy:
             if network is None or not self.actions.choices:
                 raise UpslopeError("q needs an action, unless the actions are Discrete.")
             return forward(network, features)
-        encoded = self.actions.encode(action)
-        batch = np.broadcast_shapes(features.shape[:-1], encoded.shape[:-1])
+        encoded = self._encoded(action)
+        batch = _common_batch(features, encoded, "actions")
         features, encoded = (np.broadcast_to(part, (*batch, part.shape[-1])) for part in (features, encoded))
         if network is None:
             assert heads.value
@@ -93,11 +103,39 @@ class Policy:
         x = self._about(obs)
         if self.heads.value is not None:
             return _number(forward((*self.heads.features, *self.heads.value), x))
+        if self.heads.stochastic and self.heads.q is None:
+            raise UpslopeError(f"This {self.origin.agent} policy has no values.")
         if self.heads.stochastic:
             return _number((self.q(obs) * self.probabilities(obs, action_mask)).sum(-1, keepdims=True))
-        return self.q(
-            obs, self.actions.decode(self.actions.choose(forward(self.network, x), self._allowed(x, action_mask)))
-        )
+        return self.q(obs, self.actions.decode(self.actions.choose(self._output(x), self._allowed(x, action_mask))))
+
+    def _frame(self, obs: Any) -> Array:
+        try:
+            frame = self.observations.encode(obs)
+        except UpslopeError as error:
+            raise _as_sentence(error) from None
+        if not frame.size:
+            raise UpslopeError("The batch of observations is empty.")
+        return frame
+
+    def _output(self, x: Array) -> Array:
+        output = forward(self.network, x)
+        if not all_finite(output):
+            raise UpslopeError(
+                "The policy's network overflowed: the observation is far beyond any that it learnt from."
+            )
+        return output
+
+    def _encoded(self, action: Any) -> Array:
+        try:
+            encoded = self.actions.encode(action)
+        except UpslopeError:
+            raise
+        except (TypeError, ValueError, LookupError) as error:
+            raise UpslopeError(f"The action {action!r} does not fit {self.action_space}.") from error
+        if not all_finite(encoded):
+            raise UpslopeError(f"The action {action!r} is not finite.")
+        return encoded
 
     def _following(self, frame: Array) -> Array:
         form, recent = self.observations.form, self._recent
@@ -107,20 +145,27 @@ class Policy:
 
     def _about(self, obs: Any) -> Array:
         """For a question about `obs`, which may be the one just acted on. It leaves the memory as it is."""
-        frame, form = self.observations.encode(obs), self.observations.form
+        frame, form = self._frame(obs), self.observations.form
         acted_on = self._recent is not None and np.array_equal(form.newest(self._recent), frame)
         return self._recent if acted_on else self._following(frame)
 
     def _allowed(self, x: Array, mask: Any) -> Array | None:
         if mask is None or not self.actions.choices:
             return None if self.usual_masks is None else self.usual_masks[x[..., -1].astype(int)]
-        allowed = self.actions.allowed(mask)
+        try:
+            allowed = self.actions.allowed(mask)
+        except UpslopeError as error:
+            raise _as_sentence(error) from None
+        if _common_batch(x, allowed, "masks") != x.shape[:-1]:
+            raise UpslopeError("There are more action masks than observations.")
         if not self.actions.leaves_a_choice(allowed):
             raise UpslopeError("The action mask allows no action.")
         return allowed
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy as one file of arrays and JSON."""
+        if not isinstance(path, str | os.PathLike):
+            raise UpslopeError(f"save needs the path of a file, not {path!r}.")
         storage.write(Path(path), "policy", self.document())
 
     def export(self, path: str | os.PathLike[str]) -> None:
@@ -138,7 +183,7 @@ class Policy:
     @classmethod
     def from_document(cls, stored: dict[str, Any], like: Any) -> "Policy":
         observations, actions, heads, usual_masks = document.parts(stored, like)
-        return cls(observations, actions, heads, Origin(**stored["origin"]), usual_masks)
+        return cls(observations, actions, heads, Origin.checked(stored["origin"]), usual_masks)
 
 
 def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
@@ -148,9 +193,23 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
     """
     if not isinstance(path, str | os.PathLike):
         raise UpslopeError(f"load needs the path of a policy file or a run folder, not {path!r}.")
-    file = Path(path) / POLICY_FILE if Path(path).is_dir() else Path(path)
+    file = Path(path) / POLICY_FILE if os.path.isdir(path) else Path(path)
     with storage.reading(file, "policy") as stored:
         return Policy.from_document(stored, like)
+
+
+def _as_sentence(error: UpslopeError) -> UpslopeError:
+    """The codecs' messages are clauses, so that training can say where they arose."""
+    return UpslopeError(str(error)[:1].upper() + str(error)[1:])
+
+
+def _common_batch(x: Array, other: Array, what: str) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(x.shape[:-1], other.shape[:-1])
+    except ValueError:
+        raise UpslopeError(
+            f"The batch of observations has shape {x.shape[:-1]}, but that of {what} has {other.shape[:-1]}."
+        ) from None
 
 
 def _number(output: Array) -> Any:

@@ -1,0 +1,22 @@
+"""`upslope export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import upslope
+from upslope.cli.output import Json, answering
+
+
+def export(
+    policy: Annotated[Path, typer.Argument(metavar="RUN_OR_POLICY", help="A run folder or a policy file.")],
+    to: Annotated[Path, typer.Option(metavar="F.onnx|F.h", help="The file to write. Its suffix sets the format.")],
+    as_json: Json = False,
+) -> None:
+    """Write a policy as ONNX, or as one C header."""
+    with answering(as_json) as answer:
+        upslope.load(policy).export(to)
+        size, is_c = to.stat().st_size, to.suffix.lower() == ".h"
+        answer.data = {"out": str(to), "format": "c" if is_c else "onnx", "bytes": size}
+        answer.lines = [f"Wrote {to} ({size:,} bytes).{' Its opening comment says how to call it.' * is_c}"]

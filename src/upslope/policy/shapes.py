@@ -1,0 +1,173 @@
+"""What flows between layers, worked out without running them. A file's declared sizes are checked here before use."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upslope.parts import layers
+from upslope.parts.actions import Actions
+from upslope.parts.arrays import Array
+from upslope.parts.form import Form
+from upslope.parts.layers import Heads, Network, Sizes
+
+WIDEST = 2**26  # numbers that one observation may become, anywhere in a policy
+MOST_ROWS = 2**31 - 1  # of a table
+
+
+class Signal(NamedTuple):
+    """One observation's worth of a layer's input or output."""
+
+    width: int
+    rows: int = 0  # if its entries are rows of a table, how many that table has
+    form: Form | None = None  # if it is the observation itself
+
+    @classmethod
+    def of(cls, form: Form) -> "Signal":
+        return cls(form.size, form=form)
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def through(network: Network, signal: Signal) -> Signal:
+    """The network's output. Raises ValueError unless each layer is sound and fits the one before."""
+    for layer in network:
+        try:
+            signal = _after(layer, signal)
+            _within_limit(signal.width)
+        except ValueError as error:
+            raise ValueError(f"{type(layer).__name__}: {error}") from None
+    return signal
+
+
+def check(heads: Heads, form: Form, actions: Actions, usual_masks: Array) -> None:
+    """Raises ValueError unless every method of a policy with these parts can run."""
+    _within_limit(form.size)
+    _within_limit(len(actions.choices) * max(actions.choices, default=0) or 1)
+    features, one_choice = through(heads.features, Signal.of(form)), actions.size == len(actions.choices) == 1
+
+    def gives(name: str, signal: Signal, *widths: int) -> None:
+        found = through(getattr(heads, name), signal)
+        require(found.width in widths and not found.rows, f"its {name} head gives {found.width} numbers")
+
+    gives("action", features, actions.outputs)
+    require(heads.stochastic or one_choice or not actions.choices, "action values need one Discrete action")
+    if heads.value is not None:
+        gives("value", features, 1)
+    if heads.q is not None and one_choice:
+        gives("q", features, actions.options)
+    elif heads.q is not None:
+        require(not (actions.choices or features.rows or heads.stochastic), "its q head does not suit its actions")
+        gives("q", Signal(features.width + actions.reals), 1)
+    if heads.advantage is not None:
+        require(heads.value and heads.advantage and not actions.choices, "its advantage head does not suit it")
+        gives("advantage", features, actions.reals, 2 * actions.reals)
+    if usual_masks is not None:
+        require(form.frame_size == len(form.categories) == 1 and actions.choices, "its masks do not suit its spaces")
+        _array(usual_masks, (form.categories[0], actions.options), np.bool_)
+        require(actions.leaves_a_choice(usual_masks), "one of its masks allows no action")
+
+
+def _after(layer: Any, signal: Signal) -> Signal:
+    width = signal.width
+    require(
+        bool(signal.rows) == isinstance(layer, layers.Lookup), "rows of a table go to Lookup, and nothing else does"
+    )
+    match layer:
+        case layers.Dense(weight, bias):
+            _array(weight, (width, *_array(bias, (None,))))
+            return Signal(len(bias))
+        case layers.Standardise(centre, spread):
+            _array(centre, (width,))
+            _array(spread, (width,))
+            require(spread.all(), "it divides by zero")
+        case layers.Scale(factor):
+            _array(factor, ())
+        case layers.Compress(knee) | layers.Expand(knee):
+            _array(knee, ())
+            require(knee > 0, "its knee is not positive")
+        case layers.Relu() | layers.Tanh() | layers.Sigmoid():
+            pass
+        case layers.Dueling():
+            return Signal(width - 1)
+        case layers.Differences(frame):
+            require(width % _sizes(frame, 1)[0] == 0, "its input is not whole frames")
+        case layers.OneHot(counts):
+            return Signal(sum(_sizes(counts, width)))
+        case layers.Index(counts):
+            return _after_index(_sizes(counts, width), signal.form)
+        case layers.Tiles():
+            return _after_tiles(layer, signal)
+        case layers.Lookup(table):
+            return Signal(_array(table, (signal.rows, None))[1])
+        case layers.Conv():
+            return _after_conv(layer, width)
+        case layers.Beside(cuts, networks):
+            frames, *widths = _sizes(cuts, len(networks) + 1)
+            require(frames * sum(widths) == width, f"its parts do not add up to {width} inputs")
+            found = [through(network, Signal(frames * part)) for part, network in zip(widths, networks, strict=True)]
+            return Signal(sum(part.width for part in found))
+        case _:  # a user's own module
+            require(_sizes(Sizes((layer.inputs, layer.outputs)), 2)[0] == width, f"it does not take {width} inputs")
+            for weight in layer.weights:
+                _array(weight, np.shape(weight))
+            return Signal(layer.outputs)
+    return Signal(width)
+
+
+def _after_index(counts: Sizes, form: Form | None) -> Signal:
+    # Only the observation's own categories are known to stay below their counts.
+    whole = form is not None and len(form.categories) == form.frame_size and counts == form.categories * form.history
+    require(whole, "its counts are not the observation's")
+    require(sum(map(math.log2, counts)) < math.log2(MOST_ROWS), "it has too many rows")
+    return Signal(1, math.prod(counts))
+
+
+def _after_tiles(tiles: layers.Tiles, signal: Signal) -> Signal:
+    require(signal.form is not None, "its input is not the observation")
+    tilings, size = _array(tiles.offsets, (None, signal.width))
+    for array in (tiles.low, tiles.density):
+        _array(array, (size,))
+    words = {"strides": (size,), "starts": (tilings,), "mixers": (tilings, size + 1)}
+    for name in (*words, "side", "direct", "hashed"):
+        _array(getattr(tiles, name), words.get(name, ()), np.uint32)
+    side, direct, hashed = int(tiles.side), int(tiles.direct), int(tiles.hashed)
+    last = int(tiles.starts.max()) + (side - 1) * int(tiles.strides.sum(dtype=np.uint64))
+    require(side == 0 or max(last, side - 1) < direct, "it gives rows outside its table")
+    require(hashed > 0 and direct + hashed <= MOST_ROWS, "it has no hashed rows, or too many")
+    return Signal(tilings, direct + hashed)
+
+
+def _after_conv(conv: layers.Conv, inputs: int) -> Signal:
+    frames, height, width, channels, stride, side = _sizes(conv.geometry, 6)
+    require(frames * height * width * channels == inputs, f"its image does not have {inputs} entries")
+    cell = frames * stride**2 * channels
+    _array(conv.weight, (cell * side**2, *_array(conv.bias, (None,))))
+    rows, columns, filters = conv.output_shape
+    require(min(rows, columns) > 0, "its kernel is larger than its image")
+    _within_limit((rows + side - 1) * columns * side * max(cell, filters))  # its strips, and their products
+    return Signal(rows * columns * filters)
+
+
+def _within_limit(width: int) -> None:
+    require(1 <= width <= WIDEST, f"it needs a vector of {width:,} numbers, and the limits are 1 and {WIDEST:,}")
+
+
+def _array(array: Any, shape: tuple[int | None, ...], dtype: Any = np.float32) -> tuple[int, ...]:
+    """The array's shape, once checked. None in `shape` stands for any length but zero."""
+    require(isinstance(array, np.ndarray | np.generic) and array.dtype == dtype, f"expected {np.dtype(dtype)} numbers")
+    fits = array.ndim == len(shape) and all(
+        found > 0 if wanted is None else found == wanted for found, wanted in zip(array.shape, shape, strict=True)
+    )
+    require(fits, f"expected shape {shape}, not {array.shape}")
+    require(np.isfinite(array).all(), "a weight is not finite")
+    return array.shape
+
+
+def _sizes(sizes: Any, length: int) -> Sizes:
+    require(isinstance(sizes, Sizes) and len(sizes) == length, f"expected {length} sizes")
+    require(all(type(size) is int and 0 < size <= WIDEST for size in sizes), f"sizes must be from 1 to {WIDEST:,}")
+    return sizes
