@@ -105,10 +105,11 @@ def small(name="td3", *, quick_values=False, reckless=False, **changes):
         settings = {"hidden": (16, 16), "batch_size": 32, "warmup": 64, "target_period": 10, "learning_rate": 3e-3}
         settings |= {"n_step": 1}
     elif name in TABLES:
-        settings = {"halving_visits": 100.0}
+        settings = {"halving_visits": 20.0}
     elif name in GRADIENT:
         settings = {"hidden": (16,), "horizon": 16 if name == "a2c" else 32, "learning_rate": 0.01}
         settings |= {"reinforce": {"longest_episode": 8}, "ppo": {"epochs": 3, "batch_size": 16}}.get(name, {})
+        settings |= {"trace_decay": 0.0} if quick_values else {}
     elif name in DEEP:
         settings = {"hidden": (16, 16), "batch_size": 32, "warmup": 64}
         if quick_values:

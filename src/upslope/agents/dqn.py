@@ -5,7 +5,7 @@ replay (Schaul et al. 2016). Departures: Adam; a squared error, as in the lectur
 advantages share their hidden layers.
 """
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +56,7 @@ class DQN(ReplayAgent):
     correction: float = setting(0.4, checks.fraction, "Prioritised: the first power of the importance weights (β)")
     correction_steps: float = by_task(checks.number(0), "Prioritised: steps over which β rises to 1: the budget")
 
-    def suited_to(self, task: Task) -> ReplayAgent:
+    def suited_to(self, task: Task) -> Self:
         return super().suited_to(task).filled(exploration_steps=task.steps // 5, correction_steps=task.steps)
 
     def new_replay(self, task: Task, rows: int) -> Replay:

@@ -39,6 +39,8 @@ class State(NamedTuple):
     units: Units
     targets: Moments  # the critic's output z stands for their mean plus z deviations
     actions: Actions
+    # The size of each output's noise. NumPy's exp rounds otherwise than XLA's, so a resume could not recompute it.
+    noise: Array
     own: Tree = None  # what the algorithm carries between rollouts
 
 
@@ -174,13 +176,11 @@ class GradientAgent(Agent):
             Units.empty(task.form),
             Moments.empty(1),
             task.actions,
+            np.where(np.arange(task.actions.outputs) < task.actions.reals, self.noise, 1).astype(np.float32),
         )
 
     def behaviour(self, state: State) -> tuple[Network, Array]:
-        network, log_std = state.actor.learner.network
-        xp = library(log_std)
-        deviations = xp.concatenate([xp.exp(log_std), xp.ones(state.actions.options, np.float32)])
-        return (*state.units.features(self.normalise), *network), deviations
+        return (*state.units.features(self.normalise), *state.actor.learner.network[0]), state.noise
 
     def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
         return normal_and_gumbel(key, (num_envs, actions.outputs), actions.reals)
@@ -192,7 +192,8 @@ class GradientAgent(Agent):
         if self.clip_rewards:
             rollout = rollout._replace(reward=jnp.sign(rollout.reward))
         left = jnp.where(self.anneal_steps > 0, remaining(step - rollout.age.size, self.anneal_steps), 1)
-        return self.improve(state, rollout, self.learning_rate * (LAST_RATE + (1 - LAST_RATE) * left), key)
+        state = self.improve(state, rollout, self.learning_rate * (LAST_RATE + (1 - LAST_RATE) * left), key)
+        return state._replace(noise=jnp.exp(jnp.pad(state.actor.learner.network[1], (0, state.actions.options))))
 
     def heads(self, state: State, action_size: int) -> Heads:
         features, value = state.units.features(self.normalise), self.critic_head(state) if state.critic else None

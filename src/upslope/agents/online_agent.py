@@ -183,9 +183,8 @@ class OnlineAgent(Agent):
 
     def heads(self, state: State, action_size: int) -> Heads:
         found, unit = self.estimates(state.functions, state.weights, action_size), Scale(self._value_unit(state))
-        return Heads(
-            self._features(state), found.pop("action"), **{name: (*head, unit) for name, head in found.items()}
-        )
+        critics: dict[str, Any] = {name: (*head, unit) for name, head in found.items() if name != "action"}
+        return Heads(self._features(state), found["action"], **critics)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {"td_error": state.td_error * self._value_unit(state)}

@@ -66,7 +66,7 @@ class Reinforce(GradientAgent):
 
         surprise = jnp.where(ready, outcome - carried.average, 0).sum() / jnp.maximum(ready.sum(), 1)
         average = carried.average + jnp.maximum(AVERAGE_RATE, 1 / stepped.actor.learner.updates) * surprise
-        kept = jax.tree.map(lambda x: x[self.horizon :], (steps, waiting & ~ready))
+        kept, still_waiting = jax.tree.map(lambda x: x[self.horizon :], (steps, waiting & ~ready))
         # With nothing to learn from, Adam's momentum alone would move the weights.
         state = jax.tree.map(lambda new, old: jnp.where(ready.any(), new, old), stepped, state)
-        return state._replace(own=Carried(*kept, average))
+        return state._replace(own=Carried(kept, still_waiting, average))

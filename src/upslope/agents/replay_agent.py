@@ -3,7 +3,7 @@
 import abc
 import math
 from fractions import Fraction
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -95,7 +95,7 @@ class ReplayAgent(Agent):
 
     # The Agent interface.
 
-    def suited_to(self, task: Task) -> "ReplayAgent":
+    def suited_to(self, task: Task) -> Self:
         return self.filled(buffer_size=min(1_000_000, IMAGE_BUFFER_BYTES // max(1, task.form.pixels)))
 
     def init(self, task: Task, rng: np.random.Generator) -> State:

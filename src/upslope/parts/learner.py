@@ -76,6 +76,6 @@ class Learner(eqx.Module):
         value, gradient = jax.value_and_grad(loss)(self.network)
         return self.descend(gradient, learning_rate, longest), value
 
-    def pull(self, target: Tree, rate: float) -> Tree:
+    def pull(self, target: Tree, rate: Array) -> Tree:
         """Polyak averaging: `target` moved the fraction `rate` of the way to these weights."""
         return jax.tree.map(lambda old, new: old + rate * (new - old), target, self.weights)

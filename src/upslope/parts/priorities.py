@@ -27,7 +27,7 @@ class Priorities(NamedTuple):
 
     def set(self, places: Array, values: Array) -> "Priorities":
         """A place that is given twice keeps the larger value."""
-        highest, levels = jnp.maximum(self.highest, values.max()), []
+        highest, levels = jnp.maximum(self.highest, values.max()), list[Array]()
         for level in self.levels:
             where = (places // BRANCHES, places % BRANCHES)
             levels.append(level.at[where].set(values) if levels else level.at[where].set(0).at[where].max(values))

@@ -111,8 +111,8 @@ class Replay(NamedTuple):
             for old, new in zip(self.rows, plain, strict=True)
         )
         if self.images:
-            pictures = (x[..., :pixels].astype(jnp.uint8) for x in (frames, next_frames))
-            images = self.images.add(ahead[: length + 1], *pictures, rollout.truncated & ~rollout.terminated)
+            seen, seen_next = (x[..., :pixels].astype(jnp.uint8) for x in (frames, next_frames))
+            images = self.images.add(ahead[: length + 1], seen, seen_next, rollout.truncated & ~rollout.terminated)
         if self.priorities:  # the spare rows after the new ones can no longer be drawn
             places = ahead[:, None] * num_envs + jnp.arange(num_envs, dtype=jnp.int32)[None]
             fresh = jnp.pad(rollout.real * self.priorities.highest, ((0, self.form.history), (0, 0)))
@@ -151,7 +151,7 @@ class Replay(NamedTuple):
 
     def _frames(self, row: Array, env: Array, count: int) -> Array:
         """[samples, count, frame]: the frames up to `row`, with an episode's first standing in for any before it."""
-        back = np.arange(count - 1, -1, -1, dtype=np.int32)[None]
+        back: Array = np.arange(count - 1, -1, -1, dtype=np.int32)[None]
         if count > 1:
             back = jnp.minimum(back, jnp.maximum(_at(self.rows.age, row, env), 0)[:, None])
         sources = [self.images.frames if self.images else None, self.rows.obs]
