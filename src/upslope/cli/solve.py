@@ -89,7 +89,7 @@ def _describe(mdp: "MDP", solution: "Solution", actions: list[Any], tolerance: f
     digits = min(max(math.floor(-math.log10(max(tolerance, solution.error_bound)) + 1e-9), 0), 12)
     shown = range(mdp.num_states if mdp.num_states <= MOST_ROWS else MOST_ROWS // 4)
     values = [f"{solution.values[state]:z.{digits}f}" for state in shown]
-    rows = [("state", "action", "value")]
+    rows: list[tuple[str, ...]] = [("state", "action", "value")]
     for state, value in zip(shown, values, strict=True):
         arrow = f" {mdp.grid.arrows[solution.policy[state]]}" if mdp.grid else ""
         action = "(terminal)" if mdp.terminal[state] else f"{actions[state]}{arrow}"
@@ -103,4 +103,4 @@ def _describe(mdp: "MDP", solution: "Solution", actions: list[Any], tolerance: f
     if mdp.grid and max(len(mdp.grid.rows), len(mdp.grid.rows[0])) <= WIDEST_GRID:
         lines += ["", *(f"  {row}" for row in mdp.grid.text(solution.policy))]
     start = f"The value at the start is {mdp.start @ solution.values:z.{digits}f}."
-    return [*lines, "", f"{start} Every value is within {solution.error_bound:.2g} of the optimum."]
+    return [*lines, "", f"{start} Before rounding, values are within {solution.error_bound:.2g} of the optimum."]

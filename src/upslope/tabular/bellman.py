@@ -6,6 +6,27 @@ from upslope.tabular.mdp import EPSILON, MDP
 from upslope.tabular.solution import Solution
 from upslope.tabular.tables import Table
 
+FEW_ACTIONS, MANY_STATES = 8, 2000
+
+
+def greedy(q: Table) -> tuple[Table, Table]:
+    """Each state's first best action, and its value."""
+    if q.shape[1] > FEW_ACTIONS or len(q) < MANY_STATES:
+        policy = q.argmax(1)
+        return policy, q[np.arange(len(q)), policy]
+    # A column at a time has no branches, and is three times as fast on short rows.
+    policy, best = np.zeros(len(q), np.int8), q[:, 0].copy()
+    for action in range(1, q.shape[1]):
+        np.maximum(policy, (q[:, action] > best) * np.int8(action), out=policy)
+        np.maximum(best, q[:, action], out=best)
+    return policy.astype(np.intp), best
+
+
+def extremes(mdp: MDP, change: Table) -> tuple[float, float]:
+    """The least and greatest change. The end of an episode is one more state, whose value never changes."""
+    low, high = float(change.min()), float(change.max())
+    return (min(low, 0), max(high, 0)) if mdp.can_end else (low, high)
+
 
 class Backup:
     """With d = TV − V, both V* and the greedy policy's values lie in TV + γ/(1 − γ) · [min d, max d], for any V."""
@@ -13,13 +34,10 @@ class Backup:
     def __init__(self, mdp: MDP, values: Table) -> None:
         self.mdp, self.before = mdp, values
         self.q = mdp.action_values(values)
-        self.policy = self.q.argmax(1)
+        self.policy, self.values = greedy(self.q)
         self.rows = np.arange(0, self.q.size, mdp.num_actions) + self.policy  # the policy's rows of the transitions
-        self.values = self.q.take(self.rows)
         self.change = self.values - values
-        self.low, self.high = float(self.change.min()), float(self.change.max())
-        if mdp.can_end:  # the end is one more state, whose value never changes
-            self.low, self.high = min(self.low, 0), max(self.high, 0)
+        self.low, self.high = extremes(mdp, self.change)
         self.rounding = mdp.rounding(values, self.values)
 
     @property

@@ -5,6 +5,7 @@ import io
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from upslope.errors import UpslopeError
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the most that may come before the header
+INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")  # would make two states of one
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is a little over one, or over a thousand
 
@@ -19,7 +21,7 @@ EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is a little ov
 def read(path: Path, columns: tuple[str, ...]) -> tuple[list[tuple[int, list[str]]], str]:
     """Each row's line number and its cells in the order of `columns`; and the delimiter."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise UpslopeError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -34,9 +36,12 @@ def read(path: Path, columns: tuple[str, ...]) -> tuple[list[tuple[int, list[str
             raise UpslopeError(
                 f"{path}, line {line}: there are more cells than columns. Quote any cell that holds {delimiter!r}."
             )
+        cells[0] = cells[0].removeprefix("\ufeff")  # where two files were joined
         picked = [cells[place] if place < len(cells) else "" for place in places]
         if all(_tidy(cell) == _tidy(column) for cell, column in zip(picked, columns, strict=True)):
             continue  # the header again, where two files were joined
+        if hidden := INVISIBLE.search("".join(picked)):
+            raise UpslopeError(f"{path}, line {line}: a cell holds the invisible character {hidden[0]!r}. Remove it.")
         if all(picked):
             rows.append((line, picked))
         elif any(picked) and not cells[0].startswith("#"):

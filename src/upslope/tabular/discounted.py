@@ -12,9 +12,7 @@ from upslope.tabular.solution import Solution
 from upslope.tabular.tables import Table
 
 MOST_ITERATIONS = 100_000
-MOST_SWEEPS = 24  # of one policy, between backups
-STALLED = 0.5  # sweeps that leave this much of the error have met a chain that mixes slowly
-ORDERED_ROUNDS = 100  # after these, exact evaluation is the better bet
+SWEEPS = 20  # of one policy, between backups
 
 
 def iterate(mdp: MDP, tolerance: float, method: str, propose: Callable[[Backup], Table]) -> Solution:
@@ -38,54 +36,15 @@ def value_iteration(backup: Backup) -> Table:
 
 
 def policy_iteration(backup: Backup) -> Table:
-    """The greedy policy's exact values. The error bound decides when to stop, so ties cannot cause a cycle."""
-    mdp = backup.mdp
-    return backup.before + linear.accumulate(mdp.discount * mdp.transitions[backup.rows], backup.change)
+    """The greedy policy's values. The error bound decides when to stop, so ties cannot cause a cycle."""
+    chain = backup.mdp.discount * backup.mdp.transitions[backup.rows]
+    return backup.before + linear.accumulate(chain, backup.change, roughly=True)
 
 
 def modified_policy_iteration(backup: Backup) -> Table:
     """The greedy policy's values, roughly (Puterman and Shin 1978)."""
-    return _sweep(backup, MOST_SWEEPS, 0)[0]
-
-
-def _sweep(backup: Backup, most: int, enough: float) -> tuple[Table, float]:
-    """Follow the greedy policy until the spread of the change falls to the fraction `enough`; and that fraction."""
-    mdp = backup.mdp
-    chain = mdp.transitions[backup.rows]
-    chain.data *= mdp.discount
-    values, change, left = backup.values.copy(), backup.change, 1.0
-    for _ in range(most):
-        change = chain @ change
-        values += change
-        low, high = change.min(), change.max()
-        left = (max(high, 0) - min(low, 0) if mdp.can_end else high - low) / (backup.high - backup.low)
-        if left <= enough:
-            break
-    return values, left
-
-
-class Adaptive:
-    """Modified policy iteration while it converges fast; then ordered sweeps if paths are long; then exact steps."""
-
-    def __init__(self, tolerance: float) -> None:
-        self.tolerance = tolerance
-        self.propose: Callable[[Backup], Table] = self._sweeping
-        self.policy: Table | None = None
-        self.rounds = 0
-
-    def __call__(self, backup: Backup) -> Table:
-        self.rounds += 1
-        return policy_iteration(backup) if self.rounds > ORDERED_ROUNDS else self.propose(backup)
-
-    def _sweeping(self, backup: Backup) -> Table:
-        # While many actions still change, a precise evaluation is wasted.
-        changed = 1 if self.policy is None else np.count_nonzero(backup.policy != self.policy) / len(self.policy)
-        enough = max(min(changed / 10, 0.1) ** 1.5, self.tolerance / backup.error_bound / 2)
-        values, left = _sweep(backup, 4 if self.policy is None else MOST_SWEEPS, enough)
-        self.policy = backup.policy
-        if left <= STALLED:
-            return values
-        from upslope.tabular import ordered
-
-        self.propose = ordered.sweeps_for(backup) or policy_iteration
-        return self.propose(backup)
+    mdp, values = backup.mdp, backup.values
+    chain, rewards = mdp.discount * mdp.transitions[backup.rows], mdp.rewards.take(backup.rows)
+    for _ in range(SWEEPS):
+        values = rewards + chain @ values
+    return values

@@ -39,8 +39,8 @@ class TabularEnv(Env):
         thresholds[moves.indptr[1:][mdp.ending.ravel() == 0] - 1] = 1  # rounding must not end an episode
         self.first_entries = jnp.asarray(moves.indptr, jnp.int32)
         # One spare entry, for a search that runs off the last row.
-        self.successors = jnp.asarray(np.append(moves.indices, 0).astype(np.int32))
-        self.thresholds = jnp.asarray(np.append(thresholds, 1).astype(np.float32))
+        self.successors = jnp.asarray(np.pad(moves.indices, (0, 1)).astype(np.int32))
+        self.thresholds = jnp.asarray(np.pad(thresholds, (0, 1)).astype(np.float32))
         self.rewards = jnp.asarray(mdp.rewards.astype(np.float32))
         self.available, self.terminal = jnp.asarray(mdp.offered), jnp.asarray(mdp.terminal)
         self.start_thresholds = jnp.asarray((mdp.start.cumsum() / mdp.start.cumsum()[-1]).astype(np.float32))

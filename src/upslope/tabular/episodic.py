@@ -14,7 +14,6 @@ from upslope.tabular.mdp import MDP
 from upslope.tabular.solution import Solution
 from upslope.tabular.tables import Table
 
-MOST_ITERATIONS = 10_000
 STAY = -1
 ADVICE = "Use a discount below 1, or a horizon."
 
@@ -66,23 +65,22 @@ class Merged:
 
     def improve(self, choices: Table, bonus: float) -> tuple[Table, Table, int]:
         """Policy iteration with `bonus` added to every reward: the choices, their values and the iterations."""
-        for iteration in range(1, MOST_ITERATIONS + 1):
-            values = self._evaluate(choices, bonus)
+        values = self._evaluate(choices, bonus)
+        iteration = 0
+        while True:
+            iteration += 1
             q = self.rewards + self.moves @ values
             best = graph.best_rows(q, self.owners)
             noise = self.mdp.rounding(values) + abs(q[choices] + bonus - values).max()
             better = q[best] > q[choices] + max(bonus / 4, 2 * noise)  # a tie never changes a choice
             if not better.any():
                 return choices, values, iteration
-            choices = np.where(better, best, choices)
-            endless = np.isinf(graph.distances(self.moves[choices], np.arange(self.size), self.ending[choices] > 0))
-            if endless.any():
-                outcome = "whose gains and losses cancel, so the total is not defined" if bonus else "that keeps paying"
-                raise UpslopeError(
-                    f"At discount 1 the total reward has no limit: from state {self._name(endless)} "
-                    f"a policy can stay for ever in a cycle {outcome}. {ADVICE}"
-                )
-        raise _too_long()
+            changed = np.where(better, best, choices)
+            self._require_ending(changed, "whose gains and losses cancel" if bonus else "that keeps paying")
+            improved = self._evaluate(changed, bonus)
+            if (improved - values).sum() <= 0:  # only rounding made it look better
+                return choices, values, iteration
+            choices, values = changed, improved
 
     def error_bound(self, choices: Table, values: Table) -> float:
         """Values that every backup lowers are above V*. Values that the policy's backup raises are below its own."""
@@ -110,6 +108,15 @@ class Merged:
         rows[self.state_of_row[exits]] = exits
         return rows % mdp.num_actions
 
+    def _require_ending(self, choices: Table, cycle: str) -> None:
+        """An improvement on a policy that ends can only fail to end if going on for ever gains."""
+        endless = np.isinf(graph.distances(self.moves[choices], np.arange(self.size), self.ending[choices] > 0))
+        if endless.any():
+            raise UpslopeError(
+                f"At discount 1 the total reward has no limit: from state {self._name(endless)} "
+                f"a policy can stay for ever in a cycle {cycle}. {ADVICE}"
+            )
+
     def _evaluate(self, choices: Table, bonus: float) -> Table:
         values = linear.accumulate(self.moves[choices], self.rewards[choices] + bonus)
         if not np.isfinite(values).all():
@@ -117,7 +124,7 @@ class Merged:
         return values
 
     def _name(self, flagged: Table) -> str:
-        return repr(self.mdp.states[flagged[self.component].argmax()])
+        return repr(self.mdp.states[int(flagged[self.component].argmax())])
 
 
 def _too_long() -> UpslopeError:

@@ -56,7 +56,7 @@ def probabilities_of(mdp: MDP, policy: Any) -> Table:
     table[mdp.terminal] = np.arange(mdp.num_actions) == 0
     totals = table.sum(1)
     if (wrong := ~((table >= 0).all(1) & (abs(totals - 1) <= SUM_TOLERANCE))).any():
-        state = wrong.argmax()
+        state = int(wrong.argmax())
         raise UpslopeError(f"In state {mdp.states[state]!r}, the policy {table[state]} is not a distribution.")
     if (forbidden := (table > 0) & ~mdp.offered).any():
         state, action = np.argwhere(forbidden)[0]

@@ -1,4 +1,4 @@
-"""Reading the MDP of an environment with a table `P[state][action]` of (probability, next state, reward, terminated)."""
+"""The MDP of an environment with a table `P[state][action]` of (probability, next state, reward, terminated)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -59,7 +59,8 @@ def _outcomes(table: Any, states: range, actions: range, name: str) -> list[Outc
                 ]
             except (LookupError, TypeError, ValueError) as error:
                 raise UpslopeError(
-                    f"In {name}, P[{state}][{action}] must list (probability, next state, reward, terminated): {error!r}"
+                    f"In {name}, P[{state}][{action}] must list (probability, next state, reward, terminated): "
+                    f"{error!r}"
                 ) from None
     if not outcomes:
         raise UpslopeError(f"In {name}, the table P is empty.")

@@ -59,7 +59,7 @@ def _continuing(chain: MDP, discount: float) -> tuple[Sparse, Table]:
         _, recurrent = graph.end_components(moves, np.arange(chain.num_states), chain.ending[:, 0] == 0)
         if (paying := recurrent & (chain.rewards[:, 0] != 0)).any():
             raise UpslopeError(
-                f"At discount 1 every episode must end, but from state {chain.states[paying.argmax()]!r} "
+                f"At discount 1 every episode must end, but from state {chain.states[int(paying.argmax())]!r} "
                 f"this policy goes on for ever."
             )
         live &= ~recurrent  # to circle for ever without reward is as good as to end

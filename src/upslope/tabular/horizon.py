@@ -3,6 +3,7 @@
 import numpy as np
 
 from upslope.errors import UpslopeError
+from upslope.tabular.bellman import greedy
 from upslope.tabular.mdp import MDP
 from upslope.tabular.solution import Solution
 
@@ -14,10 +15,10 @@ def solve(mdp: MDP, horizon: int) -> Solution:
         most = LARGEST_SCHEDULE // mdp.num_states
         raise UpslopeError(f"With {mdp.num_states:,} states the horizon can be at most {most:,}, not {horizon:,}.")
     schedule = np.empty((horizon, mdp.num_states), np.min_scalar_type(-mdp.num_actions))
-    states, values, error = np.arange(mdp.num_states), np.zeros(mdp.num_states), 0.0
+    values, error = np.zeros(mdp.num_states), 0.0
     for step in reversed(range(horizon)):
         q = mdp.action_values(values)
-        schedule[step] = policy = q.argmax(1)
-        later, values = values, q[states, policy]
+        later, (policy, values) = values, greedy(q)
+        schedule[step] = policy
         error = mdp.discount * error + mdp.rounding(later, values)
     return Solution(values, q, policy, error, "backward-induction", horizon, schedule)

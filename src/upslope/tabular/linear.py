@@ -5,12 +5,16 @@ from scipy import sparse
 
 from upslope.tabular.tables import Sparse, Table
 
-DENSE_STATES, KRYLOV_STEPS = 200, 60
+DENSE_STATES, KRYLOV_STEPS = 200, 100
+ROUGH = 1e-6
 DENSE_FILL = 0.02  # a matrix this full has full factors
 
 
-def accumulate(chain: Sparse, gains: Table) -> Table:
-    """x = gains + chain x, where the powers of `chain` tend to 0. Not a number if it is too near singular."""
+def accumulate(chain: Sparse, gains: Table, *, roughly: bool = False) -> Table:
+    """x = gains + chain x, where the powers of `chain` tend to 0. Not a number if it is too near singular.
+
+    `roughly` allows a residual of a millionth of the gains, for a caller that will refine the answer.
+    """
     from scipy.sparse import linalg  # slow to import, and often not needed
 
     size, scale = len(gains), abs(gains).max()
@@ -21,9 +25,9 @@ def accumulate(chain: Sparse, gains: Table) -> Table:
         if size > DENSE_STATES:
             # A chain that mixes fast yields to Krylov steps but has huge factors. Most others are the opposite.
             with np.errstate(all="ignore"):
-                guess, _ = linalg.bicgstab(system, gains / scale, rtol=1e-14, maxiter=KRYLOV_STEPS)
-                if abs(system @ guess - gains / scale).max() < 1e-6:
-                    return _polished(system, gains / scale, guess) * scale
+                guess, _ = linalg.bicgstab(system, gains / scale, rtol=0, atol=ROUGH, maxiter=KRYLOV_STEPS)
+                if abs(system @ guess - gains / scale).max() <= ROUGH:
+                    return scale * (guess if roughly else _polished(system, gains / scale, guess))
         if size <= DENSE_STATES or system.nnz > DENSE_FILL * size**2:
             return np.linalg.solve(system.toarray(), gains)
         # The system is diagonally dominant, so it needs no pivoting.
@@ -40,5 +44,5 @@ def _polished(system: Sparse, gains: Table, guess: Table) -> Table:
     residual = gains - system @ guess
     if (scale := abs(residual).max()) == 0:
         return guess
-    better = guess + scale * linalg.bicgstab(system, residual / scale, rtol=1e-8, maxiter=2 * KRYLOV_STEPS)[0]
+    better = guess + scale * linalg.bicgstab(system, residual / scale, rtol=1e-10, maxiter=2 * KRYLOV_STEPS)[0]
     return better if abs(gains - system @ better).max() < scale else guess

@@ -53,7 +53,9 @@ class MDP:
         self.start = _start(start, self.terminal)
         self.available = np.ones(shape, bool) if available is None else tables.flags("available", available, shape)
         if (stuck := ~self.available.any(1) & ~self.terminal).any():
-            raise UpslopeError(f"State {self.states[stuck.argmax()]!r} has no available action, and is not terminal.")
+            raise UpslopeError(
+                f"State {self.states[int(stuck.argmax())]!r} has no available action, and is not terminal."
+            )
 
         used = self.available & ~self.terminal[:, None]
         self.rewards[~used] = 0
@@ -121,7 +123,7 @@ class MDP:
 
     def _require(self, valid: Table, problem: str, shown: Table | None = None) -> None:
         if not valid.all():
-            state, action = np.argwhere(~valid)[0]
+            state, action = np.argwhere(~valid)[0].tolist()
             value = (self.rewards if shown is None else shown)[state, action]
             where = f"In state {self.states[state]!r}, action {self.actions[action]!r}"
             raise UpslopeError(f"{where}, {problem.format(value)}")

@@ -4,6 +4,8 @@ import csv
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from upslope.errors import UpslopeError
 from upslope.parts.spreadsheet import as_text
 from upslope.parts.storage import replacing
@@ -14,7 +16,7 @@ from upslope.tabular.tables import Table
 
 def labelled(mdp: MDP, policy: Table) -> list[Any]:
     """Each state's action, or None if it has none."""
-    acts = mdp.available.any(1).tolist()
+    acts = np.ravel(mdp.available.any(1)).tolist()
     return [mdp.actions[action] if has else None for action, has in zip(policy.tolist(), acts, strict=True)]
 
 
@@ -34,7 +36,7 @@ def write(mdp: MDP, solution: Solution, files: list[Path], title: str) -> None:
     # The byte-order mark makes Excel read the labels as UTF-8.
     with replacing(files[0]) as temporary, temporary.open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file)
-        later = [] if solution.schedule is None else solution.schedule[1:]
+        later = [] if solution.schedule is None else list(solution.schedule[1:])
         writer.writerow(["state", "action", "value", *(f"action_at_step_{step + 1}" for step in range(len(later)))])
         policies = [labelled(mdp, policy) for policy in (solution.policy, *later)]
         for state, value, *actions in zip(mdp.states, solution.values.tolist(), *policies, strict=True):

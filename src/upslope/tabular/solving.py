@@ -6,6 +6,7 @@ from upslope.errors import UpslopeError
 from upslope.parts import checks
 from upslope.tabular import discounted
 from upslope.tabular import horizon as finite
+from upslope.tabular.adaptive import Adaptive
 from upslope.tabular.mdp import MDP
 from upslope.tabular.solution import Solution
 
@@ -34,7 +35,7 @@ def solve(mdp: MDP, tolerance: float = 1e-6, *, method: str = "auto", horizon: i
 
         solution = episodic.solve(mdp)
     else:
-        solution = discounted.iterate(mdp, tolerance, method, STEPS.get(method) or discounted.Adaptive(tolerance))
+        solution = discounted.iterate(mdp, tolerance, method, STEPS.get(method) or Adaptive(tolerance))
     if solution.error_bound > tolerance:
         message = f"Rounding limits the error bound to {solution.error_bound:.3g}, above the tolerance {tolerance:g}."
         warnings.warn(message, stacklevel=2)
