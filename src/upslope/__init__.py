@@ -28,7 +28,12 @@ if TYPE_CHECKING:
     from upslope.envs.base import Env
     from upslope.envs.source import make
     from upslope.policy.policy import Policy, load
+    from upslope.studies.comparing import compare
+    from upslope.studies.comparison import Comparison
     from upslope.studies.many import Member, train_many
+    from upslope.studies.plots import plot
+    from upslope.studies.tuned import Tuned
+    from upslope.studies.tuning import tune
     from upslope.training.api import resume, train
     from upslope.training.checkup import check
     from upslope.training.evaluation import Evaluation, evaluate
@@ -51,6 +56,7 @@ __all__ = [
     "SACB",
     "TD3",
     "Agent",
+    "Comparison",
     "DivergenceError",
     "Env",
     "EnvError",
@@ -65,14 +71,18 @@ __all__ = [
     "Sarsa",
     "StochasticAC",
     "Trainee",
+    "Tuned",
     "UpslopeError",
     "check",
+    "compare",
     "evaluate",
     "load",
     "make",
+    "plot",
     "resume",
     "train",
     "train_many",
+    "tune",
 ]
 
 _HOMES = {
@@ -82,6 +92,11 @@ _HOMES = {
     "make": "envs.source",
     "Trainee": "training.trainee",
     "check": "training.checkup",
+    "compare": "studies.comparing",
+    "Comparison": "studies.comparison",
+    "plot": "studies.plots",
+    "tune": "studies.tuning",
+    "Tuned": "studies.tuned",
     **dict.fromkeys(["Policy", "load"], "policy.policy"),
     **dict.fromkeys(["train", "resume"], "training.api"),
     **dict.fromkeys(["Evaluation", "evaluate"], "training.evaluation"),

@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from upslope.cli import catalogue, check, export, reproduce, runs, solve
+from upslope.cli import catalogue, check, export, plot, reproduce, runs, solve, studies
 
 app = typer.Typer(
     help="Train a controller on any Gymnasium environment, in seconds.",
@@ -19,6 +19,9 @@ app.command()(runs.evaluate)
 app.command()(runs.resume)
 app.command()(export.export)
 app.command()(check.check)
+app.command()(plot.plot)
+app.command()(studies.compare)
+app.command()(studies.tune)
 app.command()(reproduce.reproduce)
 app.command()(solve.solve)
 app.command("list")(catalogue.show)

@@ -19,6 +19,7 @@ OtherEnv = Annotated[str | None, typer.Option("--env", help=f"{ENV_HELP} Needed 
 EnvArgs = Annotated[
     list[str] | None, typer.Option("--env-arg", metavar="NAME=VALUE", help="An argument for the environment.")
 ]
+TensorBoard = Annotated[bool, typer.Option("--tensorboard", help="Also log for TensorBoard, in the run folder.")]
 StopAt = Annotated[int | None, typer.Option(help="Pause at this step; the budget stays.")]
 
 FINAL_EPISODES, FINAL_STEPS, FINAL_SECONDS = 100, 20_000, 10.0  # for the closing score
@@ -35,6 +36,7 @@ def train(
     workers: Annotated[int | None, typer.Option(help="Run this many copies, each in a process of its own.")] = None,
     until_return: Annotated[float | None, typer.Option(help="Stop once evaluation reaches this.")] = None,
     stop_at: StopAt = None,
+    tensorboard: TensorBoard = False,
     out: Annotated[Path | None, typer.Option(help="The run folder. [default: a new one under runs/]")] = None,
     as_json: Json = False,
 ) -> None:
@@ -59,6 +61,7 @@ def train(
                     workers=workers,
                     until_return=until_return,
                     stop_at=stop_at,
+                    tensorboard=tensorboard,
                 ),
             )
 
@@ -73,6 +76,7 @@ def resume(
         typer.Option("--replay-episode", help="Restore your environment by repeating the episode's actions."),
     ] = False,
     stop_at: StopAt = None,
+    tensorboard: TensorBoard = False,
     as_json: Json = False,
 ) -> None:
     """Continue a paused run, or extend a finished one."""
@@ -81,7 +85,13 @@ def resume(
         _report(
             answer,
             lambda: upslope.resume(
-                run, env, env_args=env_args, steps=steps, replay_episode=replay_episode, stop_at=stop_at
+                run,
+                env,
+                env_args=env_args,
+                steps=steps,
+                replay_episode=replay_episode,
+                stop_at=stop_at,
+                tensorboard=tensorboard,
             ),
         )
 

@@ -17,6 +17,7 @@ from upslope.training.plan import Plan, make_plan
 from upslope.training.progress import Progress
 from upslope.training.rig import Rig
 from upslope.training.run import Interrupted, Run
+from upslope.training.tensorboard import logging_hook
 from upslope.training.trainer import Hook, Trainer
 
 _check_stop = checks.optional(checks.whole(0))
@@ -39,6 +40,7 @@ def train(
     until_return: float | None = None,
     stop_at: int | None = None,
     on_metrics: Hook | None = None,
+    tensorboard: bool = False,
     progress: bool = True,
 ) -> Run:
     """Train a policy.
@@ -60,6 +62,7 @@ def train(
         until_return: Stop at the first evaluation that reaches this.
         stop_at: Pause at this step. The budget stays, for `resume`.
         on_metrics: Called with each new row of metrics, as a dict, for any tracker.
+        tensorboard: Also log the metrics for TensorBoard, in the run folder.
         progress: Whether to show the settings and a progress bar on standard error.
     """
     named = {"steps": steps, "seed": seed, "num_envs": num_envs, "workers": workers, "until_return": until_return}
@@ -67,7 +70,8 @@ def train(
     given = dict(settings or {}) | {key: value for key, value in named.items() if value is not None}
     stop_at = _check_stop("stop_at", stop_at)
     with ExitStack() as stack:
-        return new_trainer(stack, env, agent, given, out, env_args, eval_env, progress).train(stop_at, on_metrics)
+        trainer = new_trainer(stack, env, agent, given, out, env_args, eval_env, progress)
+        return trainer.train(stop_at, logging_hook(stack, trainer, on_metrics) if tensorboard else on_metrics)
 
 
 def resume(
@@ -81,6 +85,7 @@ def resume(
     replay_episode: bool = False,
     stop_at: int | None = None,
     on_metrics: Hook | None = None,
+    tensorboard: bool = False,
     progress: bool = True,
 ) -> Run:
     """Continue a run to its budget.
@@ -95,12 +100,13 @@ def resume(
         replay_episode: Restore your own environment by repeating the actions of the episode under way.
         stop_at: Pause again at this step.
         on_metrics: As for `train`.
+        tensorboard: As for `train`.
         progress: As for `train`.
     """
     stop_at = _check_stop("stop_at", stop_at)
     with ExitStack() as stack:
         trainer = resumed_trainer(stack, run, env, steps, env_args, eval_env, like, replay_episode, progress)
-        return trainer.train(stop_at, on_metrics)
+        return trainer.train(stop_at, logging_hook(stack, trainer, on_metrics) if tensorboard else on_metrics)
 
 
 def new_trainer(

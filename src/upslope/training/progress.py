@@ -1,6 +1,7 @@
-"""What a run shows while it trains, on standard error: a live bar on a terminal, plain lines in a log."""
+"""What a run or a study shows, on standard error: a live bar on a terminal or in a notebook, plain lines in a log."""
 
 import datetime
+import html
 import time
 from typing import Any
 
@@ -13,12 +14,13 @@ SECONDS_BETWEEN_LINES = 5.0
 
 class Progress:
     def __init__(self, shown: bool) -> None:
-        self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False, soft_wrap=True)
+        self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
         self._bar: Bar | None = None
-        self._last_shown = time.perf_counter()
+        self._cell: Any = None  # a notebook's output that holds the bar
+        self._last_shown, self._last_text = time.perf_counter(), ""
 
     def say(self, text: str, style: str | None = None) -> None:
-        self._console.print(text, style=style)
+        self._console.print(text, style=style, emoji=False, soft_wrap=not self._console.is_jupyter)
 
     def settings(self, settings: dict[str, Any]) -> None:
         def as_typed(value: Any) -> str:
@@ -27,16 +29,25 @@ class Progress:
         self.say(" ".join(f"{name}={as_typed(value)}" for name, value in settings.items()), "dim")
 
     def update(self, steps: int, total: int, rate: float, mean_return: float | None) -> None:
-        live = (self._console.is_terminal or self._console.is_jupyter) and not self._console.quiet
-        if time.perf_counter() - self._last_shown < (0.1 if live else SECONDS_BETWEEN_LINES) and steps < total:
-            return
-        self._last_shown = time.perf_counter()
         left = datetime.timedelta(seconds=round((total - steps) / rate))
         score = "" if mean_return is None else f"  return {mean_return:.5g}"
-        text = f"{steps:,}/{total:,}{score}  {rate:,.0f} steps/s  {left} left"
-        if not live:
-            self.say(text)
+        self.show(steps, total, f"{steps:,}/{total:,}{score}  {rate:,.0f} steps/s  {left} left")
+
+    def show(self, done: int, total: int, text: str) -> None:
+        console = self._console
+        live = console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal)
+        early = time.perf_counter() - self._last_shown < (0.1 if live else SECONDS_BETWEEN_LINES)
+        if console.quiet or text == self._last_text or (early and done < total):
             return
+        self._last_shown, self._last_text = time.perf_counter(), text
+        if console.is_jupyter:
+            self._show_in_notebook(done, total, text)
+        elif live:
+            self._show_on_terminal(done, total, text)
+        else:
+            self.say(text)
+
+    def _show_on_terminal(self, done: int, total: int, text: str) -> None:
         if self._bar is None:
             # No refreshing thread: it would take turns with the environment for the interpreter.
             self._bar = Bar(
@@ -48,9 +59,19 @@ class Progress:
             )
             self._bar.add_task(text, total=total)
             self._bar.start()
-        self._bar.update(self._bar.task_ids[0], completed=steps, description=text, refresh=True)
+        self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=text, refresh=True)
+
+    def _show_in_notebook(self, done: int, total: int, text: str) -> None:
+        """Plain HTML, updated in place. Rich's bar needs widgets, which a saved notebook does not show."""
+        from IPython.display import display
+
+        bar = f'<progress value="{done}" max="{total}"></progress> <code>{html.escape(text)}</code>'
+        if self._cell is None:
+            self._cell = display({"text/html": bar, "text/plain": text}, raw=True, display_id=True)
+        else:
+            self._cell.update({"text/html": bar, "text/plain": text}, raw=True)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.stop()
-            self._bar = None
+        self._bar = self._cell = None

@@ -1,0 +1,170 @@
+"""What a comparison found: each agent's score, and which pairs of agents the seeds can separate."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from upslope.parts.arrays import Array
+from upslope.studies import report, statistics
+from upslope.studies.entries import Entry
+from upslope.studies.jobs import Result
+from upslope.studies.sheets import Sheet, interval, number, write_csv
+from upslope.studies.study_folder import policy_file, write_text
+
+REPORT_FILE = "report.html"
+FEW_SEEDS = 5  # below this, even the range of the runs often misses the truth
+
+
+@dataclass(frozen=True)
+class Score:
+    env: str | None  # None for all environments together, in normalised units
+    agent: str
+    iqm: float  # minus infinity if over a quarter of the runs failed
+    low: float
+    high: float
+    runs: int
+    failed: int
+
+
+@dataclass(frozen=True)
+class Pair:
+    env: str | None
+    agent: str  # the one that is ahead
+    other: str
+    probability: float  # that a run of `agent` beats a run of `other`
+    low: float
+    high: float
+    p_value: float  # corrected for the number of pairs on this environment
+    separated: bool
+
+    @property
+    def verdict(self) -> str:
+        if self.separated:
+            return f"{self.agent} is better than {self.other}"
+        return f"these seeds cannot separate {self.agent} and {self.other}"
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Print it for the tables. In a notebook it shows as the report."""
+
+    runs: list[Result]
+    scores: list[Score]
+    pairs: list[Pair]
+    notes: list[str]
+    settings: dict[str, dict[str, dict[str, Any]]]  # by environment, then agent
+
+    @classmethod
+    def of(cls, entries: list[Entry], runs: list[Result], episodes: int) -> "Comparison":
+        settings: dict[str, dict[str, dict[str, Any]]] = {}
+        for entry in entries:
+            settings.setdefault(entry.env, {})[entry.agent] = entry.settings
+        envs, agents = list(settings), list(settings[entries[0].env])
+        ranks = np.array([[[run.rank for run in _of(runs, env, agent)] for env in envs] for agent in agents])
+        groups: dict[str | None, Array] = {env: ranks[:, [i]] for i, env in enumerate(envs)}
+        if len(envs) > 1:
+            groups = {None: statistics.normalised(ranks)} | groups
+        scores = [
+            Score(env, agent, *statistics.iqm_estimate(own), own.size, int(np.isinf(own).sum()))
+            for env, group in groups.items()
+            for agent, own in zip(agents, group, strict=True)
+        ]
+        pairs = [pair for env, group in groups.items() for pair in _pairs(env, dict(zip(agents, group, strict=True)))]
+        return cls(runs, scores, pairs, list(_notes(ranks, episodes)), settings)
+
+    def runs_of(self, env: str, agent: str) -> list[Result]:
+        return _of(self.runs, env, agent)
+
+    def sheets(self, env: str | None) -> list[Sheet]:
+        """The tables for one environment, or for all together."""
+        scores = [
+            (one.agent, number(one.iqm), interval(one.low, one.high), str(one.runs), str(one.failed))
+            for one in self.scores
+            if one.env == env
+        ]
+        pairs = [
+            (one.verdict, f"{one.probability:.2f}", interval(one.low, one.high, ".2f"), f"{one.p_value:.2g}")
+            for one in self.pairs
+            if one.env == env
+        ]
+        return [
+            Sheet(("agent", "IQM return" if env else "IQM, normalised", "95% interval", "runs", "failed"), scores),
+            *[Sheet(("verdict", "P(first beats second)", "95% interval", "p"), pairs)] * bool(pairs),
+        ]
+
+    @property
+    def titles(self) -> dict[str | None, str]:
+        return {one.env: one.env or "All environments" for one in self.scores}
+
+    def __repr__(self) -> str:
+        sections = [f"{title}\n" + "\n\n".join(map(str, self.sheets(env))) for env, title in self.titles.items()]
+        return "\n\n".join([*sections, "\n".join(self.notes)])
+
+    def _repr_html_(self) -> str:
+        return report.fragment(self)
+
+    def data(self) -> dict[str, Any]:
+        """For JSON, which has no infinity or NaN: those become None."""
+        runs = [
+            {"env": run.env, "agent": run.agent, "seed": run.seed, "score": run.score, "error": run.error}
+            | {"steps": run.curve[-1][0] if run.curve else None, "seconds": run.curve[-1][1] if run.curve else None}
+            | {"policy": None if run.error else policy_file(run)}
+            for run in self.runs
+        ]
+        return {
+            "scores": [_finite(vars(one)) for one in self.scores],
+            "pairs": [_finite(vars(one)) | {"verdict": one.verdict} for one in self.pairs],
+            "runs": runs,
+            "failed": sum(run.error is not None for run in self.runs),
+            "notes": self.notes,
+        }
+
+    def write(self, folder: Path, title: str = "Comparison", more: str = "") -> None:
+        data = self.data()
+        data["curves"] = [
+            {"env": run.env, "agent": run.agent, "seed": run.seed, "step": step, "seconds": seconds, "return": value}
+            for run in self.runs
+            for step, seconds, value in run.curve
+        ]
+        for name in ("scores", "pairs", "runs", "curves"):
+            write_csv(folder / f"{name}.csv", data[name])
+        write_text(folder / REPORT_FILE, report.page(title, report.fragment(self, more)))
+
+
+def _of(runs: list[Result], env: str, agent: str) -> list[Result]:
+    return [run for run in runs if (run.env, run.agent) == (env, agent)]
+
+
+def _pairs(env: str | None, scores: dict[str, Array]) -> Iterator[Pair]:
+    names = list(itertools.combinations(scores, 2))
+    p_values = statistics.holm([statistics.p_value(scores[one], scores[other]) for one, other in names])
+    for (one, other), p_value in zip(names, p_values, strict=True):
+        chance, low, high = statistics.improvement(scores[one], scores[other])
+        if chance < 0.5:
+            one, other, chance, low, high = other, one, 1 - chance, 1 - high, 1 - low
+        yield Pair(env, one, other, chance, low, high, p_value, p_value < statistics.LEVEL)
+
+
+def _notes(ranks: Array, episodes: int) -> Iterator[str]:
+    agents, envs, seeds = ranks.shape
+    yield f"A run's score is its final policy's mean return over {episodes:,} episodes."
+    if envs > 1:
+        yield "Normalised scores put each environment's worst finished run at 0, and its best at 1."
+    if failed := int(np.isinf(ranks).sum()):
+        yield f"{failed:,} of {ranks.size:,} runs failed. A failed run ranks below every finished one."
+    if agents > 1:
+        pairs = math.comb(agents, 2)
+        needed = next(n for n in itertools.count(1) if pairs * statistics.least_p_value(1, n) < statistics.LEVEL)
+        if seeds < needed:
+            yield f"Too few seeds: separating {agents} agents on one environment takes at least {needed}."
+    if 1 < seeds < FEW_SEEDS:
+        yield f"With only {seeds} seeds, the intervals miss the truth more often than 1 time in 20."
+
+
+def _finite(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: None if isinstance(item, float) and not math.isfinite(item) else item for key, item in row.items()}

@@ -1,0 +1,98 @@
+"""What `tune` searches: a few settings of each agent, in ranges around the values that it would otherwise use."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from upslope.agents.base import Agent
+from upslope.errors import UpslopeError
+from upslope.parts import checks
+
+Range = tuple[Any, Any] | list[Any]
+"""A pair (low, high), or a list of choices."""
+
+
+def _within(factor: float, most: float = math.inf) -> Callable[[float], Range]:
+    return lambda value: (value / factor, min(most, value * factor)) if value else [value]
+
+
+def _doublings(down: int, up: int) -> Callable[[int], Range]:
+    return lambda value: sorted({max(1, round(value * 2.0**power)) for power in range(-down, up + 1)})
+
+
+def _also(*choices: Any) -> Callable[[Any], Range]:
+    return lambda value: sorted({value, *choices})
+
+
+# One setting has one name in every agent, so one table serves them all. It leaves out widths and updates per step:
+# a trial would win by spending more time. Most are floats, whose new values need no new compile.
+AROUND: dict[str, Callable[[Any], Range]] = {
+    "learning_rate": _within(10),
+    "value_rate": _within(10),
+    "critic_rate": _within(10),
+    "noise_rate": _within(10),
+    "discount": _also(0.9, 0.95, 0.98, 0.99, 0.995, 0.999),
+    "noise": _within(3),
+    "temperature": _within(10),
+    "target_rate": _within(5, most=1),
+    "n_step": _also(1, 3, 5),
+    "exploration": _within(5, most=1),
+    "target_period": _doublings(2, 2),
+    "halving_visits": _within(10),
+    "trace_decay": _also(0.5, 0.8, 0.9, 0.95, 0.98),
+    "entropy_weight": _also(0.0, 0.003, 0.01, 0.03),
+    "clip": _within(2, most=1),
+    "horizon": _doublings(2, 0),
+}
+# Where a setting of that name means something else, or another does its work.
+ONLY_FOR = {"horizon": ("ppo", "a2c"), "target_rate": ("ddpg", "td3", "sac")}
+
+
+def usual_space(agent: Agent, fixed: Iterable[str]) -> dict[str, Range]:
+    """`agent` has its task-dependent settings filled in."""
+    now, space = agent.settings(), {}
+    for name, around in AROUND.items():
+        if now.get(name) is not None and name not in fixed and agent.name in ONLY_FOR.get(name, [agent.name]):
+            found = around(now[name])
+            if isinstance(found, tuple):
+                space[name] = tuple(end if _accepts(agent, name, end) else now[name] for end in found)
+            else:
+                space[name] = [choice for choice in found if _accepts(agent, name, choice)]  # type: ignore[assignment]
+    return {name: found for name, found in space.items() if len(set(found)) > 1}
+
+
+def checked_space(agent: Agent, space: Mapping[str, Any]) -> dict[str, Range]:
+    agent.check_names(space)
+    checked: dict[str, Range] = {}
+    for name, given in space.items():
+        if isinstance(given, list) and given:
+            checked[name] = [_clean(agent, name, choice) for choice in given]
+        elif isinstance(given, tuple) and len(given) == 2:
+            checked[name] = low, high = tuple(_clean(agent, name, end) for end in given)
+            if not checks.number()(f"The low end for {name}", low) < high:
+                raise UpslopeError(f"The range for {name} must run from low to high, not {given}.")
+        else:
+            raise UpslopeError(f"To search {name}, give a range as (low, high) or choices as [a, b], not {given!r}.")
+    return checked
+
+
+def suggest(trial: Any, name: str, span: Range) -> Any:
+    """A value from Optuna. A range above zero is searched on a logarithmic scale."""
+    if isinstance(span, list):
+        return span[trial.suggest_categorical(name, range(len(span)))]  # by index, since a choice may be a tuple
+    low, high = span
+    if isinstance(low, int):
+        return trial.suggest_int(name, low, high, log=low > 0)
+    return min(high, max(low, float(f"{trial.suggest_float(name, low, high, log=low > 0):.4g}")))
+
+
+def _clean(agent: Agent, name: str, value: Any) -> Any:
+    return type(agent)(**{**agent.settings(), name: value}).settings()[name]
+
+
+def _accepts(agent: Agent, name: str, value: Any) -> bool:
+    try:
+        _clean(agent, name, value)
+    except UpslopeError:
+        return False
+    return True

@@ -1,0 +1,43 @@
+"""Tables of results as text, HTML and CSV. In each, a label stays text."""
+
+import csv
+import html
+import io
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from upslope.parts.spreadsheet import as_text
+from upslope.studies.study_folder import write_text
+
+
+class Sheet(NamedTuple):
+    header: tuple[str, ...]
+    rows: list[Any]  # of text
+
+    def __str__(self) -> str:
+        lines = [self.header, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+    def html(self) -> str:
+        def line(tag: str, cells: tuple[str, ...]) -> str:
+            return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+        return f"<table>{line('th', self.header)}{''.join(line('td', row) for row in self.rows)}</table>"
+
+
+def number(value: float, style: str = ".5g") -> str:
+    return "failed" if value == -math.inf else format(value, style)
+
+
+def interval(low: float, high: float, style: str = ".5g") -> str:
+    return "none, from one seed" if math.isnan(low) else f"{number(low, style)} to {number(high, style)}"
+
+
+def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        text = io.StringIO()
+        lines = [rows[0], *(row.values() for row in rows)]
+        csv.writer(text).writerows(["" if cell is None else as_text(cell) for cell in line] for line in lines)
+        write_text(path, text.getvalue())

@@ -1,0 +1,94 @@
+"""A study's folder: what the study is, and each finished run, so that it can continue after an interruption."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from upslope.errors import UpslopeError
+from upslope.parts.storage import FORMAT_VERSION, replacing
+from upslope.policy.policy import load
+from upslope.studies.jobs import Job, Result
+from upslope.training.folder import LOCK_FILE
+
+STUDY_FILE, RUNS_FOLDER = "study.json", "runs"
+
+
+class StudyFolder:
+    """Held by one process at a time, until `release`.
+
+    Every entry of `identity` must be as the folder has it. `extent` lists the seeds or trials, and may grow.
+    """
+
+    def __init__(self, path: Path, identity: dict[str, Any], extent: list[int]) -> None:
+        self.path = path
+        self._about = {"version": FORMAT_VERSION, "identity": identity, "extent": extent, "remembered": {}}
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._require_same_study()
+            self._lock = filelock.FileLock(path / LOCK_FILE)
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UpslopeError(f"Another study is writing to {path}.") from None
+        except OSError as error:
+            raise UpslopeError(f"Cannot use {path} for a study: {error}") from None
+
+    def _require_same_study(self) -> None:
+        path, ours = self.path, json.loads(json.dumps(self._about))
+        if not (path / STUDY_FILE).exists():
+            if taken := sorted(entry.name for entry in path.iterdir() if not entry.name.startswith(".")):
+                raise UpslopeError(f"{path} holds {taken[0]}, and no study. Choose an empty or a new folder.")
+            return
+        try:
+            theirs = json.loads((path / STUDY_FILE).read_text("utf-8"))
+            if theirs["version"] > FORMAT_VERSION:
+                raise ValueError("it is from a newer upslope")
+            changed = [name for name, value in ours["identity"].items() if theirs["identity"].get(name) != value]
+            shrunk = not set(theirs["extent"]) <= set(ours["extent"])
+            self._about["remembered"] = dict(theirs["remembered"])
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise UpslopeError(f"Cannot read {path / STUDY_FILE}: {error}.") from None
+        if changed:
+            raise UpslopeError(f"{path} holds a different study: see its {changed[0]}. Choose another folder.")
+        if shrunk:
+            raise UpslopeError(f"{path} holds a study with seeds or trials that this one lacks. Choose another folder.")
+
+    def begin(self, **to_remember: Any) -> dict[str, Any]:
+        """Claim the folder. Returns `to_remember` as it was when the study first began."""
+        self._about["remembered"] = remembered = to_remember | self._about["remembered"]  # type: ignore[operator]
+        write_text(self.path / STUDY_FILE, json.dumps(self._about, indent=1))
+        return remembered
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def keep(self, result: Result) -> None:
+        if result.policy:
+            result.policy.save(self.path / policy_file(result))
+        # Written last, since it marks the run as finished.
+        write_text(self._record(result.key), json.dumps({**vars(result), "policy": None}))
+
+    def find(self, job: Job) -> Result | None:
+        if not (file := self._record(job.key)).exists():
+            return None
+        try:
+            result = Result(**json.loads(file.read_text("utf-8")))
+            result.curve = [(steps, seconds, value) for steps, seconds, value in result.curve]
+            if result.error is None:
+                result.policy = load(self.path / policy_file(result), like=job.packed_plan.open().agent)
+        except (OSError, ValueError, TypeError) as error:
+            raise UpslopeError(f"Cannot read the run in {file}: {error}\nDelete that file to repeat the run.") from None
+        return result
+
+    def _record(self, key: str) -> Path:
+        return self.path / RUNS_FOLDER / f"{key}.json"
+
+
+def policy_file(result: Result) -> str:
+    return f"{RUNS_FOLDER}/{result.key}.safetensors"
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(text.encode("utf-8"))

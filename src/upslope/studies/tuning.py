@@ -1,0 +1,148 @@
+"""`upslope.tune`.
+
+The search keeps no state of its own on disk. Its sampler is seeded and hears results in a fixed order, so a study
+that starts again asks for the same runs, and finds the finished ones in its folder.
+"""
+
+import importlib.util
+import math
+import os
+import statistics
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from upslope.agents.base import Agent
+from upslope.errors import UpslopeError
+from upslope.parts import checks
+from upslope.studies import search_spaces
+from upslope.studies.comparison import Comparison
+from upslope.studies.entries import Entry, entries, identity
+from upslope.studies.search_spaces import Range
+from upslope.studies.study import MOST_SEEDS, OnRun, Study, studying
+from upslope.studies.tuned import DEFAULTS, TUNED, Trial, Tuned
+
+FIRST_SEARCH_SEED = 10_000  # far from the check's, and from those that a user will try next
+LEAST_AT_ONCE, RANDOM_TRIALS = 4, 8
+
+
+def tune(
+    env: Any,
+    agent: Agent | str | None = None,
+    *,
+    trials: int = 24,
+    seeds: int = 3,
+    check_seeds: int = 8,
+    steps: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    space: Mapping[str, Range] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    episodes: int = 20,
+    seed: int = 0,
+    cores: int | None = None,
+    ray: str | None = None,
+    on_run: OnRun | None = None,
+    progress: bool = True,
+) -> Tuned:
+    """Search for better settings, and check the best against the defaults on seeds that the search never saw.
+
+    Args:
+        env: As for `train`.
+        agent: A name or an object, whose settings are the defaults to beat.
+        trials: Candidates to try.
+        seeds: Runs for each. A candidate is pruned once its mean so far is below the median of the finished ones.
+        check_seeds: Runs of the winner, and of the defaults, in the final check.
+        settings: Changes to a named agent's settings. The usual search leaves these alone.
+        space: What to search in place of the usual: by setting, a range `(low, high)` or a list of choices.
+        seed: Fixes the search's choices.
+
+    The rest are as for `compare`.
+    """
+    if not importlib.util.find_spec("optuna"):
+        raise UpslopeError("Tuning needs a package that is missing: pip install optuna")
+    trials, seeds = checks.whole(1, 10_000)("trials", trials), checks.whole(1, MOST_SEEDS)("seeds", seeds)
+    fresh = range(checks.whole(1, MOST_SEEDS)("check_seeds", check_seeds))
+    episodes, seed = checks.whole(1, 1_000_000)("episodes", episodes), checks.whole(0)("seed", seed)
+    [base] = entries([env], {DEFAULTS: agent}, steps, settings, env_args)
+    ready = base.plan.agent.ready_for(base.task)
+    space = search_spaces.checked_space(ready, space) if space else search_spaces.usual_space(ready, settings or {})
+    if not space:
+        raise UpslopeError(f"No setting of {ready.name} is left to search. Name some with --search or space=.")
+    about = {"kind": "tune", **identity([base]), "search space": repr(space), "episodes": episodes}
+    about |= {"seeds": [seed, seeds, len(fresh)]}
+    with studying(about, list(range(trials)), out, cores, ray, progress, on_run) as study, _quiet_optuna():
+        at_once = max(LEAST_AT_ONCE, min(study.engine.cores, trials // 3))  # in rounds, so that the search can learn
+        if study.folder:
+            at_once = study.folder.begin(at_once=at_once)["at_once"]
+        study.expected = trials * seeds + 2 * len(fresh)
+        study.progress.say(
+            f"Tuning {ready.name} on {base.env}: {trials:,} trials of up to {seeds} runs of {base.plan.steps:,} steps, "
+            f"over {', '.join(space)}."
+        )
+        search = _Search(study, base, space, seeds, episodes, seed)
+        tried = [trial for first in range(0, trials, at_once) for trial in search.round(min(at_once, trials - first))]
+        best = max((trial for trial in tried if trial.state == "complete"), key=lambda trial: trial.mean, default=None)
+        if best is None:
+            raise UpslopeError(f"Every trial failed. The first: {tried[0].error}")
+        finalists = [base.changed(TUNED, best.changes), base]
+        jobs = [job for one in fresh for entry in finalists for job in entry.jobs([one], episodes)]
+        tuned = Tuned.of(finalists[0], best, tried, Comparison.of(finalists, study.run(jobs), episodes))
+        if study.folder:
+            tuned.write(study.folder.path)
+    return tuned
+
+
+class _Search:
+    def __init__(
+        self, study: Study, base: Entry, space: Mapping[str, Range], seeds: int, episodes: int, seed: int
+    ) -> None:
+        import optuna
+
+        self.study, self.base, self.space, self.seeds, self.episodes = study, base, space, seeds, episodes
+        self.optuna = optuna.create_study(
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS),
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=2),
+        )
+
+    def round(self, count: int) -> list[Trial]:
+        """`count` trials side by side, one seed at a time. All trials meet the same seeds."""
+        from optuna.trial import TrialState
+
+        asked = [self.optuna.ask() for _ in range(count)]
+        trials = [
+            Trial(one.number, {name: search_spaces.suggest(one, name, span) for name, span in self.space.items()})
+            for one in asked
+        ]
+        for index in range(self.seeds):
+            running = [(one, trial) for one, trial in zip(asked, trials, strict=True) if trial.state == "running"]
+            candidates = [self.base.changed(f"trial {trial.number}", trial.changes) for _, trial in running]
+            jobs = [job for entry in candidates for job in entry.jobs([FIRST_SEARCH_SEED + index], self.episodes)]
+            left = self.seeds - index - 1
+            for (one, trial), result in zip(running, self.study.run(jobs), strict=True):
+                if result.score is None:
+                    trial.state, trial.error = "failed", result.error
+                else:
+                    trial.scores.append(result.score)
+                    one.report(statistics.fmean(trial.scores), index)
+                    trial.state = "complete" if not left else "pruned" if one.should_prune() else "running"
+                self.study.expected -= left * (trial.state != "running")
+        for one, trial in zip(asked, trials, strict=True):
+            if trial.state == "pruned":
+                self.optuna.tell(one, state=TrialState.PRUNED)
+            else:  # the sampler would ignore a trial that it was told had failed, and so come back to it
+                self.optuna.tell(one, trial.mean if trial.state == "complete" else -math.inf)
+        return trials
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    import optuna
+
+    level = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(level)
