@@ -25,7 +25,7 @@ class A2C(GradientAgent):
 
     horizon: int = setting(32, checks.whole(1, 100_000), "Steps collected between updates")
     trace_decay: float = setting(0.95, checks.fraction, "Weight of later TD errors (λ); 1 gives n-step returns")
-    entropy_weight: float = setting(0.003, checks.number(0), "The bonus for the policy's entropy")
+    entropy_weight: float = setting(0.01, checks.number(0), "The bonus for the policy's entropy")
     q_critic: bool = setting(False, checks.flag, "Discrete actions: learn Q by expected Sarsa, with V = Σ π Q")
 
     def critic_outputs(self, task: Task) -> int:

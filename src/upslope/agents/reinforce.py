@@ -30,7 +30,7 @@ class Reinforce(GradientAgent):
 
     name: ClassVar[str] = "reinforce"
 
-    learning_rate: float = setting(5e-3, checks.number(0), "Adam's first step size")
+    entropy_weight: float = setting(0.01, checks.number(0), "The bonus for the policy's entropy")
     estimator: str = setting("baseline", checks.one_of(*returns.ESTIMATORS), f"Ψ: {', '.join(returns.ESTIMATORS)}")
     horizon: int = setting(500, checks.whole(1, 100_000), "Steps collected between updates")
     longest_episode: int = setting(1000, checks.whole(1, 100_000), "A step waits at least this long for its return")

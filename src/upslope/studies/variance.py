@@ -119,7 +119,9 @@ def _estimators(lab: Lab, quick: bool) -> None:
             error_of_mean=relative_error(samples.mean(0), estimated),
             final_return=centre(finals(results.get(name, []))),
         )
-    of_variance.set(title="Variance in the corridor", xscale="log", xlabel="variance / squared length of the mean")
+    of_variance.set(
+        title="Variance in the corridor", xscale="log", xlim=(1, None), xlabel="variance / squared length of the mean"
+    )
     of_bias.set(
         title="Bias in the corridor", xlabel="distance from the undiscounted gradient / its length", xlim=(0, 1)
     )
