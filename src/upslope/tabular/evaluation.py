@@ -59,7 +59,7 @@ def probabilities_of(mdp: MDP, policy: Any) -> Table:
         state = int(wrong.argmax())
         raise UpslopeError(f"In state {mdp.states[state]!r}, the policy {table[state]} is not a distribution.")
     if (forbidden := (table > 0) & ~mdp.offered).any():
-        state, action = np.argwhere(forbidden)[0]
+        state, action = np.argwhere(forbidden)[0].tolist()
         raise UpslopeError(
             f"In state {mdp.states[state]!r}, the policy takes action {mdp.actions[action]!r}, which is not available."
         )
