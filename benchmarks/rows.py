@@ -12,13 +12,17 @@ class Row(NamedTuple):
     job: dict
 
 
-# One update a step everywhere. Libraries that can make their updates in bouts of 32, as upslope does, are told to.
+# Libraries that can make their updates in bouts, as upslope does, are given the same bouts.
 SMALL = {"kind": "train", "hidden": 64, "batch": 100, "bout": 32, "seconds": 3}
 LARGE = {"kind": "train", "hidden": 256, "batch": 256, "bout": 32, "seconds": 4, "env": "HalfCheetah-v5"}
 PENDULUM = {**SMALL, "agent": "sac", "env": "Pendulum-v1"}
 COMPILED = {**SMALL, "env": "upslope/Pendulum-v1"}
 TILES = {"kind": "train", "agent": "copdac-q", "env": "upslope/SwingPendulum-v0", "steps": 3_000_000, "seconds": 3}
+DQN = {**SMALL, "agent": "dqn", "env": "CartPole-v1", "batch": 32, "every": 4, "bout": 128, "steps": 100_000}
+PPO = {"kind": "train", "agent": "ppo", "env": "CartPole-v1", "seconds": 3, "bout": 2048, "steps": 102_400}
+PONG = {**DQN, "env": "ALE/Pong-v5", "hidden": 512, "bout": 32, "steps": 2_560, "seconds": 8}
 START = {**PENDULUM, "kind": "start"}
+MDP, SOLVERS = {"kind": "solve"}, ("QuantEcon", "mdpsolver")
 
 ROWS = [
     Row("1", "SAC 64x64, batch 100, Pendulum-v1", "steps/s", "2x", ("RLtools", "SBX", "SB3"), PENDULUM),
@@ -70,6 +74,17 @@ ROWS = [
         ("SBX", "SB3"),
         {**LARGE, "agent": "sac"},
     ),
+    Row("7", "DQN 64x64, batch 32, an update every 4 steps, CartPole-v1", "steps/s", "10x", ("SBX", "SB3"), DQN),
+    Row("8", "PPO with SB3's defaults, CartPole-v1", "steps/s", "10x", ("SBX", "SB3"), PPO),
+    Row(
+        "9",
+        "The same, compiled CartPole",
+        "steps/s",
+        "2x",
+        ("rejax",),
+        {**PPO, "env": "upslope/CartPole-v1", "steps": 614_400},
+    ),
+    Row("10", "DQN, Nature network, batch 32, an update every 4 steps, Pong", "steps/s", "2x", ("SB3",), PONG),
     Row("11", "COPDAC-Q, 10 tilings of 10x10, each library's pendulum", "steps/s", "200x", ("MushroomRL",), TILES),
     Row(
         "11b",
@@ -79,6 +94,15 @@ ROWS = [
         (),
         {**TILES, "env": "Pendulum-v1", "steps": 10_000},
     ),
+    Row(
+        "12",
+        "Solve to 1e-6: 100,000 states, 4 actions, 5 random successors",
+        "ms",
+        "2x",
+        SOLVERS,
+        {**MDP, "problem": "random"},
+    ),
+    Row("13", "The same, on a slippery 316x316 grid", "ms", "2x", SOLVERS, {**MDP, "problem": "grid"}),
     Row("14", "One action from a 64x64 policy", "µs", "3x", ("SBX", "SB3"), {**PENDULUM, "kind": "predict"}),
     Row("15a", "`upslope --help`", "s", "0.3 s", (), {"kind": "command", "arguments": ["--help"]}),
     Row("15b", "`upslope list`", "s", "0.3 s", (), {"kind": "command", "arguments": ["list"]}),

@@ -24,7 +24,11 @@ from rows import ROWS
 HERE = Path(__file__).resolve().parent
 # One pip call for each list. PyTorch goes first, so that a CPU build is kept where pip finds one.
 INSTALLS = {
-    "sb3": [["torch==2.13.0"], ["stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium[mujoco]"]],
+    "sb3": [
+        ["torch==2.13.0"],
+        ["stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium[mujoco,box2d]", "ale-py", "opencv-python-headless"],
+    ],
+    "mdp": [["quantecon==0.11.*", "mdpsolver"]],
     "rejax": [["rejax==0.1.3", "gymnax==0.0.9"]],
     "rltools": [["rltools[mkl]==2.2.1", "gymnasium"]],
     # MushroomRL's pins are for older libraries than it needs, so its requirements are named here.
@@ -35,6 +39,7 @@ INSTALLS = {
     ],
 }
 HOMES = {"SB3": "sb3", "SBX": "sb3", "rejax": "rejax", "RLtools": "rltools", "MushroomRL": "mushroom"}
+HOMES |= {"QuantEcon": "mdp", "mdpsolver": "mdp"}
 
 
 def interpreter(library, peers):
@@ -59,7 +64,7 @@ def measure(python, library, job):
             if job["kind"] == "command":
                 subprocess.run([Path(python).with_name("upslope"), *job["arguments"]], check=True, capture_output=True)
                 return time.time() - began
-            worker = HERE / "workers" / f"time_{HOMES.get(library, library)}.py"
+            worker = HERE / "workers" / f"time_{'mdp' if job['kind'] == 'solve' else HOMES.get(library, library)}.py"
             done = subprocess.run(
                 [python, worker, json.dumps({**job, "library": library})],
                 env={**os.environ, "UPSLOPE_CACHE": cache},
@@ -69,7 +74,7 @@ def measure(python, library, job):
             if done.returncode:
                 raise SystemExit(f"{library} failed on {job}:\n{done.stderr}")
     figure = float(done.stdout.split()[-1])
-    return figure - began if job["kind"] == "start" else figure
+    return figure - began if job["kind"] == "start" else 1000 * figure if job["kind"] == "solve" else figure
 
 
 def report(row, figures):

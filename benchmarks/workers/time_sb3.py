@@ -7,17 +7,23 @@ import numpy as np
 from timing import JOB, WARMUP, microseconds, steady_rate
 
 library = importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[JOB["library"]])
-model = getattr(library, JOB["agent"].upper())(
-    "MlpPolicy",
-    JOB["env"],
-    batch_size=JOB["batch"],
-    learning_starts=WARMUP,
-    train_freq=JOB["bout"],
-    gradient_steps=JOB["bout"],
-    buffer_size=50_000,
-    policy_kwargs={"net_arch": [JOB["hidden"]] * 2},
-    seed=JOB["seed"],
-)
+policy, env, settings = "MlpPolicy", JOB["env"], {}
+if JOB["agent"] != "ppo":
+    settings = {"batch_size": JOB["batch"], "learning_starts": WARMUP, "buffer_size": 50_000, "train_freq": JOB["bout"]}
+    settings |= {
+        "gradient_steps": JOB["bout"] // JOB.get("every", 1),
+        "policy_kwargs": {"net_arch": [JOB["hidden"]] * 2},
+    }
+if JOB["agent"] == "dqn":
+    settings["exploration_fraction"] = 1e-9  # every library acts on its network from the end of the warm-up
+if env.startswith("ALE/"):
+    import ale_py  # noqa: F401
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    policy, env = "CnnPolicy", VecFrameStack(make_atari_env(env, env_kwargs={"frameskip": 1}), 4)
+    settings |= {"policy_kwargs": {}, "buffer_size": 10_000}
+model = getattr(library, JOB["agent"].upper())(policy, env, seed=JOB["seed"], **settings)
 obs = np.zeros(model.observation_space.shape, np.float32)
 
 
@@ -26,7 +32,7 @@ def advance(steps):
 
 
 if JOB["kind"] == "train":
-    print(steady_rate(advance))
+    print(steady_rate(advance, max(64, JOB["bout"] * (1 if JOB["agent"] == "ppo" else 2))))
 elif JOB["kind"] == "start":
     advance(WARMUP + JOB["bout"])
     print(time.time())

@@ -4,8 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from toys import Counter
 
 import upslope
+from upslope.cli import runs
 from upslope.cli.main import app
 from upslope.training import config
 
@@ -64,6 +66,32 @@ def test_own_environment_pause_and_resume(command):
     )
 
 
+def test_check_answers_with_its_exit_status(command):
+    assert "no faults" in command("check", "plant.py:make", "--steps", "50")
+    report = command("check", "CartPole-v1", "--json")
+    assert (report["passed"], report["agent"], report["faults"]) == (True, "dqn", [])
+    command("check", "probes:PythonProbe", "--env-arg", "nan_at=3", status=1)
+
+
+def test_evaluate_films_an_episode(command):
+    command("train", "upslope/Pendulum-v1", *SMALL, "--stop-at", "0", "--out", "run")
+    assert ".gif or .mp4" in command("evaluate", "run", "--video", "a.avi", status=2)
+    assert "Video: a.gif" in command("evaluate", "run", "--video", "a.gif", "--max-steps", "2", "--episodes", "1")
+    assert Path("a.gif").read_bytes().startswith(b"GIF89a")
+
+
+@pytest.mark.slow
+def test_train_in_workers(command):
+    assert command("train", "plant.py:make", *SMALL, "--workers", "2", "--json")["settings"]["num_envs"] == 2
+
+
+@pytest.mark.parametrize(("steps", "episodes"), [(100, 1), (5_000, 10), (100_000, 10), (400_000, 20)])
+def test_the_closing_score_of_long_episodes_grows_with_the_run(steps, episodes):
+    run = upslope.train(lambda: Counter(2000), "dqn", stop_at=0, progress=False)
+    run.steps, run.seconds = steps, 1e6
+    assert len(runs._closing_score(run).returns) == episodes
+
+
 def test_an_exception_in_the_users_environment_is_not_caught(command):
     with pytest.raises(RuntimeError, match="negative gravity"):
         command("train", "plant.py:make", *SMALL, "--env-arg", "g=-1")
@@ -82,7 +110,9 @@ def test_an_exception_in_the_users_environment_is_not_caught(command):
         (["train", "Pendulum-v1", "--seed", "-1"], "seed must be"),
         (["train", "Pendulum-v1", "--config", "plant.py"], "Cannot read plant.py"),
         (["train", "Pendulum-v1", "--out", "plant.py"], "Cannot use plant.py"),
-        (["train", "CartPole-v1"], "continuous actions"),
+        (["train", "CartPole-v1", "--agent", "td3"], "Use dqn"),
+        (["train", "Pendulum-v1", "--workers", "-1"], "must be a whole number"),
+        (["check", "Absent-v0"], "Unknown environment"),
         (["evaluate", "plant.py"], "not an upslope policy"),
         (["evaluate", "absent"], "no policy at absent"),
         (["resume", "."], "not a run folder"),

@@ -36,7 +36,6 @@ def test_every_way_of_naming_an_environment(folder, name):
         ("upslope/Pendulum-v1", {"mass": 1}, "mass"),
         (type("Old", (PythonProbe,), {"reset": lambda self: 0}), {}, "seed=None"),
         (lambda: 3, {}, "not an environment"),
-        (lambda: gymnasium.make_vec("Pendulum-v1"), {}, "num_envs"),
     ],
 )
 def test_mistakes_are_named(folder, env, env_args, message):

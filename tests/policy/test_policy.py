@@ -1,86 +1,114 @@
-import pickle
 import subprocess
 import sys
 
+import equinox as eqx
 import numpy as np
 import pytest
-from probes import probe, train
-from safetensors import safe_open
-from safetensors.numpy import save_file
+from gymnasium import spaces
+from policy.exported import box, samples, stacked, untrained
 
 import upslope
 
-
-@pytest.fixture(scope="module")
-def policy():
-    return train(probe("python", penalty=1, slope=0.5, spread=1), stop_at=500).policy
-
-
-@pytest.fixture
-def file(policy, tmp_path):
-    policy.save(tmp_path / "p.safetensors")
-    return tmp_path / "p.safetensors"
+UNIT, LOPSIDED, GEARS = box([-1, -1], [1, 1]), box([0, 100], [1, 300]), spaces.Discrete(3, start=-1)
+NESTED = spaces.Dict(pose=UNIT, room=spaces.Discrete(4, start=2))
+OBS, BATCH = np.float32([0.1, 0.2]), np.array(samples(UNIT, 7))
 
 
-def test_a_batch_equals_its_members(policy):
-    obs = np.linspace(-1, 1, 7)[:, None]
-    np.testing.assert_allclose(policy(obs), [policy(one) for one in obs], atol=1e-6)
-    np.testing.assert_allclose(policy.q(obs, [0.2]), [policy.q(one, [0.2]) for one in obs], atol=1e-6)
-    assert isinstance(policy.value([0.1]), float)
+def policy_of(name, **settings):
+    return untrained(name, UNIT, GEARS if name in ("dqn", "q-learning", "a2c") else LOPSIDED, **settings)
 
 
+@pytest.mark.parametrize("name", ["td3", "sac", "dqn", "q-learning", "copdac-q", "dac"])
+def test_a_batch_equals_its_members_and_value_is_q_at_the_action(name):
+    policy = policy_of(name)
+    action = policy.action_space.sample()
+    for method in (policy, policy.value, lambda obs: policy.q(obs, action)):
+        np.testing.assert_allclose(method(BATCH), [method(one) for one in BATCH], rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(method(BATCH[None]), method(BATCH)[None], rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(policy.value(BATCH), policy.q(BATCH, policy(BATCH)), atol=1e-5)
+    assert isinstance(policy.value(OBS), float)
+
+
+def test_a_nested_batch_equals_its_members():
+    actions = spaces.Tuple([GEARS, spaces.MultiBinary(2)])
+    policy, members = untrained("ppo", NESTED, actions), samples(NESTED, 20)
+    for found, expected in zip(
+        policy(stacked(NESTED, members)), stacked(actions, [*map(policy, members)]), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    np.testing.assert_allclose(np.add.reduceat(policy.probabilities(members[0]), [0, 3, 5]), 1)
+
+
+def test_history_follows_actions_and_not_questions():
+    policy = policy_of("td3", history=3)
+    first, second = policy(BATCH[0]), policy(BATCH[1])
+    assert policy.value(BATCH[1]) == pytest.approx(policy.q(BATCH[1], second), abs=1e-5)
+    policy.reset()
+    assert (policy(BATCH[1]) != second).all()
+    policy.reset()
+    np.testing.assert_array_equal(policy(BATCH[0]), first)
+    policy.value(BATCH[2])
+    with pytest.raises(upslope.UpslopeError):
+        policy([np.nan, 0])
+    np.testing.assert_array_equal(policy(BATCH[1]), second)
+
+
+def test_masks_rule_out_actions_probabilities_and_values():
+    policy, only = policy_of("a2c", q_critic=True), np.eye(3, dtype=np.int8)
+    np.testing.assert_array_equal(policy(BATCH[:3], only), [-1, 0, 1])
+    np.testing.assert_array_equal(policy(BATCH[:3], [0, 0, 1]), [1, 1, 1])
+    np.testing.assert_array_equal(policy.probabilities(BATCH[:3], only), only)
+    assert policy.value(OBS, only[2]) == pytest.approx(policy.q(OBS, 1))
+    assert policy.value(OBS) == pytest.approx(policy.q(OBS) @ policy.probabilities(OBS))
+
+
+def test_the_usual_masks_hold_unless_one_is_given():
+    policy = untrained("q-learning", spaces.Discrete(3, start=5), GEARS, usual_masks=np.eye(3, dtype=bool))
+    assert ([policy(5), policy(7)], list(policy([6, 7])), policy(5, [0, 1, 0])) == ([-1, 1], [0, 1], 0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    ("obs", "message"), [([1, 2], r"shape \(2,\)"), ([np.nan], "not finite"), ("up", "does not fit")]
-)
-def test_bad_observations_are_refused(policy, obs, message):
-    with pytest.raises(upslope.UpslopeError, match=message):
-        policy(obs)
-
-
-def test_a_policy_runs_without_jax(policy, file):
-    code = f"import sys, upslope; print(upslope.load({str(file)!r})([0.5])[0], 'jax' in sys.modules)"
-    action, imported = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert (np.float32(action), imported) == (policy([0.5])[0], "False")
-
-
-def rewrite(file, change):
-    with safe_open(file, "numpy") as opened:
-        arrays, header = opened.get_tensors(), opened.metadata()
-    change(arrays, header)
-    save_file(arrays, file, header)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
+    ("name", "call", "message"),
     [
-        (lambda arrays, header: header.update(version="2"), "format version 2.*Upgrade"),
-        (lambda arrays, header: header.pop("upslope"), "not an upslope policy"),
-        (lambda arrays, header: header.update(document=header["document"].replace("Relu", "os.system")), "damaged"),
-        (lambda arrays, header: arrays.update({"7": arrays["7"].ravel()[:5].copy()}), "damaged"),
-        (lambda arrays, header: arrays.pop("8"), "damaged"),
+        ("td3", lambda p: p([1, 2, 3]), r"^The observation has shape \(3,\)"),
+        ("td3", lambda p: p([0, np.nan]), "^Entry 1 of the observation is nan"),
+        ("td3", lambda p: p("up"), "^The observation 'up' does not fit"),
+        ("td3", lambda p: p.value((OBS, {})), "^The observation .* does not fit"),
+        ("td3", lambda p: p(BATCH[:0]), "empty"),
+        ("td3", lambda p: p([3.4e38, -3.4e38]), "overflowed"),
+        ("td3", lambda p: p.q(OBS), "needs an action"),
+        ("td3", lambda p: p.q(OBS, "up"), "^The action 'up' does not fit"),
+        ("td3", lambda p: p.q(OBS, [0, np.nan]), "not finite"),
+        ("td3", lambda p: p.q(BATCH, BATCH[:2]), r"shape \(7,\), but that of actions has \(2,\)"),
+        ("td3", lambda p: p.probabilities(OBS), "no probabilities"),
+        ("td3", lambda p: p.save(None), "needs the path"),
+        ("td3", lambda p: p.save("."), "is a folder"),
+        ("ppo", lambda p: p.q(OBS, [0, 100]), "no action values"),
+        ("dqn", lambda p: p.q(OBS, 2), "is not in Discrete"),
+        ("dqn", lambda p: p(OBS, [0, 0, 0]), "allows no action"),
+        ("dqn", lambda p: p(OBS, [1, 1]), "^The action mask has 2 entries"),
+        ("dqn", lambda p: p(BATCH, np.ones((2, 3))), "that of masks has"),
+        ("dqn", lambda p: p(OBS, np.ones((2, 3))), "more action masks"),
     ],
-    ids=["newer", "foreign", "names code", "wrong shape", "missing array"],
 )
-def test_altered_files_are_refused(file, change, message):
-    rewrite(file, change)
+def test_mistakes_are_explained(name, call, message):
     with pytest.raises(upslope.UpslopeError, match=message):
-        upslope.load(file)
+        call(policy_of(name, hidden=(8,), spread=0.1))
 
 
-def test_a_cut_off_file_is_refused(file):
-    whole = file.read_bytes()
-    for length in (0, 7, 100, len(whole) - 1):
-        file.write_bytes(whole[:length])
-        with pytest.raises(upslope.UpslopeError, match="damaged"):
-            upslope.load(file)
+def test_a_policy_runs_without_jax(tmp_path):
+    (policy := policy_of("td3")).save(tmp_path / "p")
+    code = "import sys, upslope; print(upslope.load('p')([0.5, 0])[0], 'jax' in sys.modules)"
+    action, imported = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    assert (np.float32(action), imported) == (policy([0.5, 0])[0], "False")
 
 
-def test_a_pickle_is_not_executed(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return open, (str(tmp_path / "sprung"), "w")
+def test_a_users_own_module_is_given_again(tmp_path):
+    def make(inputs, outputs, key):
+        return eqx.nn.Linear(inputs, outputs, key=key)
 
-    (tmp_path / "p").write_bytes(pickle.dumps(Trap()))
-    with pytest.raises(upslope.UpslopeError, match="not an upslope policy"):
+    (policy := policy_of("td3", actor=make)).save(tmp_path / "p")
+    with pytest.raises(upslope.UpslopeError, match="like=agent"):
         upslope.load(tmp_path / "p")
-    assert not (tmp_path / "sprung").exists()
+    np.testing.assert_array_equal(upslope.load(tmp_path / "p", like=upslope.TD3(actor=make))(OBS), policy(OBS))

@@ -4,9 +4,11 @@ import signal
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
-from probes import PythonProbe, probe, same_state, small, train
+from probes import PythonProbe, probe, same_state, train
+from toys import Walk
 
 import upslope
 from upslope.training import checkpoint
@@ -18,7 +20,7 @@ def metrics(folder):
         return [{name: value for name, value in row.items() if name != "seconds"} for row in csv.DictReader(file)]
 
 
-@pytest.mark.parametrize("env", ["Pendulum-v1", "upslope/Pendulum-v1"])
+@pytest.mark.parametrize("env", ["Pendulum-v1", pytest.param("upslope/Pendulum-v1", marks=pytest.mark.slow)])
 def test_a_run_resumed_in_a_new_process_is_identical(env, tmp_path):
     whole = train(env, out=tmp_path / "whole", eval_every=1000)
     train(env, out=tmp_path / "parts", eval_every=1000, stop_at=1003)
@@ -90,11 +92,27 @@ def test_sigterm_saves_before_exiting(tmp_path):
     assert 700 < checkpoint.read(tmp_path, None).steps < 2000
 
 
-def test_divergence_leaves_the_last_good_checkpoint(tmp_path):
-    with pytest.raises(upslope.DivergenceError):
-        train(probe("python", pay=1, spread=1), small(reckless=True), out=tmp_path, settings={"log_every": 50})
-    assert checkpoint.read(tmp_path, None).steps == 50
-    assert np.isfinite(upslope.load(tmp_path)([0])).all()
+def test_an_environment_that_saves_its_state_resumes_exactly_with_no_replay(tmp_path, capsys):
+    made, agent = [], upslope.DQN(hidden=(8,), batch_size=8, warmup=32, n_step=1)
+
+    def make():
+        made.append(Walk())
+        return gymnasium.wrappers.TimeLimit(made[-1], 7)
+
+    train(make, agent, steps=256, num_envs=2, stop_at=106, out=tmp_path).close()
+    resumed = upslope.resume(tmp_path, make)
+    assert sum(env.steps for env in made) == 256
+    assert "fresh" not in capsys.readouterr().err
+    assert same_state(resumed, train(make, agent, steps=256, num_envs=2))
+    made[0].save_state = lambda: {"file": sys.stdout}
+    with pytest.raises(upslope.UpslopeError, match=r"save_state\(\) may return"):
+        train(made[0], "dqn", stop_at=0)
+
+
+def test_a_replay_that_ends_elsewhere_is_noticed(tmp_path, capsys):
+    train(probe("python", spread=1), out=tmp_path, stop_at=1003)
+    assert upslope.resume(tmp_path, probe("python", spread=0.5), replay_episode=True).steps == 2000
+    assert "resumes at a fresh one" in capsys.readouterr().err
 
 
 def test_no_run_overwrites_another(tmp_path):

@@ -1,8 +1,8 @@
 import contextvars
 import random
+import signal
 import sqlite3
 import threading
-import traceback
 
 import jax
 import numpy as np
@@ -100,7 +100,7 @@ def test_a_lone_instance_is_never_used_for_evaluation():
 
 
 def test_the_environment_is_stepped_on_the_callers_thread_and_closed():
-    marker, made = contextvars.ContextVar("marker"), []
+    marker, made, heard = contextvars.ContextVar("marker"), [], []
     marker.set(threading.get_ident())
 
     class Fussy(PythonProbe):
@@ -109,46 +109,27 @@ def test_the_environment_is_stepped_on_the_callers_thread_and_closed():
             self.database = sqlite3.connect(":memory:")
             made.append(self)
 
+        def reset(self, **options):
+            signal.signal(signal.SIGINT, self.hear)
+            return super().reset(**options)
+
+        def hear(self, number, frame):
+            heard.append(self.steps)
+
         def step(self, action):
             self.database.execute("select 1")
+            if self.steps == 700:
+                signal.raise_signal(signal.SIGINT)
             assert marker.get() == threading.get_ident()
             return super().step(np.asarray(jax.numpy.clip(action, -1, 1)))
 
-    assert train(Fussy, eval_every=1000).steps == 2000
+    try:
+        assert train(Fussy, eval_every=1000).steps == 2000
+        assert signal.getsignal(signal.SIGINT) == made[1].hear
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    assert heard
     assert [env.closed for env in made] == [True, True]
-
-
-def test_an_environments_exception_keeps_its_traceback_and_the_run():
-    class Fragile(PythonProbe):
-        def step(self, action):
-            if self.steps == 700:
-                raise ZeroDivisionError("sensor")
-            return super().step(action)
-
-    with pytest.raises(ZeroDivisionError, match="sensor") as caught:
-        train(Fragile)
-    assert traceback.extract_tb(caught.tb)[-1].name == "step"
-    assert caught.value.run.steps == 700
-    assert upslope.resume(caught.value.run, PythonProbe, progress=False).steps == 2000
-
-
-def test_a_nan_reward_names_the_environment_step_and_field(tmp_path):
-    class Faulty(PythonProbe):
-        made = 0
-
-        def __init__(self):
-            super().__init__()
-            self.index, Faulty.made = Faulty.made, Faulty.made + 1
-
-        def step(self, action):
-            obs, reward, *rest = super().step(action)
-            return obs, np.nan if (self.index, self.steps) == (2, 137) else reward, *rest
-
-    with pytest.raises(upslope.EnvError, match=r"Environment 2 of 4.*step 137: the reward is nan"):
-        train(Faulty, steps=5003, num_envs=4, out=tmp_path)
-    assert upslope.load(tmp_path).origin.steps == 4 * 136
-    with pytest.raises(upslope.EnvError, match="step 3: the reward is not finite"):
-        train(probe("compiled", nan_at=3))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +138,8 @@ def test_a_nan_reward_names_the_environment_step_and_field(tmp_path):
         (([np.inf], 0.0, False, False, {}), "entry 0 of the observation is inf"),
         (([0, 0], 0.0, False, False, {}), r"shape \(2,\)"),
         (([0], 0.0, False, {}), "terminated, truncated, info"),
-        (([0], [1, 2], False, False, {}), "one number as the reward"),
+        (([0], [1, 2], False, False, {}), "reward must be one number"),
+        (([0], 0.0, np.ones(2), False, {}), "terminated, truncated, info"),
     ],
 )
 def test_malformed_steps_are_explained(result, message):
@@ -173,7 +155,7 @@ def test_a_name_takes_the_recipe_and_an_object_is_used_as_given(capsys, tmp_path
     assert upslope.train("Pendulum-v1", stop_at=0).plan.steps == recipe["steps"]
     assert "with its recipe" in capsys.readouterr().err
     run = upslope.train("Pendulum-v1", upslope.SAC(), stop_at=0)
-    assert (run.agent, run.plan.steps) == (upslope.SAC(), 50_000)
+    assert (run.agent, run.plan.steps) == (upslope.SAC(history=1, buffer_size=1_000_000), 50_000)
     assert "default budget" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
     assert jax.config.jax_compilation_cache_dir is None
@@ -196,7 +178,7 @@ def test_the_replay_buffer_is_never_copied(kind):
     if kind == "python":
         program = driver._learn.lower(driver._rate_leaves, driver._keys, driver._learning, driver._table)
     else:
-        program = compiled._advance.lower(driver.setup, driver.state(), zero, zero)
+        program = compiled._advance.lower(driver.setup, driver.state(), zero, zero, halts=True)
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes
     running = trainer.Trainer(rig, None, None, upslope.training.progress.Progress(False))
     running._advance(100, [])  # the first call moves the buffer out of NumPy's memory

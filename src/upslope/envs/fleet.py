@@ -48,7 +48,7 @@ def blaming(index: int, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return function(*arguments)
     except EnvError as error:
-        error.index = int(index)
+        error.index = index
         raise
 
 

@@ -96,7 +96,7 @@ class HostEnv(Reader):
     def record(self) -> Record:
         if self._saver is not None:
             clocks = [limit._elapsed_steps for limit in time_limits(self.env)]
-            state = _storable(copy.deepcopy(self._saver.save_state()))
+            state = _storable(self._saver.save_state())
             return {"state": state, "generator": self._generator(), "clocks": clocks}
         if not self._start or len(self._taken) >= LONGEST_RECORD:
             return None
@@ -178,10 +178,13 @@ def _saver(env: Any) -> Any:
 
 
 def _storable(state: Any) -> Any:
+    """A copy that a checkpoint can hold."""
     if isinstance(state, dict) and all(isinstance(key, str) and key != "$array" for key in state):
         return {key: _storable(value) for key, value in state.items()}
     if isinstance(state, list | tuple):
         return [_storable(value) for value in state]
-    if state is None or isinstance(state, str | int | float) or np.asarray(state).dtype.kind in "biuf":
+    if state is None or isinstance(state, str | int | float):
         return state
+    if (array := np.array(state)).dtype.kind in "biuf":
+        return array
     raise UpslopeError(f"save_state() may return numbers, text, arrays, lists and dicts keyed by text, not {state!r}.")

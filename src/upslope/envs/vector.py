@@ -58,7 +58,7 @@ class Vector(Fleet):
             if "final_obs" not in info:
                 raise EnvError("the vector environment resets in the same step, but its info has no final_obs.")
             self._latest, frames = (frames, info), frames.copy()
-            for i in np.flatnonzero(ended):
+            for i in np.flatnonzero(ended).tolist():
                 frames[i] = blaming(i, self._reader.frame, info["final_obs"][i])
                 if masked:
                     infos[i] = _entry(info.get("final_info", {}), i)

@@ -86,6 +86,7 @@ class Actions:
         self.discrete = [
             Choices(path, leaf, *counts_and_starts(leaf)) for path, leaf in found if not isinstance(leaf, spaces.Box)
         ]
+        self.parts: list[Range | Choices] = [*self.ranges, *self.discrete]  # in the order of an agent's action
         self.reals = sum(len(part.centre) for part in self.ranges)
         self.choices = tuple(int(count) for part in self.discrete for count in part.counts)
         self.options = sum(self.choices)
@@ -113,15 +114,15 @@ class Actions:
         if self._start is not None and type(action) is np.ndarray and action.ndim == 1:
             return self._start + int(action.item())
         values, first = {}, 0
-        for part in (*self.ranges, *self.discrete):
+        for part in self.parts:
             last = first + math.prod(part.space.shape)
             values[part.path], first = part.decode(action[..., first:last]), last
         return assembled(self.space, values)
 
     def encode(self, action: Any) -> Array:
         pieces = []
-        for part in (*self.ranges, *self.discrete):
-            x, shape = np.asarray(at(action, part.path), float), part.space.shape
+        for part in self.parts:
+            x, shape = np.asarray(at(action, part.path), np.float64), part.space.shape
             lead = max(0, x.ndim - len(shape))
             if x.shape[lead:] != shape and (x.shape, shape) != ((), (1,)):
                 raise UpslopeError(f"The action has shape {x.shape}, but its space has shape {shape}.")

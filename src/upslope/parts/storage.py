@@ -3,12 +3,15 @@
 import csv
 import json
 import os
+import shutil
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -16,22 +19,35 @@ from upslope.errors import UpslopeError
 
 FORMAT_VERSION = 1
 
+# What a library raises when it is handed nonsense. Gymnasium's spaces use `assert`.
+FAULTS = (
+    *(SafetensorError, OSError, LookupError, ValueError, TypeError, AttributeError),
+    *(ArithmeticError, AssertionError, RecursionError),
+)
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` whole or not at all."""
-    temporary = path.with_name(f".{path.name}.partial")
+    if os.path.isdir(path):
+        raise UpslopeError(f"Could not write {path}: it is a folder. Name a file.")
+    # safetensors makes a randomly named file beside the one it is asked for. In here, the next write clears what a
+    # killed one left.
+    scratch = path.with_name(f".{path.name}.partial")
+    temporary = scratch / scratch.name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
         yield temporary
+        temporary.chmod(scratch.stat().st_mode & 0o666)  # the umask's choice: safetensors lets only the owner read
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
     except (OSError, SafetensorError) as error:
         raise UpslopeError(f"Could not write {path}: {error}") from error
     finally:
-        if temporary.exists():
-            temporary.unlink()
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def append_rows(path: Path, rows: list[dict[str, Any]]) -> None:
@@ -60,16 +76,20 @@ def write(path: Path, kind: str, document: dict[str, Any]) -> None:
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
     """The document in a file. Whatever fails while the caller takes it apart is reported as damage."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise UpslopeError(f"There is no {kind} at {path}.")
     try:
+        if path.stat().st_size > psutil.virtual_memory().total:  # a sparse file can be, and take no disk
+            raise MemoryError
         with safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             if header.get("upslope") != kind:
                 raise UpslopeError(f"{path} is not an upslope {kind}.")
-            if int(header["version"]) > FORMAT_VERSION:
+            if (version := int(header["version"])) < 1:
+                raise ValueError(f"there is no format version {version}")
+            if version > FORMAT_VERSION:
                 raise UpslopeError(
-                    f"{path} has format version {header['version']}, and this upslope reads up to "
+                    f"{path} has format version {version}, and this upslope reads up to "
                     f"{FORMAT_VERSION}. Upgrade upslope."
                 )
             # Popping lets each array be named once, so a small file cannot ask for much memory.
@@ -80,13 +100,10 @@ def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
         )
     except UpslopeError:
         raise
-    except (
-        SafetensorError,
-        OSError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
-        raise UpslopeError(f"{path} is damaged, or is not an upslope {kind} ({error}).") from error
+    except MemoryError as error:
+        raise UpslopeError(f"{path} needs more memory than there is. It may be damaged.") from error
+    except FAULTS as error:
+        # The cause may quote the file, at any length and with a terminal's control codes.
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        cause = "".join(filter(str.isprintable, textwrap.shorten(cause[:1000], 300)))
+        raise UpslopeError(f"{path} is damaged, or is not an upslope {kind} ({cause}).") from error

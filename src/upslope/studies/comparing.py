@@ -31,7 +31,7 @@ def compare(
 
     Args:
         envs: An environment as `train` takes it, a list of them, or a dict of them by label.
-        agents: A list, or a dict by label, of names, agent objects or settings such as `{"agent": "td3", "noise": 0.1}`.
+        agents: A list, or a dict by label, of names, agent objects, or dicts of settings that name an `agent`.
         seeds: How many, counting from 0, or the seeds themselves.
         steps: Every run's budget; on each environment, the largest that any of the agents would usually get.
         out: The study's folder. The same call continues a study in it. Without it nothing is written.

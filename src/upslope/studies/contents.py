@@ -1,4 +1,4 @@
-"""What a user's object is made of: a digest that is the same in every process, and the files of theirs that it needs."""
+"""What a user's object is made of: a digest that is the same in every process, and the files that it needs."""
 
 import ast
 import functools
@@ -47,9 +47,9 @@ class Contents:
             self._add_module(value)
             return (value.__name__,)
         if isinstance(value, type | types.FunctionType):
-            module = sys.modules.get(value.__module__)
-            if value.__module__ != "__main__" and getattr(module, value.__qualname__, None) is value:
-                return module, value.__qualname__
+            module, name = sys.modules.get(value.__module__), value.__qualname__
+            if value.__module__ != "__main__" and getattr(module, name, None) is value:
+                return module, name
             return _definition(value)
         if isinstance(value, types.CodeType):
             return value.co_code, value.co_consts, value.co_names

@@ -58,7 +58,7 @@ def _chart(comparison: "Comparison", env: str) -> str:
         f'<span class="key"><span style="color: {charts.colour(i)}">■</span> {html.escape(agent)}</span>'
         for i, agent in enumerate(agents)
     )
-    return f'<img alt="Returns by steps, by seconds and at the end" src="data:image/png;base64,{picture}"><p>{" ".join(keys)}</p>'
+    return f'<img alt="Learning curves and final scores" src="data:image/png;base64,{picture}"><p>{" ".join(keys)}</p>'
 
 
 def _settings(by_agent: dict[str, dict[str, Any]]) -> str:

@@ -27,12 +27,14 @@ class Sheet(NamedTuple):
         return f"<table>{line('th', self.header)}{''.join(line('td', row) for row in self.rows)}</table>"
 
 
-def number(value: float, style: str = ".5g") -> str:
-    return "failed" if value == -math.inf else format(value, style)
+def number(value: float, style: str = ".4g") -> str:
+    return "failed" if value == -math.inf else format(value, ",.0f" if 1e3 <= abs(value) < 1e12 else style)
 
 
-def interval(low: float, high: float, style: str = ".5g") -> str:
-    return "none, from one seed" if math.isnan(low) else f"{number(low, style)} to {number(high, style)}"
+def interval(low: float, high: float, style: str = ".4g") -> str:
+    if math.isnan(low):
+        return "none, from one seed"
+    return "failed" if high == -math.inf else f"{number(low, style)} to {number(high, style)}"
 
 
 def write_csv(path: Path, rows: list[dict[str, Any]]) -> None:

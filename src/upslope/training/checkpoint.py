@@ -36,8 +36,8 @@ def poured(arrays: dict[str, Any], template: Tree) -> Tree:
     """`template` holding `arrays`. A replay buffer's further rows stay empty."""
 
     def fill(path: Any, empty: Any) -> Any:
-        stored = arrays.get(jax.tree_util.keystr(path))
-        if not isinstance(stored, np.ndarray | np.generic) or stored.dtype != empty.dtype or stored.ndim != empty.ndim:
+        stored = np.asarray(arrays.get(jax.tree_util.keystr(path)))
+        if stored.dtype != empty.dtype or stored.ndim != empty.ndim:
             raise UpslopeError(f"The checkpoint does not fit this run: it lacks {jax.tree_util.keystr(path)}.")
         if stored.shape == empty.shape:
             return stored

@@ -143,7 +143,7 @@ def _check_actions(report: Checkup, actions: Actions) -> None:
 
 def _check_seeds(report: Checkup, fleet: Fleet, actions: Actions, seed: int) -> float:
     """Also returns the usual time of one environment's step."""
-    length, times = min(REPEATED_STEPS, max(1, report.steps // 10)), []
+    length, times = min(REPEATED_STEPS, max(1, report.steps // 10)), list[float]()
 
     def played(seed: int) -> list[int]:
         steps = _random_play(fleet, actions, seed)

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import os
+import subprocess
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -63,7 +64,9 @@ def _gif(path: Path, rate: float) -> Writer:
                     file.writelines(GifImagePlugin.getheader(image, info={"loop": 0})[0])
                 # A GIF counts in hundredths of a second. Rounding the clock, not each delay, keeps the speed true.
                 delay = round(100 * (count + stride) / rate) - round(100 * count / rate)
-                file.writelines(GifImagePlugin.getdata(image, duration=10 * delay, include_color_table=True))
+                pieces = GifImagePlugin.getdata(image, duration=10 * delay, include_color_table=True)
+                file.writelines(pieces)
+                pieces.clear()  # Pillow's list would otherwise wait for the garbage collector
             count += 1
         file.write(b";")
 
@@ -75,15 +78,17 @@ def _mp4(path: Path, rate: float) -> Writer:
         temporary.touch()  # a folder that cannot be written fails here, with a clear message
         picture = yield
         assert picture is not None
-        options = ["-f", "mp4", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]  # H.264 needs even sides
-        encoder = imageio_ffmpeg.write_frames(
-            str(temporary), picture.shape[1::-1], fps=rate, macro_block_size=1, output_params=options
-        )
-        with closing(encoder):
-            next(encoder)
+        # The package's own writer forks, which is unsafe beside JAX, and does not notice when ffmpeg fails.
+        command = [imageio_ffmpeg.get_ffmpeg_exe(), "-y", "-v", "error", "-f", "rawvideo", "-pix_fmt", "rgb24"]
+        command += ["-s", f"{picture.shape[1]}x{picture.shape[0]}", "-r", str(rate), "-i", "-"]
+        command += ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"]  # players need even sides
+        with subprocess.Popen([*command, "-f", "mp4", temporary.absolute()], stdin=subprocess.PIPE) as encoder:
+            assert encoder.stdin
             while picture is not None:
-                encoder.send(picture)
+                encoder.stdin.write(picture.tobytes())
                 picture = yield
+        if encoder.returncode:
+            raise OSError(f"ffmpeg failed with status {encoder.returncode}")
 
 
 WRITERS = {".gif": _gif, ".mp4": _mp4}

@@ -1,0 +1,148 @@
+"""Policies to export, and their exports behind the policy's own way of being called."""
+
+import ctypes
+import functools
+import shutil
+import subprocess
+
+import jax
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from gymnasium import spaces
+
+import upslope
+from upslope.agents.base import Task
+from upslope.parts.layers import Dense, Lookup, Standardise
+from upslope.parts.spaces import assembled, at, leaves
+from upslope.policy.policy import Origin, Policy
+
+STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror", "-Wshadow", "-Wconversion", "-Wdouble-promotion"]
+needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+
+
+def untrained(name, observation_space, action_space, *, centre=0.0, spread=1.0, usual_masks=None, **settings):
+    """The agent's own networks, with random weights and statistics in place of learnt ones. Nothing is compiled."""
+    rng = np.random.default_rng(0)
+    task = Task.of(observation_space, action_space, settings.get("history"), 1, 10_000)
+    agent = upslope.agents.agent_class(name)(**settings).ready_for(task)
+    heads = jax.tree.map(np.array, agent.heads(agent.init(task, rng), task.actions.size))
+
+    def random(like, size, middle=0.0):
+        return (middle + size * rng.uniform(-1, 1, like.shape)).astype(np.float32)
+
+    def change(layer):
+        if isinstance(layer, Dense):
+            return Dense(random(layer.weight, 1.5 * len(layer.weight) ** -0.5), random(layer.bias, 0.05))
+        if isinstance(layer, Standardise):
+            return Standardise(random(layer.centre, spread / 4, centre), random(layer.spread, spread / 4, spread))
+        return Lookup(random(layer.table, 1)) if isinstance(layer, Lookup) else layer
+
+    heads = jax.tree.map(change, heads, is_leaf=lambda x: isinstance(x, Dense | Standardise | Lookup))
+    origin = Origin(name, 0, {"name": "Test"})
+    return Policy(
+        task.observations, task.actions, heads._replace(stochastic=bool(heads.stochastic)), origin, usual_masks
+    )
+
+
+def samples(space, count):
+    space.seed(0)
+    return [space.sample() for _ in range(count)]
+
+
+def stacked(space, members):
+    return assembled(
+        space, {path: np.array([at(one, path) for one in members], leaf.dtype) for path, leaf in leaves(space)}
+    )
+
+
+def assert_same(space, found, expected):
+    """Legal, equal if discrete, and within 1e-5 of the range if not. An entry with no limits counts as ±1."""
+    assert all(space.contains(action) for action in found)
+    found, expected = stacked(space, found), stacked(space, expected)
+    for path, leaf in leaves(space):
+        if leaf.dtype.kind != "f":
+            np.testing.assert_array_equal(at(found, path), at(expected, path))
+            continue
+        span = np.nan_to_num(leaf.high.astype(float) - leaf.low, posinf=2)
+        assert (abs(at(found, path).astype(float) - at(expected, path)) <= 1e-5 * span).all()
+
+
+class Onnx:
+    def __init__(self, policy, folder):
+        policy.export(folder / "p.onnx")
+        onnx.checker.check_model(folder / "p.onnx", full_check=True)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        self.policy, self.session = policy, onnxruntime.InferenceSession(folder / "p.onnx", options)
+        self.memory = {}
+
+    def batch(self, observations, **optional):
+        """The actions one by one, and every output by name."""
+        seen, space = self.policy.observation_space, self.policy.action_space
+        obs, ports = stacked(seen, observations), self.session.get_inputs()
+        feed = {port.name: at(obs, path) for port, (path, _) in zip(ports, leaves(seen), strict=True)}
+        results = self.session.run(None, feed | optional)
+        parts = dict(zip((path for path, _ in leaves(space)), results, strict=False))
+        assert all(parts[path].dtype == leaf.dtype for path, leaf in leaves(space))
+        actions = [assembled(space, {path: x[i, ...] for path, x in parts.items()}) for i in range(len(observations))]
+        return actions, {port.name: result for port, result in zip(self.session.get_outputs(), results, strict=True)}
+
+    def __call__(self, obs, mask=None):
+        masks = {} if mask is None else {"action_mask": np.array([mask], bool)}
+        actions, outputs = self.batch([obs], **masks, **self.memory)
+        self.memory = {"memory": outputs["next_memory"]} if "next_memory" in outputs else {}
+        self.fault = not outputs["valid"][0]
+        return actions[0]
+
+    def reset(self):
+        self.memory = {}
+
+
+class C:
+    """It passes every number as a double, so that the same few lines of C serve any header."""
+
+    def __init__(self, policy, folder, compiler=("gcc", "-std=c99", "-O1")):
+        policy.export(folder / "p.h")
+        comment = (folder / "p.h").read_text().partition("*/")[0]
+        given, taken = (comment.partition(f" *{name}")[0].split()[-1] for name in ("observation", "action"))
+        remembers, masked = policy.observations.form.history > 1, bool(policy.actions.choices)
+        memory = "&memory, " * remembers
+        plain = f"p_act({memory}o, a)"
+        (folder / "shim.c").write_text(f"""
+            #include "p.h"
+            {"static p_memory memory;" * remembers}
+            #ifdef __cplusplus
+            extern "C"
+            #endif
+            int call(const double *in, const uint8_t *mask, double *out) {{
+                {given} o[P_OBSERVATION_SIZE]; {taken} a[P_ACTION_SIZE]; int i, fault;
+                if (!in) {{ {"p_reset(&memory);" * remembers} return !mask; }}
+                for (i = 0; i < P_OBSERVATION_SIZE; i++) o[i] = ({given})in[i];
+                fault = {f"mask ? p_act_masked({memory}o, mask, a) : {plain}" if masked else plain};
+                for (i = 0; i < P_ACTION_SIZE; i++) out[i] = (double)a[i];
+                return fault;
+            }}
+            """)
+        # Linking apart keeps -ffast-math from switching this whole process to flush-to-zero.
+        subprocess.run([*compiler, *STRICT, "-fPIC", "-c", "shim.c"], cwd=folder, check=True)
+        subprocess.run(["gcc", "-shared", "shim.o", "-o", "p.so", "-lm"], cwd=folder, check=True)
+        self.policy, self.call = policy, ctypes.CDLL(str(folder / "p.so")).call
+        self.reset = functools.partial(self.call, None, None, None)
+
+    def __call__(self, obs, mask=None):
+        flat = np.concatenate(
+            [np.ravel(at(obs, path)) for path, _ in leaves(self.policy.observation_space)], dtype=float
+        )
+        out, values = np.full(self.policy.actions.size, np.nan), {}
+        self.fault = bool(self.call(flat.ctypes, None if mask is None else np.array(mask, np.uint8).ctypes, out.ctypes))
+        for path, leaf in leaves(self.policy.action_space):
+            piece, out = np.split(out, [np.prod(leaf.shape, dtype=int)])
+            values[path] = piece.reshape(leaf.shape).astype(leaf.dtype)
+            assert (values[path].ravel() == piece).all()
+        return assembled(self.policy.action_space, values)
+
+
+def box(low, high, dtype=np.float32):
+    return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)

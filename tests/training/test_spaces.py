@@ -1,0 +1,172 @@
+"""Training on every kind of space, with no wrappers."""
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from probes import same_state, small, stored, train
+from toys import Sampler
+
+import upslope
+from upslope.envs.to_gymnasium import GymnasiumEnv
+
+PPO = upslope.PPO(hidden=(16,), horizon=64, batch_size=64, epochs=4, learning_rate=0.01, filters=(4,))
+UNIT = spaces.Box(-1, 1, (1,))
+slow = pytest.mark.slow
+
+
+def pictured():
+    rest = spaces.Tuple([spaces.Discrete(2, start=5), spaces.Box(-1, 1, (2,), np.float64), spaces.MultiBinary((2, 3))])
+    return spaces.Dict(rest=rest, camera=spaces.Box(0, 255, (6, 6, 3), np.uint8))
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        PPO,
+        pytest.param(upslope.A2C(hidden=(16,), filters=(4,), learning_rate=0.01, history=1), marks=slow),
+        pytest.param(upslope.Reinforce(hidden=(16,), filters=(4,), horizon=32, history=1), marks=slow),
+        pytest.param(upslope.DQN(hidden=(16,), filters=(4,), batch_size=32), marks=slow),
+        pytest.param(upslope.SAC(hidden=(32,), filters=(4,), batch_size=32), marks=slow),
+        pytest.param(upslope.TD3(hidden=(32,), filters=(4,), batch_size=32), marks=slow),
+        pytest.param(upslope.COPDACQ(history=1), marks=slow),
+        pytest.param(upslope.StochasticAC(history=1), marks=slow),
+    ],
+    ids=lambda agent: agent.name,
+)
+def test_images_mixed_with_vectors_in_nested_spaces(agent, tmp_path):
+    def pay(obs, action):
+        return -abs(float(np.ravel(action)[0]) - (obs["rest"][0] - 5))
+
+    def env():
+        return Sampler(pictured(), spaces.Box(0, 1, (1,)) if agent.takes == "continuous" else spaces.Discrete(2), pay)
+
+    train(env, agent, steps=3000 if agent is PPO else 10_000, out=tmp_path)
+    assert upslope.evaluate(upslope.load(tmp_path), env).mean > -0.2  # any that ignores the observation gets -0.5
+
+
+def test_ppo_learns_actions_that_mix_continuous_and_discrete_parts(tmp_path):
+    choices = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary((2, 1))])
+    grid, valve = spaces.MultiDiscrete([[2, 3], [4, 5]]), spaces.Box(-0.1, 0.1, (1,), np.float64)
+
+    def pay(obs, action):
+        (gear, bits), right = action["choices"], (action["grid"] == [[1, 0], [3, 2]]).sum()
+        return right + 2 * (gear == obs - 3) + bits.sum() - 20 * abs(action["valve"][0] - 0.05)
+
+    env = Sampler(spaces.Discrete(3, start=2), spaces.Dict(valve=valve, choices=choices, grid=grid), pay)
+    train(env, PPO, steps=6000, out=tmp_path)
+    for obs in (2, 3, 4):
+        action = upslope.load(tmp_path)(obs)
+        assert env.action_space.contains(action)
+        assert pay(obs, action) > 7.6  # of 8
+
+
+@pytest.mark.parametrize("name", ["q-learning", pytest.param("dqn", marks=slow)])
+def test_offsets_are_right_in_training_and_after_loading(name, tmp_path):
+    env = Sampler(spaces.Discrete(19, start=2), spaces.Discrete(3, start=-1), lambda obs, a: a == obs % 3 - 1)
+    train(env, name, steps=3000, out=tmp_path)
+    np.testing.assert_array_equal(upslope.load(tmp_path)(np.arange(2, 21)), np.arange(2, 21) % 3 - 1)
+
+
+@slow
+def test_blackjacks_tuple_trains():
+    run = train("Blackjack-v1", "q-learning", steps=30_000)
+    assert upslope.evaluate(run.policy, episodes=3000).mean > -0.13  # always sticking gets -0.18
+
+
+def test_unbounded_actions_are_learnt_or_refused_with_the_remedy():
+    wide = spaces.Box(np.float32([-1, -np.inf]), np.float32([1, np.inf]))
+    env = Sampler(UNIT, wide, lambda obs, action: -abs(action[1] - 2))
+    with pytest.raises(upslope.UpslopeError, match=r"(?s)\b1\b.*ppo"):
+        train(env, "sac")
+    assert upslope.train(env, steps=1024, stop_at=0, progress=False).agent.name == "ppo"
+    assert train(env, PPO, steps=6000).policy([0])[1] == pytest.approx(2, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "observation_space", "action_space", "suggested"),
+    [
+        ("td3", UNIT, spaces.Discrete(2), "dqn"),
+        ("sac", spaces.Discrete(4), spaces.Discrete(2), "q-learning"),
+        ("dqn", UNIT, UNIT, "sac"),
+        ("dqn", UNIT, spaces.MultiDiscrete([2, 3]), "ppo"),
+        ("copdac-q", UNIT, spaces.Tuple([UNIT, spaces.Discrete(2)]), "ppo"),
+        ("sarsa", spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2), "dqn"),
+        ("q-learning", pictured(), spaces.Discrete(2), "dqn"),
+    ],
+)
+def test_an_agent_that_cannot_take_a_space_names_one_that_can(name, observation_space, action_space, suggested):
+    env = Sampler(observation_space, action_space)
+    with pytest.raises(upslope.UpslopeError, match=f"Use {suggested}"):
+        train(env, name)
+    assert not hasattr(env, "obs")  # it was never even reset
+    assert train(env, suggested, stop_at=0).agent.name == suggested
+
+
+def test_an_environment_that_reuses_its_array_trains_the_same():
+    class Reusing(gymnasium.ObservationWrapper):
+        buffer = np.zeros(1, np.float32)
+
+        def observation(self, obs):
+            self.buffer[:] = obs
+            return self.buffer
+
+    def env():
+        return Sampler(spaces.Box(-1, 1, (1,)), UNIT, lambda obs, action: obs[0] * action[0], length=4)
+
+    assert same_state(train(env), train(lambda: Reusing(env())))
+
+
+class Strict(gymnasium.Wrapper):
+    def reset(self, **options):
+        obs, self.info = self.env.reset(**options)
+        return obs, self.info
+
+    def step(self, action):
+        assert self.info["action_mask"][action]
+        *rest, self.info = self.env.step(action)
+        return *rest, self.info
+
+
+def taxi():
+    return Strict(gymnasium.make(max(name for name in gymnasium.registry if name.startswith("Taxi-"))))
+
+
+@pytest.mark.parametrize(
+    "name", ["q-learning", *(pytest.param(name, marks=slow) for name in ("sarsa", "dqn", "ppo", "a2c", "reinforce"))]
+)
+def test_no_masked_action_is_taken_in_training_or_evaluation(name):
+    run = train(taxi, name, steps=3000, num_envs=2, eval_every=1500)
+    assert run.mean_return >= -200  # an illegal pick-up or drop-off costs 10 more
+    assert upslope.check(taxi, steps=200).passed
+
+
+class Doors(upslope.Env):
+    """The lit door pays 1, and a locked one NaN."""
+
+    max_episode_steps: int | None = 4
+    observation_space = property(
+        lambda self: spaces.Dict(lit=spaces.Discrete(3, start=1), rest=spaces.Tuple([spaces.Box(0, 1, (2,))]))
+    )
+    action_space = property(lambda self: spaces.Discrete(3, start=1))
+
+    def reset(self, key):
+        return jax.random.permutation(key, 3)  # the lit door, then the locked one
+
+    def observe(self, doors):
+        return {"lit": doors[0] + 1, "rest": (jnp.ones(2) / 2,)}
+
+    def action_mask(self, doors):
+        return jnp.arange(3) != doors[1]
+
+    def step(self, doors, action, key):
+        return self.reset(key), jnp.where(action - 1 == doors[1], jnp.nan, action - 1 == doors[0]), False
+
+
+def test_a_compiled_environment_with_nested_observations_and_masks():
+    run = train(Doors, small("dqn", discount=0.0), num_envs=2)
+    assert upslope.evaluate(run.policy, Doors).mean == 4
+    assert upslope.evaluate(run.policy, GymnasiumEnv(Doors()), 5).mean == 4
+    assert set(stored(run, "next_allowed").sum(-1).ravel()) == {2}
