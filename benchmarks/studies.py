@@ -40,7 +40,11 @@ def measure(env, cores, workers, seeds):
 
 
 def throughput():
-    print("| Environment | One run, one core | One run, two cores | Eight seeds, two cores | Ratios |\n" + "|---" * 5 + "|")
+    print(
+        "| Environment | One run, one core | One run, two cores | Eight seeds, two cores | Ratios |\n"
+        + "|---" * 5
+        + "|"
+    )
     for name, env in ENVS.items():
         rates = [[measure(env, *case) for case in ((1, 1, 2), (2, 1, 2), (2, 2, SEEDS))] for _ in range(REPEATS)]
         one, two, study = map(statistics.median, zip(*rates, strict=True))

@@ -1,4 +1,3 @@
-import gymnasium
 import pytest
 from probes import PythonProbe
 

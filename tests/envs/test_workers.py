@@ -50,7 +50,7 @@ def script(folder, text):
 
 
 def troubled_script(folder, trouble):
-    call = f"upslope.train(toys.Troubled, 'dqn', steps=256, workers=2, eval_every=0, out='run', settings={{settings}}, "
+    call = "upslope.train(toys.Troubled, 'dqn', steps=256, workers=2, eval_every=0, out='run', settings={settings}, "
     settings = {"hidden": (8,), "batch_size": 8, "warmup": 32, "n_step": 1}
     return script(folder, call.format(settings=settings) + f"env_args=dict(trouble={trouble!r}, claim='claim'))")
 

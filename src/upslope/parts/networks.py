@@ -64,7 +64,7 @@ class Design(NamedTuple):
         return (*layers, _dense((inputs, *self.hidden)[-1], outputs, self.last_gain, rng))
 
     def _tower(self, image: tuple[int, int, int], rng: np.random.Generator) -> Network:
-        """On 84x84 frames, the kernels of Mnih et al. 2015: 8 by 4, 4 by 2, 3 by 1. Small images skip the coarse ones."""
+        """At 84x84, the kernels of Mnih et al. 2015: 8 by 4, 4 by 2, 3 by 1. Small images skip the coarse ones."""
         layers: list[Any] = []
         frames, filters = self.form.history, list(self.filters or FILTERS)
         while min(image[:2]) >= 3 and (filters or image[0] * image[1] > 400):

@@ -1,0 +1,59 @@
+"""Environments for studies. Their workers import this file."""
+
+import os
+import signal
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+
+class Dial(gymnasium.Env):
+    """One step, which pays for matching the reading. It notes each run's seed in `log`, and can run into `trouble`."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(3), gymnasium.spaces.Discrete(3)
+
+    def __init__(self, log=None, trouble=None):
+        self.log, self.trouble, self.steps = log, trouble, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.reading = int(self.np_random.integers(3))
+        return self.reading, {}
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps == 150 and self.log:  # only training takes so many
+            with Path(self.log).open("a") as log:
+                print(os.getpid(), file=log)
+            self.meet_trouble(len(Path(self.log).read_text().split()))
+        return self.reading, float(action == self.reading) + 0.01 * self.np_random.normal(), True, False, {}
+
+    def meet_trouble(self, runs_begun):
+        if self.trouble == "raise once" and runs_begun == 2:
+            raise ZeroDivisionError("<b>the sensor fell off</b>")
+        if self.trouble == "always die" or (self.trouble == "die once" and runs_begun == 2):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Latch(gymnasium.Env):
+    """Quitting pays 1. Waiting eight steps pays 2, which a short-sighted agent passes up."""
+
+    observation_space, action_space = gymnasium.spaces.Discrete(9), gymnasium.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.waited = int(self.np_random.integers(8))
+        return self.waited, {}
+
+    def step(self, action):
+        self.waited += int(action)
+        reward = 2.0 if self.waited == 8 else 1.0 - action
+        return self.waited, reward + 0.01 * self.np_random.normal(), bool(reward), False, {}
+
+
+def same_weights(one, other):
+    import jax
+
+    ours, theirs = jax.tree.leaves(one.heads), jax.tree.leaves(other.heads)
+    return all(np.array_equal(a, b) for a, b in zip(ours, theirs, strict=True))

@@ -1,0 +1,59 @@
+import optuna
+import pytest
+from gymnasium import spaces
+from studied import Latch
+
+import upslope
+from upslope.agents import AGENTS, agent_class
+from upslope.agents.base import Task
+from upslope.studies import search_spaces, tuning
+from upslope.training import config
+
+
+def test_tuning_beats_bad_defaults_on_fresh_seeds_and_continues_without_repeats(tmp_path):
+    seen = []
+    options = {"steps": 3_000, "seeds": 2, "check_seeds": 5, "out": tmp_path, "cores": 1, "progress": False}
+    options |= {"space": {"discount": (0.3, 1.0)}, "on_run": seen.append}
+    myopic = upslope.QLearning(discount=0.3)
+    tuned = upslope.tune(Latch, myopic, trials=12, **options)
+    assert tuned.improved
+    assert tuned.agent.discount > 0.75
+    assert {"pruned", "complete"} == {trial.state for trial in tuned.trials}
+    searched = {run.seed for run in seen if run.agent.startswith("trial")}
+    assert searched == {tuning.FIRST_SEARCH_SEED, tuning.FIRST_SEARCH_SEED + 1}
+    assert {run.seed for run in tuned.check.runs} == set(range(5))
+
+    run = upslope.train(Latch, settings=config.read(tmp_path / "best.toml")[0], progress=False)
+    assert (run.agent.name, run.agent.discount, run.steps) == ("q-learning", tuned.agent.discount, 3_000)
+
+    seen.clear()
+    assert upslope.tune(Latch, myopic, trials=12, **options).data() == tuned.data()
+    assert not seen
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_every_agent_has_a_search_space_of_legal_settings(name):
+    kind = agent_class(name)
+    actions = spaces.Discrete(2) if kind.takes == "Discrete" else spaces.Box(-1, 1, (1,))
+    agent = kind().ready_for(Task.of(spaces.Box(-1, 1, (2,)), actions, None, 1, 100_000))
+    space, study = search_spaces.usual_space(agent, ["noise"]), optuna.create_study()
+    assert "learning_rate" in space
+    assert "noise" not in space
+    for _ in range(5):
+        trial = study.ask()
+        changes = {setting: search_spaces.suggest(trial, setting, span) for setting, span in space.items()}
+        assert kind(**changes).settings().items() >= changes.items()
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        ({"discont": (0.1, 0.9)}, "discount"),
+        ({"discount": (0.9, 0.1)}, "from low to high"),
+        ({"discount": (0.5, 2.0)}, "discount"),
+        ({"discount": 0.5}, "give a range"),
+    ],
+)
+def test_a_bad_search_space_is_explained(space, message):
+    with pytest.raises(upslope.UpslopeError, match=message):
+        upslope.tune(Latch, "q-learning", space=space)
