@@ -1,4 +1,5 @@
 import os
+import signal
 
 import jax
 import pytest
@@ -6,6 +7,9 @@ from hypothesis import settings
 
 # A silent broadcast of [B] against [B, 1] is the classic way to get a critic subtly wrong.
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

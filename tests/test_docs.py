@@ -22,6 +22,7 @@ EXAMPLES = {
 def test_examples_run(name, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     language, text = EXAMPLES[name]
     if language == "python":
         exec(text, {"__name__": __name__})
@@ -39,4 +40,4 @@ def test_links_and_named_code_exist(page):
     for test in re.findall(r"`(test_\w+)`", text):
         assert f"def {test}(" in code
     for class_name, method in re.findall(r"`([A-Z]\w+)\.([a-z_]+)`", text):
-        assert re.search(rf"^class {class_name}\((?:(?!^class ).)*def {method}\(", code, re.DOTALL | re.MULTILINE)
+        assert re.search(rf"^class {class_name}\b(?:(?!^class ).)*def {method}\(", code, re.DOTALL | re.MULTILINE)

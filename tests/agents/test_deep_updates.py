@@ -73,7 +73,7 @@ def expected_update(agent, nets, batch, normal):
             batch.weight * critic_outputs(new["critics"], count, batch.obs, np.tanh(mlp(w, batch.obs, ACTIONS)))[0]
         )
 
-    if agent.name == "td3" and (nets.critics.adam.count + 1) % 2:
+    if agent.name == "td3" and (nets.critics.updates + 1) % 2:
         return new | {
             "actor": nets.actor.weights,
             "target_actor": nets.target_actor,

@@ -193,7 +193,8 @@ def test_refusals_need_little_memory(tmp_path):
         os.truncate(tmp_path / name, 8 + len(header) + held)
     expected = dict.fromkeys([*HOSTILE, "long header", "false size"], "refused")
     expected |= {"sparse": "too large", "just too large": "too large", "sound": "loaded"}
-    lines = subprocess.check_output([sys.executable, "-c", CAPPED, *expected], cwd=tmp_path, text=True).splitlines()
+    command = [sys.executable, "-c", CAPPED, *expected]
+    lines = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60).splitlines()
     assert dict(zip(expected, lines, strict=True)) == expected
 
 

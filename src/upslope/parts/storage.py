@@ -79,7 +79,7 @@ def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
     if not os.path.isfile(path):
         raise UpslopeError(f"There is no {kind} at {path}.")
     try:
-        if path.stat().st_size > psutil.virtual_memory().total:  # a sparse file can be, and take no disk
+        if (size := path.stat().st_size) > psutil.virtual_memory().total:  # a sparse file can be, and take no disk
             raise MemoryError
         with safe_open(path, "numpy") as file:
             header = file.metadata() or {}
@@ -92,8 +92,9 @@ def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
                     f"{path} has format version {version}, and this upslope reads up to "
                     f"{FORMAT_VERSION}. Upgrade upslope."
                 )
-            # Popping lets each array be named once, so a small file cannot ask for much memory.
+            np.empty(size + 2**20, np.uint8)  # without room, this raises MemoryError, where safetensors would hang
             arrays = file.get_tensors()
+        # Popping lets each array be named once, so a small file cannot ask for much memory.
         yield json.loads(
             header["document"],
             object_hook=lambda item: arrays.pop(item["$array"]) if "$array" in item else item,

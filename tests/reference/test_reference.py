@@ -1,0 +1,54 @@
+"""Files that earlier releases wrote open whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from reference.write import Camera, Everything, answers
+
+import upslope
+from upslope.parts.storage import FORMAT_VERSION
+from upslope.training import checkpoint
+
+HERE = Path(__file__).parent
+RUNS = sorted(file.parent for file in HERE.glob("format-*/*/policy.safetensors"))
+each_run = pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+
+
+def reopened(folder, tmp_path, **options):
+    env = {"nested": Everything, "images": Camera}.get(folder.name)
+    return upslope.resume(shutil.copytree(folder, tmp_path / "run"), env, progress=False, **options)
+
+
+def expected(folder):
+    return pytest.approx(json.loads((folder.parent / "answers.json").read_text())[folder.name], rel=1e-4, abs=1e-5)
+
+
+def test_every_format_has_files():
+    assert {folder.parent.name for folder in RUNS} == {f"format-{n + 1}" for n in range(FORMAT_VERSION)}
+
+
+@each_run
+def test_a_policy_answers_as_it_did(folder):
+    assert answers(upslope.load(folder)) == expected(folder)
+
+
+@each_run
+def test_a_checkpoint_opens_with_all_that_it_had_learnt(folder, tmp_path):
+    stored = checkpoint.read(folder, None)
+    run = reopened(folder, tmp_path, stop_at=stored.steps)
+    assert answers(run.policy) == expected(folder)
+    assert run.settings.items() >= stored.settings.items()
+    for path, array in stored.arrays.items():
+        if path.startswith((".learning", ".rollout")):
+            np.testing.assert_array_equal(run.arrays[path], array, path)
+
+
+@pytest.mark.slow
+@each_run
+def test_a_run_continues_to_its_budget(folder, tmp_path):
+    run = reopened(folder, tmp_path)
+    assert run.steps == 400
+    assert answers(run.policy) != expected(folder)
