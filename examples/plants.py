@@ -103,3 +103,30 @@ class Levitator(LinearPlant):
             a=[[0, 1], [1400, 0]], b=[[0], [-2e7]], dt=0.002, q=[1e-3, 1e-7], r=[4000],
             set_point=[14_000, 0], hold=[1], limits=[[0], [3]], start=[1500, 20_000], noise=[2, 300], steps=200,
         )  # fmt: skip
+
+
+class Beam(LinearPlant):
+    """A ball on a tilting beam, linearised, in metres and radians, with −4 to 7 V. Open-loop unstable."""
+
+    def __init__(self):
+        super().__init__(
+            a=[[0, 1, 0, 0], [0, 0, 7, 0], [0, 0, 0, 1], [4, 0, 0, -1]], b=[[0], [0], [0], [5]], dt=0.05,
+            q=[1e4, 1e3, 1e4, 1e2], r=[500], set_point=[0.5, 0, 0, 0], hold=[1], limits=[[-4], [7]],
+            start=[0.3, 0.1, 0.05, 0.1], noise=[0, 0.005, 0, 0.02], steps=200,
+        )  # fmt: skip
+
+
+class SwitchedBalancer(Balancer):
+    """The Balancer with seven levels of force. Rounding the Riccati controller's is good, but not quite optimal."""
+
+    FORCES = np.linspace(-10, 10, 7)
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = gymnasium.spaces.Discrete(len(self.FORCES))
+
+    def step(self, action):
+        return super().step(self.FORCES[[action]])
+
+    def optimal(self, obs):
+        return np.argmin(abs(self.FORCES + self.gain @ (obs - self.set_point)))

@@ -15,15 +15,19 @@ from upslope.parts.replay import Batch
 OBS, ACTIONS, HIDDEN, BATCH = 3, 4, 5, 12
 
 
-@pytest.mark.parametrize(("double", "dueling"), [(False, False), (True, False), (True, True)])
-def test_updates_match_float64(double, dueling):
+@pytest.mark.parametrize(("double", "dueling", "layer_norm"), [(False,) * 3, (True, False, False), (True,) * 3])
+def test_updates_match_float64(double, dueling, layer_norm):
     settings = {"hidden": HIDDEN, "batch_size": BATCH, "learning_rate": 0.01, "target_period": 2, "normalise": False}
-    agent, rng = upslope.DQN(double=double, dueling=dueling, prioritised=True, **settings), np.random.default_rng(0)
+    agent = upslope.DQN(double=double, dueling=dueling, layer_norm=layer_norm, prioritised=True, **settings)
+    rng = np.random.default_rng(0)
     nets = agent.init_nets(Task.of(Box(-1, 1, (OBS,)), Discrete(ACTIONS), 1, 1, 100), rng)
     nets = nets._replace(target_critics=rng.normal(size=nets.target_critics.shape).astype(np.float32))
 
+    def activation(x):
+        return np.maximum(x / np.sqrt(np.mean(x**2, 1, keepdims=True) + 0.01) if layer_norm else x, 0)
+
     def q(weights, obs):
-        out = mlp(np.asarray(weights, float), obs, HIDDEN, ACTIONS + dueling)
+        out = mlp(np.asarray(weights, float), obs, HIDDEN, ACTIONS + dueling, activation)
         return out[:, :1] + out[:, 1:] - out[:, 1:].mean(1, keepdims=True) if dueling else out
 
     for copies in (False, True):

@@ -33,3 +33,13 @@ def test_large_rewards_are_not_blow_ups():
     rollout = Transition.zeros(100, 1, Form(1), 1)
     rollout.age[:, 0], rollout.reward[:, 0] = np.arange(100), np.linspace(0.01, 100, 100)
     assert Units.empty(Form(1)).update(rollout).reward_size() == pytest.approx(np.sqrt(np.mean(rollout.reward**2)))
+
+
+@pytest.mark.parametrize("blows_up", [False, True])
+def test_far_states_are_ignored_only_where_the_plant_blows_up(blows_up):
+    rollout = Transition.zeros(100, 1, Form(1), 1)
+    rollout.age[:, 0], rollout.obs[:, 0, 0] = np.arange(100), 1.2 ** np.arange(100)
+    rollout.reward[:] = -(rollout.obs[..., 0] ** 2) if blows_up else -1
+    near, far = Units.empty(Form(1)).update(rollout).attention(np.float32([[1], [5]]))
+    assert near == pytest.approx(2 / 3, rel=0.01)
+    assert far < 1e-3 if blows_up else far > 0.05

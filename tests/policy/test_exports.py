@@ -102,10 +102,11 @@ def test_every_kind_of_space(name, exported, tmp_path):
 
 @both_formats
 def test_every_layer_is_covered_and_scores_keep_their_values(exported, tmp_path):
-    """An argmax hides a wrong Dueling, Expand or Scale, so here their output is the action."""
+    """An argmax hides a wrong Norm, Dueling, Expand or Scale, so here their output is the action."""
     policy = untrained("ppo", UNIT, box([-np.inf] * 3, [np.inf] * 3))
     dense = layers.Dense(np.random.default_rng(0).normal(size=(2, 4)).astype(np.float32), np.ones(4, np.float32))
-    policy.network = (dense, layers.Dueling(), layers.Expand(np.float32(3)), layers.Scale(np.float32(-0.3)))
+    in_units = layers.Expand(np.float32(3)), layers.Scale(np.float32(-0.3))
+    policy.network = (dense, layers.Norm(), layers.Dueling(), *in_units)
     assert_follows(exported(policy, tmp_path), policy, samples(UNIT, 50))
     cases = [policy, *map(case, ("table", "nested with history", "history", "hashed tiles")), image_policy("atari")]
     assert all(any(f"{name}(" in repr(one.network) for one in cases) for name in layers.LAYERS)

@@ -44,11 +44,12 @@ class DQN(ReplayAgent):
     usual_steps: ClassVar[int] = 100_000
 
     updates_per_step: float = setting(0.5, checks.number(0.001, 1000), "Updates for each environment step", static=True)
-    n_step: int = setting(3, checks.whole(1, 100), "Rewards summed before bootstrapping")
+    layer_norm: bool = setting(True, checks.flag, "Normalise the hidden layers: steadier, but slower")
+    n_step: int = setting(2, checks.whole(1, 100), "Rewards summed before bootstrapping")
     target_period: int = setting(50, checks.whole(1), "Updates between moves of the target network")
     target_rate: float = setting(1.0, checks.fraction, "How far it then moves; 1 is a copy")
     exploration: float = setting(0.05, checks.fraction, "The final chance of a random action (ε)")
-    exploration_steps: float = by_task(checks.number(0), "Steps over which ε falls from 1: a fifth of the budget")
+    exploration_steps: float = by_task(checks.number(0), "Steps over which ε falls from 1: a tenth of the budget")
     double: bool = setting(True, checks.flag, "Choose a′ with the current weights, and value it with the target's")
     dueling: bool = setting(True, checks.flag, "Learn Q as a value plus advantages")
     prioritised: bool = setting(False, checks.flag, "Replay the transitions with large errors more often")
@@ -57,7 +58,7 @@ class DQN(ReplayAgent):
     correction_steps: float = by_task(checks.number(0), "Prioritised: steps over which β rises to 1: the budget")
 
     def suited_to(self, task: Task) -> Self:
-        return super().suited_to(task).filled(exploration_steps=task.steps // 5, correction_steps=task.steps)
+        return super().suited_to(task).filled(exploration_steps=task.steps // 10, correction_steps=task.steps)
 
     def new_replay(self, task: Task, rows: int) -> Replay:
         replay = super().new_replay(task, rows)

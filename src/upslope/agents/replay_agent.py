@@ -18,7 +18,7 @@ from upslope.parts.layers import Network, Scale, forward
 from upslope.parts.learner import Learner
 from upslope.parts.replay import Batch, Replay
 from upslope.parts.transition import Transition
-from upslope.parts.units import Units, attention
+from upslope.parts.units import Units
 
 # Drawing batches together saves kernel launches, while they still fit in a cache.
 BATCHES_AT_ONCE, NUMBERS_AT_ONCE = 32, 2**18
@@ -42,6 +42,7 @@ class ReplayAgent(Agent):
     learning_rate: float = setting(1e-3, checks.number(0), "Adam's step size")
     hidden: tuple[int, ...] = setting((64, 64), checks.widths, "Widths of the hidden layers")
     filters: tuple[int, ...] = setting(networks.FILTERS, checks.widths, "Images: filters in each convolution")
+    layer_norm: bool = setting(False, checks.flag, "Normalise the critics' hidden layers: steadier, but slower")
     batch_size: int = setting(128, checks.whole(1, 65_536), "Transitions in an update")
     buffer_size: int | None = setting(
         None, checks.optional(checks.whole(1)), "Transitions kept for replay: a million, or 2 GB of images"
@@ -79,7 +80,8 @@ class ReplayAgent(Agent):
     # Their networks.
 
     def new_network(self, role: str, task: Task, extra_inputs: int, outputs: int, rng: np.random.Generator) -> Network:
-        design = networks.Design(self.hidden, form=task.form, filters=self.filters)
+        layer_norm = self.layer_norm and role == "critic"
+        design = networks.Design(self.hidden, form=task.form, filters=self.filters, layer_norm=layer_norm)
         return networks.build(getattr(self, role), role, design, task.form.feature_size + extra_inputs, outputs, rng)
 
     @property
@@ -155,7 +157,7 @@ class ReplayAgent(Agent):
         obs = forward(features, raw.obs)
         scaled = raw._replace(
             obs=obs,
-            weight=raw.weight * attention(obs) if self.normalise and not replay.images else raw.weight,
+            weight=raw.weight * units.attention(obs) if self.normalise and not replay.images else raw.weight,
             reward=raw.reward / self._value_unit(units),
             next_obs=forward(features, raw.next_obs),
         )

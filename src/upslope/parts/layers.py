@@ -11,6 +11,8 @@ import numpy as np
 
 from upslope.parts.arrays import Array, clip, computed_once, library
 
+NORM_FLOOR = 0.01  # added to the mean square
+
 Network: TypeAlias = tuple[Any, ...]
 """Layers, applied in order. Each is callable on an array."""
 
@@ -67,6 +69,16 @@ class Tanh(NamedTuple):
 class Sigmoid(NamedTuple):
     def __call__(self, x: Array) -> Array:
         return 0.5 + 0.5 * library(x).tanh(0.5 * x)
+
+
+class Norm(NamedTuple):
+    """Layer normalisation by the root mean square (Zhang and Sennrich 2019), with no weights of its own.
+
+    However far out an input lies, what follows stays bounded.
+    """
+
+    def __call__(self, x: Array) -> Array:
+        return x * (1 / library(x).sqrt((x * x).dot(np.full((x.shape[-1], 1), 1 / x.shape[-1], x.dtype)) + NORM_FLOOR))
 
 
 class Compress(NamedTuple):
@@ -225,7 +237,7 @@ class Dueling(NamedTuple):
 LAYERS: dict[str, Any] = {
     layer.__name__: layer
     for layer in (
-        *(Dense, Conv, Dueling, Relu, Tanh, Sigmoid, Standardise, Scale, Compress, Expand),
+        *(Dense, Conv, Dueling, Norm, Relu, Tanh, Sigmoid, Standardise, Scale, Compress, Expand),
         *(Tiles, Index, Lookup, OneHot, Differences, Beside),
     )
 }

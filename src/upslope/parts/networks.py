@@ -14,7 +14,7 @@ from upslope.errors import UpslopeError
 from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.arrays import Array, Tree
 from upslope.parts.form import Form
-from upslope.parts.layers import Beside, Conv, Dense, Network, Relu, Sigmoid, Sizes, Tanh, forward
+from upslope.parts.layers import Beside, Conv, Dense, Network, Norm, Relu, Sigmoid, Sizes, Tanh, forward
 
 ACTIVATIONS = {"tanh": Tanh(), "sigmoid": Sigmoid(), "relu": Relu()}
 FILTERS = (32, 64, 64)
@@ -50,6 +50,7 @@ class Design(NamedTuple):
     filters: tuple[int, ...] = FILTERS
     gain: float = 1.0  # on the hidden layers' first weights
     last_gain: float = 1.0
+    layer_norm: bool = False
 
     def network(self, inputs: int, outputs: int, rng: np.random.Generator) -> Network:
         layers: list[Any] = []
@@ -60,7 +61,11 @@ class Design(NamedTuple):
             layers.append(Beside(Sizes((1, *widths, *rest)), (*towers, *[()] * len(rest))))
             inputs = sum(rest) + sum(math.prod(tower[-2].output_shape) for tower in towers)
         for fan_in, fan_out in itertools.pairwise((inputs, *self.hidden)):
-            layers += [_dense(fan_in, fan_out, self.gain, rng), ACTIVATIONS[self.activation]]
+            layers += [
+                _dense(fan_in, fan_out, self.gain, rng),
+                *[Norm()] * self.layer_norm,
+                ACTIVATIONS[self.activation],
+            ]
         return (*layers, _dense((inputs, *self.hidden)[-1], outputs, self.last_gain, rng))
 
     def _tower(self, image: tuple[int, int, int], rng: np.random.Generator) -> Network:

@@ -17,6 +17,7 @@ from upslope.parts.layers import Compress, Network, Standardise
 from upslope.parts.transition import Transition
 
 BLOW_UP = 10.0  # times the typical reward at the start of an episode
+HOPELESS = 5.0  # the mean square of a state's features, beyond which a plant that runs away counts as lost
 OBSERVATION_KNEE = np.float32(3)  # standard deviations
 
 
@@ -43,33 +44,40 @@ class Moments(NamedTuple):
         return Moments(total, mean, old + (shares * deviations(mean) ** 2).sum(0))
 
 
-def attention(features: Array) -> Array:
-    """A sample's weight in a loss: about 2/3 for an ordinary state, and falling with the distance from those.
-
-    It depends on the state alone, so it changes where a network is accurate and not what it estimates.
-    """
-    return 1 / (1 + 0.5 * (features**2).mean(-1))
-
-
 class Units(NamedTuple):
     obs: Moments
+    all_obs: Moments  # with the blow-ups
     reward: Moments
     log_opening_reward: Moments  # of log |reward|, weighted towards the first steps of episodes
     form: Form
 
     @classmethod
     def empty(cls, form: Form) -> "Units":
-        return cls(Moments.empty(form.history * form.reals), Moments.empty(), Moments.empty(), form)
+        obs = Moments.empty(form.history * form.reals)
+        return cls(obs, obs, Moments.empty(), Moments.empty(), form)
 
     def update(self, rollout: Transition) -> "Units":
         reward, age = rollout.reward.ravel(), rollout.age.ravel().astype(jnp.float32)
         log_size = jnp.log(jnp.maximum(abs(reward), 1e-30))
         opening = self.log_opening_reward.update(log_size, (reward != 0) / (1 + abs(age)) ** 2)
         ordinary = (reward >= 0) | (log_size <= opening.mean + np.float32(np.log(BLOW_UP)))
-        weight, obs = (ordinary & rollout.real.ravel()).astype(jnp.float32), self.obs
+        real, obs, all_obs = rollout.real.ravel().astype(jnp.float32), self.obs, self.all_obs
         if self.form.reals:
-            obs = obs.update(self.form.measurements(rollout.obs.reshape(len(reward), -1)), weight)
-        return Units(obs, self.reward.update(reward, weight), opening, self.form)
+            measured = self.form.measurements(rollout.obs.reshape(len(reward), -1))
+            obs, all_obs = obs.update(measured, ordinary * real), all_obs.update(measured, real)
+        return Units(obs, all_obs, self.reward.update(reward, ordinary * real), opening, self.form)
+
+    def attention(self, features: Array) -> Array:
+        """A sample's weight in a loss: about 2/3 for an ordinary state, and falling with the distance from those.
+
+        Where blow-ups make up most of some observation's variance, it falls steeply: the errors of those hopeless
+        states would drown the fine differences near the set point. Elsewhere a far state may be a rare goal.
+        It depends on the state alone, so it changes where a network is accurate and not what it estimates.
+        """
+        spread = self.all_obs.variance
+        runaway = jnp.where(spread > self.obs.variance, 1 - self.obs.variance / spread, 0).max(initial=0)
+        distance = (features**2).mean(-1)
+        return 1 / (1 + 0.5 * distance) / (1 + (runaway * distance / HOPELESS) ** 4)
 
     def features(self, standardised: bool = True) -> Network:
         """The layers that take raw observations to a network's input."""

@@ -89,7 +89,7 @@ def _after(layer: Any, signal: Signal) -> Signal:
         case layers.Compress(knee) | layers.Expand(knee):
             _array(knee, ())
             require(knee > 0, "its knee is not positive")
-        case layers.Relu() | layers.Tanh() | layers.Sigmoid():
+        case layers.Relu() | layers.Tanh() | layers.Sigmoid() | layers.Norm():
             pass
         case layers.Dueling():
             return Signal(width - 1)

@@ -107,6 +107,14 @@ def _layer(code: Code, layer: Any, x: str, y: str, inputs: int, outputs: int) ->
                     for (j = 0; j < {inputs}; j++) sum += {entries}[(int32_t){x}[j] * {outputs} + i];
                     {y}[i] = sum * {literal(np.float32(inputs**-0.5))};
                 }}""")
+        case layers.Norm():
+            code.add(f"""
+                {{
+                    float sum = 0;
+                    for (i = 0; i < {inputs}; i++) sum += {x}[i] * {x}[i];
+                    sum = sqrtf(sum / {inputs}.0f + {literal(np.float32(layers.NORM_FLOOR))});
+                    for (i = 0; i < {inputs}; i++) {y}[i] = {x}[i] / sum;
+                }}""")
         case layers.Dueling():
             code.add(f"{y}[0] = 0;")
             code.each(outputs, f"{y}[0] += {x}[i + 1]")

@@ -85,6 +85,9 @@ def _layer(graph: Graph, layer: Any, x: str, width: int) -> str:
             return graph("Mul", graph("Asinh", graph("Div", x, knee)), knee)
         case layers.Expand(knee):
             return graph("Mul", graph("Sinh", graph("Div", x, knee)), knee)
+        case layers.Norm():
+            mean_square = graph("ReduceMean", graph("Mul", x, x), axes=[1])
+            return graph("Div", x, graph("Sqrt", graph("Add", mean_square, layers.NORM_FLOOR)))
         case layers.Dueling():
             advantages = graph.cut(x, 1, width)
             mean = graph("ReduceMean", advantages, axes=[1])
