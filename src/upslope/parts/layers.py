@@ -211,7 +211,7 @@ class Conv(NamedTuple):
     def __call__(self, x: Array) -> Array:
         (frames, height, width, channels, stride, side), xp = self.geometry, library(x)
         (rows, columns, filters), lead = self.output_shape, x.shape[:-1]
-        x = x.reshape(-1, frames, height, width, channels)
+        x = computed_once(x.reshape(-1, frames, height, width, channels))
         if height % stride or width % stride:
             x = xp.pad(x, ((0, 0), (0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
         cells = x.reshape(len(x), frames, -1, stride, x.shape[3] // stride, stride * channels)

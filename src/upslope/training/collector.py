@@ -5,10 +5,12 @@ while the next rollout is collected. With one environment, values have no leadin
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+import threadpoolctl
 
 from upslope.agents.base import Agent, Task
 from upslope.envs.batch import Row
@@ -22,6 +24,7 @@ from upslope.training.state import Learning, RunState, copied, digest, on_device
 from upslope.training.streams import Purpose
 
 DRAWS_AT_ONCE = 8_192  # numbers
+FEWEST_THREADED = 200_000  # weights; BLAS keeps smaller products to one thread by itself
 
 Columns = tuple[tuple[Any, tuple[int, ...]], ...]
 """The dtype and the shape, for one step, of each field of a Transition."""
@@ -67,6 +70,12 @@ def _draw(agent: Agent, ticks: Array, keys: Array, count: int, actions: Actions)
     return jax.vmap(one)(ticks)
 
 
+def _on_one_thread(act: Callable[..., Any]) -> Callable[..., Any]:
+    """BLAS's idle threads spin on the cores that the learner needs, which halves the speed of training on images."""
+    libraries = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    return libraries.wrap(limits=1)(act)
+
+
 class Collector:
     sound = True  # every step is checked before it is kept
 
@@ -81,6 +90,8 @@ class Collector:
         self._learn = _learner(agent_layout, self._layout, self._columns)
         self._latest = copied(agent.behaviour(state.learning.agent))
         self._behaviour = state.behaviour if agent.overlap else self._latest
+        large = sum(map(np.size, jax.tree.leaves(self._latest))) >= FEWEST_THREADED
+        self._act = _on_one_thread(agent.act) if large and agent.overlap else agent.act
         acting = (state.memory, *state.row[1:])
         self._memory, self._obs, self._age, self._allowed = (np.array(x[0] if self.count == 1 else x) for x in acting)
         self._everything = np.ones_like(self._allowed)
@@ -134,7 +145,7 @@ class Collector:
         """The actions to take now, and the memory that goes with them. Nothing changes until `keep`."""
         if not self._draws:
             self._draw_ahead()
-        output, memory = self.agent.act(self._behaviour, self._memory, self._obs, self._draws[-1], self.steps)
+        output, memory = self._act(self._behaviour, self._memory, self._obs, self._draws[-1], self.steps)
         if self.actions.reals and not all_finite(output):
             raise diverged(self.steps)  # before a NaN can reach a real actuator
         return self.actions.choose(output, None if self._allowed is self._everything else self._allowed), memory

@@ -15,8 +15,11 @@ from jax.experimental.compilation_cache import compilation_cache
 from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.arrays import Tree
 
-# Halves the time to compile. The work is in library matrix products, which it leaves as fast.
-OPTIONS = {"xla_backend_optimization_level": 1}
+OPTIONS = {
+    # Halves the time to compile. The work is in library matrix products, which it leaves as fast.
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
+}
 
 
 def jit(**arguments: Any) -> Callable[[Callable[..., Any]], Any]:
