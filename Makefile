@@ -13,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 test-slow: .venv/installed-extras
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -m ""
 
 benchmark: .venv/installed-extras
 	$(BIN)/python benchmarks/run.py
@@ -28,5 +28,5 @@ benchmark: .venv/installed-extras
 	touch $@
 
 .venv/installed-extras: .venv/installed-dev
-	$(BIN)/pip install --quiet --editable '.[box2d,mujoco]'
+	$(BIN)/pip install --quiet --editable '.[dev-all]'
 	touch $@

@@ -45,10 +45,10 @@ class Camera(Everything):
 
 def cases():
     for name in AGENTS:
-        yield name, name, "CartPole-v1" if agent_class(name).takes == "Discrete" else "Pendulum-v1", {}
+        env = {"dqn": "CartPole-v1", "q-learning": "Taxi-v4", "sarsa": "CliffWalking-v1"}.get(name, "Pendulum-v1")
+        yield name, name, env, {}
     yield "compiled", "sac", "upslope/Pendulum-v1", {"history": 2}
     yield "network", "copdac-q", "Pendulum-v1", {"approximator": "network"}
-    yield "masks", "q-learning", "CliffWalking-v1", {}
     yield "q-critic", "a2c", "CartPole-v1", {"q_critic": True}
     yield "nested", "ppo", Everything, {"history": 2}
     yield "images", "dqn", Camera, {"history": 2, "prioritised": True, "buffer_size": 16}

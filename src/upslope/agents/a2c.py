@@ -52,4 +52,8 @@ class A2C(GradientAgent):
 
     def heads(self, state: State, action_size: int) -> Heads:
         heads = super().heads(state, action_size)
-        return heads._replace(q=heads.value, value=None) if self.q_critic else heads
+        if not self.q_critic:
+            return heads
+        *network, scale = self.critic_head(state)
+        for_each_action = jax.tree.map(lambda x: x.repeat(state.actions.options), scale)
+        return heads._replace(q=(*network, for_each_action), value=None)
