@@ -1,3 +1,4 @@
+import itertools
 import subprocess
 import sys
 
@@ -112,3 +113,21 @@ def test_a_users_own_module_is_given_again(tmp_path):
     with pytest.raises(upslope.UpslopeError, match="like=agent"):
         upslope.load(tmp_path / "p")
     np.testing.assert_array_equal(upslope.load(tmp_path / "p", like=upslope.TD3(actor=make))(OBS), policy(OBS))
+
+
+@pytest.mark.parametrize("name", upslope.agents.AGENTS)
+def test_whatever_the_settings_a_saved_policy_opens(name, tmp_path):
+    kind, box = upslope.agents.agent_class(name), spaces.Box(-1, 1, (2,))
+    usual = kind().settings()
+    variants = [{key: not value} for key, value in usual.items() if isinstance(value, bool)] + [{"history": 2}]
+    families = [{"approximator": one} for one in ("tiles", "linear", "network")] if "approximator" in usual else [{}]
+    actions, opened = box if kind.takes == "continuous" else spaces.Discrete(3), 0
+    for family, variant in itertools.product(families, variants):
+        try:
+            policy = untrained(name, box, actions, **family, **variant)
+        except upslope.UpslopeError:  # settings that do not go together
+            continue
+        policy.save(tmp_path / "policy")
+        assert np.array_equal(upslope.load(tmp_path / "policy")([0.3, -0.2]), policy([0.3, -0.2]))
+        opened += 1
+    assert opened >= len(variants)
