@@ -11,10 +11,12 @@ ZERO = np.zeros(1, np.float32)
 
 every_agent = pytest.mark.parametrize("name", AGENTS)
 both_kinds = pytest.mark.parametrize("kind", ["python", "compiled"])
+# Where the test that the two kinds agree already covers most of it.
+compiled_if_slow = pytest.mark.parametrize("kind", ["python", pytest.param("compiled", marks=pytest.mark.slow)])
 
 
 @pytest.mark.parametrize("name", [name for name in AGENTS if name not in (*BANDITS, "reinforce")])
-@both_kinds
+@compiled_if_slow
 @pytest.mark.parametrize(
     ("terminate_after", "expected"),
     # Ending for good every fifth step: Q = 1 + 0.9 · (4/5) · Q. A time limit must not look like that.
@@ -28,7 +30,7 @@ def test_values_bootstrap_through_a_time_limit_only(name, kind, terminate_after,
 
 
 @every_agent
-@both_kinds
+@compiled_if_slow
 def test_learns_the_best_action_for_each_observation(name, kind):
     slope = 0 if name in BANDITS else -0.5  # they ignore the observation
     env = probe(kind, name in DISCRETE, penalty=1, best=0.3, slope=slope, spread=1, terminate_after=1)
@@ -54,7 +56,7 @@ def test_a_seed_fixes_the_run_and_any_pause_leaves_it_unchanged(name, kind):
 
 
 @every_agent
-@both_kinds
+@compiled_if_slow
 def test_the_saved_policy_is_the_policy(name, kind, tmp_path):
     run = train(probe(kind, name in DISCRETE, penalty=1, slope=0.5, spread=1), small(name), stop_at=500)
     run.policy.save(tmp_path / "p.safetensors")
@@ -86,7 +88,7 @@ def test_python_and_compiled_environments_agree(name):
 
 
 @every_agent
-@both_kinds
+@compiled_if_slow
 def test_a_learning_rate_that_blows_up_is_reported_as_divergence(name, kind):
     with pytest.raises(upslope.DivergenceError, match="learning rate"):
         train(probe(kind, name in DISCRETE, penalty=1000, best=0.3, spread=1), small(name, reckless=True))

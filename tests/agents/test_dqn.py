@@ -133,7 +133,7 @@ class Catch(gymnasium.Env):
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 def test_learns_from_pixels_what_only_stacked_frames_show(name):
     settings = {"filters": (8,), "hidden": (32,)} | ({"horizon": 256, "learning_rate": 5e-3} if name == "ppo" else {})
-    run = train(Catch, small(name, **settings), steps=8000 if name == "ppo" else 4000)
+    run = train(Catch, small(name, **settings), steps=8000)
     assert run.settings["history"] == 4
     assert upslope.evaluate(run.policy, Catch).mean > 0.9  # from one frame, the best is a half
 

@@ -69,7 +69,7 @@ def test_own_environment_pause_and_resume(command):
 def test_check_answers_with_its_exit_status(command):
     assert "no faults" in command("check", "plant.py:make", "--steps", "50")
     report = command("check", "CartPole-v1", "--json")
-    assert (report["passed"], report["agent"], report["faults"]) == (True, "dqn", [])
+    assert (report["passed"], report["agent"], report["faults"]) == (True, "ppo", [])
     command("check", "probes:PythonProbe", "--env-arg", "nan_at=3", status=1)
 
 

@@ -57,10 +57,12 @@ def cases():
 def answers(policy):
     """What a policy does and predicts, as numbers, on observations that need no random generator."""
     space, found = policy.observation_space, []
+    if isinstance(space, gymnasium.spaces.Discrete):
+        return [float(answer(np.arange(space.n)) @ np.arange(1, space.n + 1)) for answer in (policy, policy.value)]
     size = gymnasium.spaces.flatdim(space)
     for k in range(4):
         wave = np.abs(np.sin(np.arange(size) * 1.7 + k))
-        obs = 11 * k if isinstance(space, gymnasium.spaces.Discrete) else gymnasium.spaces.unflatten(space, wave)
+        obs = gymnasium.spaces.unflatten(space, wave)
         if isinstance(obs, dict):
             obs = {"camera": np.uint8(255 * wave[:25].reshape(5, 5)), "rest": (obs["rest"][0], k % 3 - 1)}
         found += gymnasium.spaces.flatten(policy.action_space, policy(obs)).tolist()

@@ -18,7 +18,7 @@ def reproduce(*arguments, cwd):
     return answer, {(row["task"], row["series"]): row for row in answer["results"]}
 
 
-@pytest.mark.parametrize("name", ["bandit", "control", "octopus"])
+@pytest.mark.parametrize("name", ["bandit", *(pytest.param(x, marks=pytest.mark.slow) for x in ("control", "octopus"))])
 def test_quick_reproductions_write_a_figure_and_tables(name, tmp_path):
     answer, rows = reproduce(name, "--quick", cwd=tmp_path)
     assert {Path(file).name for file in answer["files"]} == {

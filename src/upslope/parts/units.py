@@ -17,6 +17,7 @@ from upslope.parts.layers import Compress, Network, Standardise
 from upslope.parts.transition import Transition
 
 BLOW_UP = 10.0  # times the typical reward at the start of an episode
+RUNAWAY = 100.0  # times the variance; a lander's crashes reach about 4
 HOPELESS = 5.0  # the mean square of a state's features, beyond which a plant that runs away counts as lost
 OBSERVATION_KNEE = np.float32(3)  # standard deviations
 
@@ -70,12 +71,12 @@ class Units(NamedTuple):
     def attention(self, features: Array) -> Array:
         """A sample's weight in a loss: about 2/3 for an ordinary state, and falling with the distance from those.
 
-        Where blow-ups make up most of some observation's variance, it falls steeply: the errors of those hopeless
-        states would drown the fine differences near the set point. Elsewhere a far state may be a rare goal.
+        Where blow-ups multiply some observation's variance many times, it falls steeply: the errors of those hopeless
+        states would drown the fine differences near the set point. Elsewhere a far state may be a rare goal, or
+        a crash to be learnt from.
         It depends on the state alone, so it changes where a network is accurate and not what it estimates.
         """
-        spread = self.all_obs.variance
-        runaway = jnp.where(spread > self.obs.variance, 1 - self.obs.variance / spread, 0).max(initial=0)
+        runaway = (self.all_obs.variance > RUNAWAY * self.obs.variance).any()
         distance = (features**2).mean(-1)
         return 1 / (1 + 0.5 * distance) / (1 + (runaway * distance / HOPELESS) ** 4)
 
