@@ -36,7 +36,6 @@ FINAL = [
     ("Taxi-v4", None, "98%", 5),
     ("LunarLander-v3", None, "242", 5),
     ("LunarLanderContinuous-v3", None, "260", 5),
-    ("HalfCheetah-v5", None, "9,600", 2),
 ]
 
 
