@@ -46,7 +46,7 @@ def interpreter(library, peers):
     """The Python that runs `library`, installing it first if need be."""
     if library == "upslope":
         return sys.executable
-    home = peers / HOMES[library]
+    home = peers.resolve() / HOMES[library]
     if not (home / "installed").exists():
         print(f"Installing {library} into {home}", file=sys.stderr)
         venv.create(home, with_pip=True)
@@ -54,6 +54,17 @@ def interpreter(library, peers):
             subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", *packages], check=True)
         (home / "installed").touch()
     return home / "bin/python"
+
+
+def ask(python, worker, job, folder):
+    """The figure that a worker prints last. It runs in `folder`, which is also upslope's compile cache."""
+    command = [python, HERE / "workers" / f"{worker}.py", json.dumps({**job, "began": time.time()})]
+    done = subprocess.run(
+        command, cwd=folder, env={**os.environ, "UPSLOPE_CACHE": folder}, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise SystemExit(f"{worker} failed on {job}:\n{done.stderr}")
+    return float(done.stdout.split()[-1])
 
 
 def measure(python, library, job):
@@ -64,16 +75,7 @@ def measure(python, library, job):
             if job["kind"] == "command":
                 subprocess.run([Path(python).with_name("upslope"), *job["arguments"]], check=True, capture_output=True)
                 return time.time() - began
-            worker = HERE / "workers" / f"time_{'mdp' if job['kind'] == 'solve' else HOMES.get(library, library)}.py"
-            done = subprocess.run(
-                [python, worker, json.dumps({**job, "library": library})],
-                env={**os.environ, "UPSLOPE_CACHE": cache},
-                capture_output=True,
-                text=True,
-            )
-            if done.returncode:
-                raise SystemExit(f"{library} failed on {job}:\n{done.stderr}")
-    figure = float(done.stdout.split()[-1])
+            figure = ask(python, f"time_{HOMES.get(library, library)}", {**job, "library": library}, cache)
     return figure - began if job["kind"] == "start" else 1000 * figure if job["kind"] == "solve" else figure
 
 

@@ -16,7 +16,6 @@ import numpy as np
 
 import upslope
 from upslope import tabular
-from upslope.training import streams
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "examples"))
 import held_out
@@ -36,6 +35,10 @@ FINAL = [
     ("Taxi-v4", None, "98%", 5),
     ("LunarLander-v3", None, "242", 5),
     ("LunarLanderContinuous-v3", None, "260", 5),
+    ("BipedalWalker-v3", None, "306", 2),
+    ("HalfCheetah-v5", None, "9,600†", 2),
+    ("Hopper-v5", None, "3,130†", 2),
+    ("Walker2d-v5", None, "4,060†", 2),
 ]
 
 
@@ -59,22 +62,10 @@ def awkward():
         print(f"rewards times {scale:g}: {mean / scale:.0f} in Pendulum's units, in {run.seconds:.0f} s")
 
 
-def optimal_return(env, episodes=100):
-    """On the episodes that `upslope.evaluate` plays."""
-    total = 0.0
-    for episode in range(episodes):
-        obs, truncated = env.reset(seed=streams.integer(0, streams.Purpose.EVALUATION, episode))[0], False
-        while not truncated:
-            obs, reward, _, truncated, _ = env.step(env.optimal(obs))
-            total += reward
-    return total / episodes
-
-
 def against_optimum(module, *names):
     for plant in (getattr(module, name) for name in names):
         runs = [upslope.train(plant, seed=seed, progress=False) for seed in range(3)]
-        ratios = np.array([upslope.evaluate(run.policy, plant).mean for run in runs]) / optimal_return(plant())
-        shown = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+        shown = ", ".join(f"{plants.cost_ratio(plant(), run.policy):.2f}" for run in runs)
         print(f"| {plant.__name__} | `{runs[0].agent.name}` | {shown} | {max(run.seconds for run in runs):.0f} s |")
 
 

@@ -130,3 +130,18 @@ class SwitchedBalancer(Balancer):
 
     def optimal(self, obs):
         return np.argmin(abs(self.FORCES + self.gain @ (obs - self.set_point)))
+
+
+def cost_ratio(plant, policy, episodes=100):
+    """A policy's cost as a multiple of the optimal controller's, with the same starts and disturbances."""
+
+    def cost(controller):
+        total = 0.0
+        for seed in range(episodes):
+            obs, truncated = plant.reset(seed=seed)[0], False
+            while not truncated:
+                obs, reward, _, truncated, _ = plant.step(controller(obs))
+                total -= reward
+        return total
+
+    return cost(policy) / cost(plant.optimal)

@@ -1,6 +1,7 @@
 """The examples in the README and the docs run as written, and what the docs point at exists."""
 
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
@@ -41,3 +42,8 @@ def test_links_and_named_code_exist(page):
         assert f"def {test}(" in code
     for class_name, method in re.findall(r"`([A-Z]\w+)\.([a-z_]+)`", text):
         assert re.search(rf"^class {class_name}\b(?:(?!^class ).)*def {method}\(", code, re.DOTALL | re.MULTILINE)
+
+
+def test_the_reference_is_what_the_code_says():
+    page = runpy.run_path(ROOT / "docs" / "reference.py")["page"]()
+    assert page == (ROOT / "docs" / "reference.md").read_text("utf-8"), "run python docs/reference.py"

@@ -19,18 +19,7 @@ def test_defaults_solve_pendulum_in_awkward_units(scale):
 
 
 def test_defaults_come_near_the_optimum_of_an_unstable_plant():
-    plant = plants.Balancer()
-
-    def cost(controller):
-        total = 0
-        for seed in range(20):
-            obs, _ = plant.reset(seed=seed)
-            for _ in range(plant.length):
-                obs, reward, *_ = plant.step(controller(obs))
-                total -= reward
-        return total
-
-    assert cost(upslope.train(plants.Balancer, steps=25_000).policy) < 1.25 * cost(plant.optimal)
+    assert plants.cost_ratio(plants.Balancer(), upslope.train(plants.Balancer, steps=25_000).policy, 20) < 1.25
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,6 @@ class A2C(GradientAgent):
         heads = super().heads(state, action_size)
         if not self.q_critic:
             return heads
-        *network, scale = self.critic_head(state)
+        *network, scale = heads.value or ()
         for_each_action = jax.tree.map(lambda x: x.repeat(state.actions.options), scale)
         return heads._replace(q=(*network, for_each_action), value=None)

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from upslope.agents import AGENTS, agent_class
-from upslope.cli.output import Json, answering, table
+from upslope.cli.output import Json, answering
 from upslope.envs import ENVIRONMENTS
+from upslope.parts.columns import table
 from upslope.training import recipes
 
 

@@ -49,8 +49,3 @@ def answering(as_json: bool) -> Iterator[Answer]:
     print(json.dumps(answer.data) if as_json else "\n".join(answer.lines))
     if answer.status:
         raise typer.Exit(answer.status)
-
-
-def table(rows: list[tuple[str, ...]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

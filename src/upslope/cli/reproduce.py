@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from upslope.cli.output import Json, answering, table
+from upslope.cli.output import Json, answering
 from upslope.errors import UpslopeError
+from upslope.parts.columns import table
 
 
 class Experiment(enum.StrEnum):

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from upslope.cli.output import Json, answering, table
+from upslope.cli.output import Json, answering
 from upslope.errors import UpslopeError
+from upslope.parts.columns import table
 from upslope.training import config
 
 if TYPE_CHECKING:

@@ -55,7 +55,7 @@ def train_many(
     evaluations: int = 20,
     episodes: int = 1,
     env_args: Mapping[str, Any] | None = None,
-    on_progress: Callable[[int], None] = lambda steps: None,
+    on_progress: Callable[[int], None] | None = None,
 ) -> list[Member]:
     """Train each (agent, seed) as `upslope.train` would, and evaluate it at evenly spaced steps from 0 to `steps`.
 
@@ -151,10 +151,10 @@ class _Study:
         label: dict[str, Any],
         stops: Array,
         episodes: int,
-        on_progress: Callable[[int], None],
+        on_progress: Callable[[int], None] | None,
     ) -> None:
         self.env, self.label, self.stops, self.episodes = env, label, stops, episodes
-        self.on_progress, self.cancelled = on_progress, threading.Event()
+        self.on_progress, self.cancelled = on_progress or (lambda steps: None), threading.Event()
 
     def task(self, agent: Agent) -> Task:
         return Task.of(self.env.observation_space, self.env.action_space, agent.history, 1, int(self.stops[-1]))

@@ -7,6 +7,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from upslope.parts.columns import table
 from upslope.parts.spreadsheet import as_text
 from upslope.studies.study_folder import write_text
 
@@ -16,9 +17,7 @@ class Sheet(NamedTuple):
     rows: list[Any]  # of text
 
     def __str__(self) -> str:
-        lines = [self.header, *self.rows]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n".join(table([self.header, *self.rows]))
 
     def html(self) -> str:
         def line(tag: str, cells: tuple[str, ...]) -> str:

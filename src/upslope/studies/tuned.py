@@ -38,6 +38,8 @@ class Trial:
 
 @dataclass(frozen=True, repr=False)
 class Tuned:
+    """What `tune` returns. Print it for the winner and its check."""
+
     agent: Agent  # the winner, to give to `train`
     settings: dict[str, Any]  # the same with its budget, as best.toml has them
     env_args: dict[str, Any]

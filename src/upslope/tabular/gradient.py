@@ -17,6 +17,8 @@ from upslope.tabular.tables import Sparse, Table
 
 @dataclass(frozen=True, eq=False)
 class PolicyGradient:
+    """What `policy_gradient` returns."""
+
     objective: float  # E[Σ γᵗ rₜ] from the start distribution
     gradient: Table  # [S, A], with respect to the logits: visits · probabilities · advantage
     visits: Table  # [S], Σ γᵗ P(sₜ = s)

@@ -22,11 +22,12 @@ LARGEST_REWARD = 1e100  # so that no sum or square of values overflows
 class MDP:
     """`transitions` is [S, A, S], or [S*A, S] with row s*A + a, dense or sparse. `rewards` [S, A] are expected rewards.
 
-    start: a state, or a probability for each. By default, any state that is not terminal.
-    terminal: states, or a flag for each. They are worth 0, and their rows are ignored.
-    available: flags [S, A]. The rows of other actions are ignored.
-    ending: the chance [S, A] that an action ends the episode. Its row then sums to the rest.
-    states, actions: labels, for messages and output.
+    Args:
+        start: A state, or a probability for each. By default, any state that is not terminal.
+        terminal: States, or a flag for each. They are worth 0, and their rows are ignored.
+        available: Flags [S, A]. The rows of other actions are ignored.
+        ending: The chance [S, A] that an action ends the episode. Its row then sums to the rest.
+        states, actions: Labels, for messages and output.
     """
 
     def __init__(

@@ -39,6 +39,8 @@ Watch = Callable[[Any], None]
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` returns."""
+
     returns: Array  # undiscounted, one an episode
     lengths: Array
     capped: int  # episodes that had not ended when they were cut off
