@@ -26,10 +26,11 @@ elif JOB["agent"] == "dqn":
     agent = upslope.DQN(
         hidden=(JOB["hidden"],) * (1 if JOB["env"].startswith("ALE/") else 2), batch_size=JOB["batch"], warmup=WARMUP,
         horizon=JOB["bout"], updates_per_step=1 / JOB["every"], n_step=1, double=False, dueling=False,
-        layer_norm=False,        exploration_steps=0, target_period=2_500, learning_rate=1e-4,
+        layer_norm=False, exploration_steps=0, target_period=2_500, learning_rate=1e-4,
     )  # fmt: skip
 else:
     settings = {"hidden": (JOB["hidden"],) * 2, "batch_size": JOB["batch"], "warmup": WARMUP, "n_step": 1}
+    settings |= {"layer_norm": False, "actor_delay": 1} if JOB["agent"] == "sac" else {}
     agent = getattr(upslope, JOB["agent"].upper())(horizon=JOB["bout"], overlap=JOB["bout"] > 1, **settings)
 
 if JOB["kind"] == "train":

@@ -18,10 +18,6 @@ def mlp(weights, x, outputs):
     return float64.mlp(weights, x, HIDDEN, outputs)
 
 
-def critic_outputs(weights, count, obs, action):
-    return np.array([mlp(part, np.hstack([obs, action]), 1)[:, 0] for part in np.split(weights, count)])
-
-
 def adam(learner, grad):
     return float64.adam(learner, grad, RATE)
 
@@ -39,6 +35,14 @@ def expected_update(agent, nets, batch, normal):
     value, slope = (
         (lambda z: 10 * np.sinh(z / 10), lambda z: np.cosh(z / 10)) if agent.normalise else (lambda z: z, np.ones_like)
     )
+
+    def activate(x):
+        return np.maximum(x / np.sqrt(np.mean(x**2, 1, keepdims=True) + 0.01) if agent.layer_norm else x, 0)
+
+    def critic_outputs(weights, count, obs, action):
+        x = np.hstack([obs, action])
+        return np.array([float64.mlp(part, x, HIDDEN, 1, activate)[:, 0] for part in np.split(weights, count)])
+
     count, new = 1 if agent.name == "ddpg" else 2, {}
     if agent.name == "sac":
         alpha = agent.temperature * np.exp(nets.log_gain.weights[0])
@@ -61,7 +65,8 @@ def expected_update(agent, nets, batch, normal):
     if agent.name == "sac":
         action, log_prob = soft_sample(nets.actor.weights, batch.obs, normal[1])
         weight = batch.weight / slope(critic_outputs(new["critics"], 2, batch.obs, action).min(0))
-        new["log_gain"] = adam(nets.log_gain, np.mean(weight * (-log_prob + ACTIONS)))
+        spare_entropy = np.mean(weight * (-log_prob + ACTIONS))
+        new["log_gain"] = float64.adam(nets.log_gain, spare_entropy, agent.actor_delay * RATE)
 
     def actor_loss(w):
         if agent.name == "sac":
@@ -79,8 +84,10 @@ def expected_update(agent, nets, batch, normal):
             "target_actor": nets.target_actor,
             "target_critics": nets.target_critics,
         }
-    new["actor"] = adam(nets.actor, gradient(actor_loss, nets.actor.weights))
     new["target_critics"] = (1 - TAU) * nets.target_critics + TAU * new["critics"]
+    if agent.name == "sac" and (nets.critics.updates + 1) % agent.actor_delay:
+        return new | {"actor": nets.actor.weights, "log_gain": nets.log_gain.weights}
+    new["actor"] = adam(nets.actor, gradient(actor_loss, nets.actor.weights))
     if agent.name != "sac":
         new["target_actor"] = (1 - TAU) * nets.target_actor + TAU * new["actor"]
     return new
@@ -90,6 +97,7 @@ def expected_update(agent, nets, batch, normal):
 @pytest.mark.parametrize("name", ["ddpg", "td3", "sac"])
 def test_updates_match_float64(name, normalise):
     own = {"td3": {"target_noise": 0.6}, "sac": {"temperature": 0.7}}.get(name, {})
+    own |= {"actor_delay": 1, "layer_norm": False} if name == "sac" and not normalise else {}
     agent = upslope.agents.agent_class(name)(
         hidden=HIDDEN, learning_rate=RATE, target_rate=TAU, normalise=normalise, **own
     )
@@ -99,7 +107,7 @@ def test_updates_match_float64(name, normalise):
     nets = jax.tree.map(lambda x: x + np.float32(0.1) * rng.random(x.shape, np.float32) if x.ndim else x, nets)
     nets = nets._replace(critics=jax.tree.map(lambda x: 5 * x, nets.critics), target_critics=5 * nets.target_critics)
     update = jax.jit(type(agent).update)
-    for _ in range(2):  # TD3 skips its actor in the first, and not in the second
+    for _ in range(2):  # a delayed actor sits out the first, and not the second
         batch = Batch(
             obs=rng.normal(size=(BATCH, OBS)),
             action=rng.uniform(-1, 1, (BATCH, ACTIONS)),

@@ -119,6 +119,16 @@ def test_updates_per_step_is_exact(rate, updates):
     assert train(probe("python"), small(updates_per_step=rate)).metrics[-1]["updates"] == updates
 
 
+@pytest.mark.parametrize(
+    ("layer_norm", "layers"),
+    [(False, "Relu Dense Relu"), ("Last", "Relu Dense Norm Relu"), (True, "Norm Relu Dense Norm Relu")],
+)
+def test_layer_norm_picks_the_critics_layers(layer_norm, layers):
+    heads = train(probe("python"), small("sac", hidden=(4, 4), layer_norm=layer_norm), stop_at=0).policy.heads
+    assert " ".join(type(layer).__name__ for layer in heads.q) == f"Dense {layers} Dense Expand Scale"
+    assert "Norm" not in [type(layer).__name__ for layer in heads.action]
+
+
 def own_network(inputs, outputs, key):
     return eqx.nn.MLP(inputs, outputs, 16, 1, key=key)
 
@@ -143,6 +153,7 @@ def test_own_modules_train_save_and_resume(name, kind, tmp_path):
         ({"learning_rate": float("nan")}, "learning_rate must be a number"),
         ({"batch_size": 2.5}, "whole number"),
         ({"hidden": (64, 0)}, "each width in hidden"),
+        ({"layer_norm": "first"}, 'true, false or "last"'),
         ({"normalise": "no"}, "true or false"),
         ({"actor": "my.module:Net"}, "must be a function"),
     ],

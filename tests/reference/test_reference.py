@@ -46,6 +46,11 @@ def test_a_checkpoint_opens_with_all_that_it_had_learnt(folder, tmp_path):
             np.testing.assert_array_equal(run.arrays[path], array, path)
 
 
+def test_a_run_from_before_sac_had_an_actor_delay_continues_without_one():
+    agent = checkpoint.read(HERE / "format-1" / "sac", None).agent
+    assert (agent.actor_delay, agent.layer_norm) == (1, False)
+
+
 @pytest.mark.slow
 @each_run
 def test_a_run_continues_to_its_budget(folder, tmp_path):

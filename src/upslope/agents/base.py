@@ -48,6 +48,12 @@ def setting(default: Any, check: Check, meaning: str, *, static: bool = False) -
     return eqx.field(default=default, static=static, kw_only=True, metadata={"check": check, "meaning": meaning})
 
 
+def changed(family: type, name: str, default: Any) -> Any:
+    """Declare a setting of `family` again, with another default."""
+    (field,) = (field for field in dataclasses.fields(family) if field.name == name)
+    return setting(default, field.metadata["check"], field.metadata["meaning"], static="static" in field.metadata)
+
+
 def by_task(check: Check, meaning: str) -> Any:
     """Declare a float setting whose default is None until `suited_to` fills it in."""
     return eqx.field(default=None, kw_only=True, metadata={"check": optional(check), "meaning": meaning})

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents.base import Task, by_task, remaining, setting
+from upslope.agents.base import Task, by_task, changed, remaining, setting
 from upslope.agents.replay_agent import ReplayAgent, State
 from upslope.parts import checks
 from upslope.parts.actions import FORBIDDEN, Actions
@@ -43,9 +43,9 @@ class DQN(ReplayAgent):
     takes: ClassVar[str] = "Discrete"
     usual_steps: ClassVar[int] = 100_000
 
-    updates_per_step: float = setting(0.5, checks.number(0.001, 1000), "Updates for each environment step", static=True)
-    layer_norm: bool = setting(True, checks.flag, "Normalise the hidden layers: steadier, but slower")
-    n_step: int = setting(2, checks.whole(1, 100), "Rewards summed before bootstrapping")
+    updates_per_step: float = changed(ReplayAgent, "updates_per_step", 0.5)
+    layer_norm: bool | str = changed(ReplayAgent, "layer_norm", True)
+    n_step: int = changed(ReplayAgent, "n_step", 2)
     target_period: int = setting(50, checks.whole(1), "Updates between moves of the target network")
     target_rate: float = setting(1.0, checks.fraction, "How far it then moves; 1 is a copy")
     exploration: float = setting(0.05, checks.fraction, "The final chance of a random action (ε)")
@@ -102,9 +102,7 @@ class DQN(ReplayAgent):
 
         (critic_loss, squares), gradient = jax.value_and_grad(loss, has_aux=True)(nets.critics.network)
         critic = nets.critics.descend(gradient, self.learning_rate)
-        # A loop that runs once or not at all updates in place, where `lax.cond` copies every weight.
-        due = (critic.updates % self.target_period == 0).astype(np.int32)
-        frozen = jax.lax.fori_loop(0, due, lambda _, old: critic.pull(old, self.target_rate), nets.target_critics)
+        frozen = critic.every(self.target_period, lambda old: critic.pull(old, self.target_rate), nets.target_critics)
         priorities = (jnp.sqrt(squares) * (batch.weight > 0) + LEAST_ERROR) ** self.priority_power
         return Nets(critic, frozen, priorities if self.prioritised else None, critic_loss)
 

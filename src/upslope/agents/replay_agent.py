@@ -42,7 +42,9 @@ class ReplayAgent(Agent):
     learning_rate: float = setting(1e-3, checks.number(0), "Adam's step size")
     hidden: tuple[int, ...] = setting((64, 64), checks.widths, "Widths of the hidden layers")
     filters: tuple[int, ...] = setting(networks.FILTERS, checks.widths, "Images: filters in each convolution")
-    layer_norm: bool = setting(False, checks.flag, "Normalise the critics' hidden layers: steadier, but slower")
+    layer_norm: bool | str = setting(
+        False, networks.normalised_layers, "Normalise the critics' hidden layers: true, false or last"
+    )
     batch_size: int = setting(128, checks.whole(1, 65_536), "Transitions in an update")
     buffer_size: int | None = setting(
         None, checks.optional(checks.whole(1)), "Transitions kept for replay: a million, or 2 GB of images"
@@ -80,7 +82,7 @@ class ReplayAgent(Agent):
     # Their networks.
 
     def new_network(self, role: str, task: Task, extra_inputs: int, outputs: int, rng: np.random.Generator) -> Network:
-        layer_norm = self.layer_norm and role == "critic"
+        layer_norm = role == "critic" and self.layer_norm
         design = networks.Design(self.hidden, form=task.form, filters=self.filters, layer_norm=layer_norm)
         return networks.build(getattr(self, role), role, design, task.form.feature_size + extra_inputs, outputs, rng)
 

@@ -1,6 +1,7 @@
 """SAC: Haarnoja et al., "Soft Actor-Critic Algorithms and Applications" (2018), algorithm 1.
 
-As in the authors' code, the temperature is learnt through its logarithm.
+As in the authors' code, the temperature is learnt through its logarithm. Departures, by default: the actor is
+delayed, as in TD3, and the critics' last hidden layer is normalised.
 """
 
 from typing import ClassVar, NamedTuple
@@ -8,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import numpy as np
 
-from upslope.agents.base import Task, setting
+from upslope.agents.base import Task, changed, setting
 from upslope.agents.replay_actor_critic import ReplayActorCritic
 from upslope.agents.replay_agent import State
 from upslope.parts import checks, critics
@@ -34,6 +35,10 @@ class SAC(ReplayActorCritic):
 
     name: ClassVar[str] = "sac"
 
+    learning_rate: float = changed(ReplayActorCritic, "learning_rate", 2e-3)
+    layer_norm: bool | str = changed(ReplayActorCritic, "layer_norm", "last")
+    target_rate: float = changed(ReplayActorCritic, "target_rate", 0.02)
+    actor_delay: int = setting(2, checks.whole(1), "Critic updates to each update of the actor and the temperature")
     temperature: float = setting(0.05, checks.number(0), "The first weight of entropy (α); 0 turns entropy off")
     learn_temperature: bool = setting(True, checks.flag, "Steer the temperature to hold the target entropy")
     target_entropy: float = setting(-1.0, checks.number(high=0.69), "The entropy to hold, per action dimension")
@@ -60,7 +65,7 @@ class SAC(ReplayActorCritic):
     def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
         twins, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch, normal[0]))
 
-        def actor_loss(actor: Network) -> tuple[Array, Array]:
+        def actor_loss(actor: Network, nets: Nets) -> tuple[Array, Array]:
             """α log π(a|s) − min Qᵢ(s, a), with a reparameterised: equation 9."""
             action, log_prob = squashed_gaussian(forward(actor, batch.obs), normal[1])
             q = critics.lowest(twins.network, batch.obs, action)
@@ -69,11 +74,16 @@ class SAC(ReplayActorCritic):
             loss = entropy_weight * self.alpha(nets) * log_prob - batch.weight * q
             return loss.mean(), (entropy_weight * spare_entropy).mean()
 
-        (loss, spare_entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(nets.actor.network)
-        actor, log_gain = nets.actor.descend(gradient, self.learning_rate), nets.log_gain
-        if self.learn_temperature:  # equation 18: α falls while there is entropy to spare
-            log_gain = log_gain.descend(spare_entropy, self.learning_rate)
-        return Nets(actor, twins, twins.pull(nets.target_critics, self.target_rate), log_gain, critic_loss, loss)
+        def delayed(nets: Nets) -> Nets:
+            (loss, spare_entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(nets.actor.network, nets)
+            actor, log_gain = nets.actor.descend(gradient, self.learning_rate), nets.log_gain
+            if self.learn_temperature:  # equation 18: α falls while there is entropy to spare, whatever the delay
+                log_gain = log_gain.descend(spare_entropy, self.actor_delay * self.learning_rate)
+            return nets._replace(actor=actor, log_gain=log_gain, actor_loss=loss)
+
+        target_critics = twins.pull(nets.target_critics, self.target_rate)
+        nets = twins.every(self.actor_delay, delayed, nets)
+        return nets._replace(critics=twins, target_critics=target_critics, critic_loss=critic_loss)
 
     def greedy(self, actor: Network, action_size: int) -> Network:
         return (*actor, select(2 * action_size, 0, action_size), Tanh())

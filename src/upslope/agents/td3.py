@@ -4,7 +4,6 @@
 
 from typing import ClassVar, NamedTuple
 
-import jax
 import numpy as np
 
 from upslope.agents.base import Task, setting
@@ -70,7 +69,4 @@ class TD3(ReplayActorCritic):
                 target_critics=twins.pull(nets.target_critics, self.target_rate),
             )
 
-        # A loop that runs once or not at all updates in place, where `lax.cond` copies every weight.
-        due = (twins.updates % self.actor_delay == 0).astype(np.int32)
-        nets = jax.lax.fori_loop(0, due, lambda _, nets: delayed(nets), nets)
-        return nets._replace(critics=twins, critic_loss=critic_loss)
+        return twins.every(self.actor_delay, delayed, nets)._replace(critics=twins, critic_loss=critic_loss)

@@ -76,6 +76,13 @@ class Learner(eqx.Module):
         value, gradient = jax.value_and_grad(loss)(self.network)
         return self.descend(gradient, learning_rate, longest), value
 
+    def every(self, period: int, change: Callable[[Tree], Tree], state: Tree) -> Tree:
+        """`change(state)` if the number of updates so far is a multiple of `period`, and otherwise `state`."""
+        if period == 1:
+            return change(state)
+        # A loop that runs once or not at all updates in place, where `lax.cond` copies every weight.
+        return jax.lax.fori_loop(0, (self.updates % period == 0).astype(np.int32), lambda _, old: change(old), state)
+
     def pull(self, target: Tree, rate: Array) -> Tree:
         """Polyak averaging: `target` moved the fraction `rate` of the way to these weights."""
         return jax.tree.map(lambda old, new: old + rate * (new - old), target, self.weights)

@@ -41,6 +41,15 @@ def function(name: str, value: Any) -> Any:
     raise UpslopeError(f"{name} must be a function of the observation. It can be given in Python only.")
 
 
+def normalised_layers(name: str, value: Any) -> bool | str:
+    """The check for `layer_norm`: all hidden layers, none, or the last."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) and value.lower() == "last":
+        return "last"
+    raise UpslopeError(f'{name} must be true, false or "last", not {value!r}.')
+
+
 class Design(NamedTuple):
     """The shape of a default network."""
 
@@ -50,7 +59,7 @@ class Design(NamedTuple):
     filters: tuple[int, ...] = FILTERS
     gain: float = 1.0  # on the hidden layers' first weights
     last_gain: float = 1.0
-    layer_norm: bool = False
+    layer_norm: bool | str = False
 
     def network(self, inputs: int, outputs: int, rng: np.random.Generator) -> Network:
         layers: list[Any] = []
@@ -60,12 +69,9 @@ class Design(NamedTuple):
             rest = [inputs - sum(widths)] * (inputs > sum(widths))
             layers.append(Beside(Sizes((1, *widths, *rest)), (*towers, *[()] * len(rest))))
             inputs = sum(rest) + sum(math.prod(tower[-2].output_shape) for tower in towers)
-        for fan_in, fan_out in itertools.pairwise((inputs, *self.hidden)):
-            layers += [
-                _dense(fan_in, fan_out, self.gain, rng),
-                *[Norm()] * self.layer_norm,
-                ACTIVATIONS[self.activation],
-            ]
+        for depth, (fan_in, fan_out) in enumerate(itertools.pairwise((inputs, *self.hidden)), 1):
+            normalised = depth == len(self.hidden) if self.layer_norm == "last" else bool(self.layer_norm)
+            layers += [_dense(fan_in, fan_out, self.gain, rng), *[Norm()] * normalised, ACTIVATIONS[self.activation]]
         return (*layers, _dense((inputs, *self.hidden)[-1], outputs, self.last_gain, rng))
 
     def _tower(self, image: tuple[int, int, int], rng: np.random.Generator) -> Network:
