@@ -8,11 +8,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from upslope.agents.base import Task, setting
+from upslope.agents.base import Task, changed, setting
 from upslope.agents.replay_actor_critic import ReplayActorCritic
 from upslope.parts import checks, critics
 from upslope.parts.arrays import Array, clip
-from upslope.parts.distributions import correlated
 from upslope.parts.layers import Network, Tanh, forward
 from upslope.parts.learner import Learner
 from upslope.parts.replay import Batch
@@ -33,16 +32,15 @@ class DDPG(ReplayActorCritic):
     name: ClassVar[str] = "ddpg"
 
     noise: float = setting(0.2, checks.number(0), "Deviation of the exploration noise, in half action ranges")
-    noise_correlation: float = setting(0.85, checks.fraction, "Its correlation from step to step; 0 is Gaussian")
+    noise_correlation: float = changed(ReplayActorCritic, "noise_correlation", 0.85)
 
     def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
         actor = Learner.of((*self.new_actor(task, rng, task.actions.size), Tanh()))
         critic = self.new_critics(task, rng, 1)
         return Nets(actor, critic, actor.weights, critic.weights)
 
-    def explore(self, output: Array, memory: Array, normal: Array) -> tuple[Array, Array]:
-        memory = correlated(memory, normal, self.noise_correlation)
-        return clip(output + self.noise * memory, -1, 1), memory
+    def explore(self, output: Array, normal: Array) -> Array:
+        return clip(output + self.noise * normal, -1, 1)
 
     def target(self, nets: Nets, batch: Batch) -> Array:
         """y = r + γ Q′(s′, μ′(s′))"""

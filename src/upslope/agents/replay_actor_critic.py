@@ -10,10 +10,10 @@ import numpy as np
 from upslope.agents.base import Task, setting
 from upslope.agents.replay_agent import ReplayAgent, State
 from upslope.errors import UpslopeError
-from upslope.parts import critics, networks
+from upslope.parts import checks, critics, networks
 from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, Tree, library
-from upslope.parts.distributions import uniform_and_normal
+from upslope.parts.distributions import correlated, uniform_and_normal
 from upslope.parts.layers import Heads, Network, forward
 from upslope.parts.learner import Learner
 from upslope.parts.replay import Batch
@@ -22,11 +22,12 @@ from upslope.parts.replay import Batch
 class ReplayActorCritic(ReplayAgent):
     normals_per_sample: ClassVar[int] = 2
 
+    noise_correlation: float = setting(0.0, checks.fraction, "Of exploration from step to step; 0 is plain Gaussian")
     actor: networks.Factory | None = setting(None, networks.factory, "Builds your own actor module")
 
     @abc.abstractmethod
-    def explore(self, output: Array, memory: Array, normal: Array) -> tuple[Array, Array]:
-        """An action from the actor's output, and the next memory."""
+    def explore(self, output: Array, normal: Array) -> Array:
+        """An action from the actor's output and standard normal noise."""
 
     def greedy(self, actor: Network, action_size: int) -> Network:
         """The network from features to the action to deploy."""
@@ -60,7 +61,8 @@ class ReplayActorCritic(ReplayAgent):
         return jnp.stack(uniform_and_normal(jax.random.bits(key, (num_envs, actions.size), jnp.uint32)), 1)
 
     def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        action, memory = self.explore(forward(behaviour, obs), memory, draws[..., 1, :])
+        memory = correlated(memory, draws[..., 1, :], self.noise_correlation)
+        action = self.explore(forward(behaviour, obs), memory)
         return library(obs).where(step < self.warmup, draws[..., 0, :], action), memory
 
     def heads(self, state: State, action_size: int) -> Heads:

@@ -48,10 +48,10 @@ class SAC(ReplayActorCritic):
         twins = self.new_critics(task, rng, 2)
         return Nets(actor, twins, twins.weights, Learner.of(np.float32(0)))
 
-    def explore(self, output: Array, memory: Array, normal: Array) -> tuple[Array, Array]:
+    def explore(self, output: Array, normal: Array) -> Array:
         mean, log_std = mean_and_log_std(output)
         xp = library(output)
-        return xp.tanh(mean + xp.exp(log_std) * normal), memory
+        return xp.tanh(mean + xp.exp(log_std) * normal)
 
     def alpha(self, nets: Nets) -> Array:
         return self.temperature * library(nets.log_gain.weights).exp(nets.log_gain.network)

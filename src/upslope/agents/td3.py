@@ -10,7 +10,6 @@ from upslope.agents.base import Task, setting
 from upslope.agents.replay_actor_critic import ReplayActorCritic
 from upslope.parts import checks, critics
 from upslope.parts.arrays import Array, clip
-from upslope.parts.distributions import correlated
 from upslope.parts.layers import Network, Tanh, forward
 from upslope.parts.learner import Learner
 from upslope.parts.replay import Batch
@@ -31,7 +30,6 @@ class TD3(ReplayActorCritic):
     name: ClassVar[str] = "td3"
 
     noise: float = setting(0.2, checks.number(0), "Deviation of the exploration noise, in half action ranges")
-    noise_correlation: float = setting(0.0, checks.fraction, "Its correlation from step to step; 0 is Gaussian")
     target_noise: float = setting(0.1, checks.number(0), "Deviation of the noise that smooths targets")
     target_noise_clip: float = setting(0.5, checks.number(0), "The limit on that noise")
     actor_delay: int = setting(2, checks.whole(1), "Critic updates to each actor and target update")
@@ -41,9 +39,8 @@ class TD3(ReplayActorCritic):
         twins = self.new_critics(task, rng, 2)
         return Nets(actor, twins, actor.weights, twins.weights)
 
-    def explore(self, output: Array, memory: Array, normal: Array) -> tuple[Array, Array]:
-        memory = correlated(memory, normal, self.noise_correlation)
-        return clip(output + self.noise * memory, -1, 1), memory
+    def explore(self, output: Array, normal: Array) -> Array:
+        return clip(output + self.noise * normal, -1, 1)
 
     def target(self, nets: Nets, batch: Batch, normal: Array) -> Array:
         """y = r + γ min Q′ᵢ(s′, μ′(s′) + ε), with ε clipped Gaussian noise."""

@@ -20,6 +20,8 @@ def uniform_and_normal(bits: Array) -> tuple[Array, Array]:
 
 def correlated(previous: Array, normal: Array, correlation: float) -> Array:
     """One step of an Ornstein-Uhlenbeck process of unit variance; plain Gaussian noise at correlation 0."""
+    if isinstance(correlation, float) and not correlation:  # acting in NumPy, where each operation counts
+        return normal
     return correlation * previous + (1 - correlation**2) ** 0.5 * normal
 
 
