@@ -16,6 +16,7 @@ test-slow: .venv/installed-extras
 	$(BIN)/pytest -q -m ""
 
 benchmark: .venv/installed-extras
+	$(BIN)/python benchmarks/waits.py
 	$(BIN)/python benchmarks/run.py
 
 .venv/installed: pyproject.toml

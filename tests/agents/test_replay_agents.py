@@ -107,6 +107,13 @@ def test_correlated_noise_is_independent_between_environments_and_restarts_with_
     assert abs(np.corrcoef(noise[:, 4].T) - np.eye(4)).max() < 0.2
 
 
+@pytest.mark.parametrize("correlation", [0.0, 0.8])
+def test_sacs_exploration_is_as_correlated_as_asked(correlation):
+    agent = small("sac", warmup=0, learning_rate=0.0, noise_correlation=correlation)
+    noise = np.arctanh(stored(train(probe("python"), agent), "action")[:1980, 0, 0].reshape(-1, 5))
+    assert np.corrcoef(noise[:, 3], noise[:, 4])[0, 1] == pytest.approx(correlation, abs=0.15)
+
+
 def test_noise_restarts_only_in_the_environment_that_ended():
     lengths = iter([3, 5])
     run = train(lambda: PythonProbe(terminate_after=next(lengths)), small("ddpg"), num_envs=2, stop_at=6)

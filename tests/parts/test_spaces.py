@@ -23,6 +23,7 @@ SPACES = {
         [("z", spaces.Tuple([spaces.Discrete(3, start=-1), spaces.Box(0, 1, ())])), ("a", spaces.MultiBinary(2))]
     ),
 }
+SENSORS = spaces.Dict(b=spaces.Box(-1, 1, (2, 3), np.float64), a=spaces.Tuple([spaces.Box(0, 9, (2,), np.int16)] * 2))
 PICTURED = spaces.Dict(camera=spaces.Box(0, 255, (3, 6, 7), np.uint8), rest=SPACES["nested"])
 every_space = pytest.mark.parametrize("space", SPACES.values(), ids=SPACES)
 
@@ -55,7 +56,7 @@ def test_any_output_is_a_member_alone_in_a_batch_and_under_jax(space):
     np.testing.assert_allclose(actions.encode(traced), actions.encode(member), atol=1e-6)
 
 
-@pytest.mark.parametrize("space", [*SPACES.values(), PICTURED], ids=[*SPACES, "pictured"])
+@pytest.mark.parametrize("space", [*SPACES.values(), SENSORS, PICTURED], ids=[*SPACES, "sensors", "pictured"])
 def test_observations_encode_the_same_stored_in_a_batch_and_under_jax(space):
     batched = batch_space(space, 5)
     batched.seed(0)
@@ -122,3 +123,11 @@ def test_a_mask_means_what_it_means_to_the_spaces_own_sample(space, mask):
 def test_spaces_without_a_fixed_size_are_refused(codec, space):
     with pytest.raises(upslope.UpslopeError, match="not supported"):
         codec(space)
+
+
+@pytest.mark.parametrize("bad", [np.nan, 1e300])
+def test_a_bad_reading_among_several_is_named(bad):
+    obs = SENSORS.sample()
+    obs["b"][1, 1] = bad
+    with pytest.raises(upslope.UpslopeError, match=r"entry 4 of the observation\['b'\]"):
+        Observations(SENSORS).encode(obs)

@@ -84,6 +84,8 @@ class Observations:
             raise UpslopeError(f"The observation space {space} is empty.")
         self._meaning = (self.form, meaning(space, with_limits=False))
         self._vector_shape = space.shape if isinstance(space, spaces.Box) and len(space.shape) == 1 else None
+        only_reals = self.form.reals == self.form.frame_size
+        self._real_shapes = [part.space.shape for part in self.parts] if only_reals else None
         self._states = range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else range(0)
 
     def __eq__(self, other: object) -> bool:
@@ -102,13 +104,19 @@ class Observations:
     def encode(self, obs: Any) -> Array:
         """A new frame, checked. Leading batch axes are kept."""
         try:
-            if self._vector_shape:  # the two commonest cases skip the walk
+            if self._vector_shape:  # the commonest cases skip the check of each part
                 frame = np.array(obs, np.float32)
                 if (frame.shape == self._vector_shape or frame.shape[1:] == self._vector_shape) and all_finite(frame):
                     return frame
             elif isinstance(obs, int | np.integer) and int(obs) in self._states:
                 return np.array([obs - self._states.start], np.float32)
-            pieces = [self._checked(part, np.asarray(at(obs, part.path))) for part in self.parts]
+            values = [np.asarray(at(obs, part.path)) for part in self.parts]
+            if [value.shape for value in values] == self._real_shapes:
+                with np.errstate(over="ignore"):  # the check below names the entry
+                    frame = np.concatenate(values, None, dtype=np.float32, casting="unsafe")
+                if all_finite(frame):
+                    return frame
+            pieces = list(map(self._checked, self.parts, values))
             return np.concatenate(pieces, -1, dtype=self.form.dtype, casting="unsafe")
         except UpslopeError:
             raise

@@ -14,6 +14,7 @@ from upslope.errors import UpslopeError
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the most that may come before the header
 INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")  # would make two states of one
+PLAIN = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]+)?")
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is a little over one, or over a thousand
 
@@ -27,7 +28,8 @@ def read(path: Path, columns: tuple[str, ...]) -> tuple[list[tuple[int, list[str
     except UnicodeDecodeError:
         raise UpslopeError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     delimiter, header_line, header = _header(path, text, columns)
-    places = [header.index(_tidy(column)) for column in columns]
+    names = list(map(_tidy, columns))
+    places = list(map(header.index, names))
     rows = []
     for line, cells in _rows(path, text, delimiter):
         if line <= header_line or not any(cells):
@@ -38,7 +40,7 @@ def read(path: Path, columns: tuple[str, ...]) -> tuple[list[tuple[int, list[str
             )
         cells[0] = cells[0].removeprefix("\ufeff")  # where two files were joined
         picked = [cells[place] if place < len(cells) else "" for place in places]
-        if all(_tidy(cell) == _tidy(column) for cell, column in zip(picked, columns, strict=True)):
+        if _tidy(picked[0]) == names[0] and list(map(_tidy, picked)) == names:
             continue  # the header again, where two files were joined
         if hidden := INVISIBLE.search("".join(picked)):
             raise UpslopeError(f"{path}, line {line}: a cell holds the invisible character {hidden[0]!r}. Remove it.")
@@ -102,6 +104,8 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
 
 def number(cell: str, mark: str | None) -> float:
     """Reads 0.25, 0,25, 25%, 1/4 and 1,234.5. Raises ValueError, with the reason, for anything else."""
+    if mark == "." and PLAIN.fullmatch(cell):  # nearly every cell of a large file
+        return float(cell)
     text = _bare(cell)
     if either := EITHER_WAY.fullmatch(text):
         if mark is None:

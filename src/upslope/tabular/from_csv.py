@@ -1,6 +1,5 @@
 """Reading an MDP from a CSV file with a row for each outcome."""
 
-import functools
 import math
 import os
 import re
@@ -57,13 +56,12 @@ def read(file: str | os.PathLike[str], discount: float, start: Any) -> MDP:
 def _rows(path: Path) -> list[Row]:
     table, delimiter = csv_cells.read(path, COLUMNS)
     mark = csv_cells.decimal_mark((cell for _, cells in table for cell in cells[3:]), delimiter)
-    parse = functools.cache(csv_cells.number)
 
     def number(line: int, column: str, cell: str) -> float:
         # No probability is in the thousands, so its mark is never in doubt.
         own_mark = mark if column == "reward" else "," if "," in cell else "."
         try:
-            value = parse(cell, own_mark)
+            value = csv_cells.number(cell, own_mark)
         except ValueError as error:
             raise UpslopeError(f"{path}, line {line}: the {column} {cell!r} {error}.") from None
         if column == "probability" and not 0 <= value <= 1 + SUM_TOLERANCE:
@@ -78,10 +76,11 @@ def _rows(path: Path) -> list[Row]:
 
 def _distribution(path: Path, rows: list[Row]) -> list[Row]:
     """One action's rows. Identical ones add up if that makes a total of 1, and are copies if dropping them does."""
-    for reading in (rows, list({row[1:]: row for row in rows}.values())):
-        if abs(math.fsum(row.probability for row in reading) - 1) <= SUM_TOLERANCE:
-            return reading
-    total = math.fsum(row.probability for row in rows)
+    if abs((total := math.fsum(row.probability for row in rows)) - 1) <= SUM_TOLERANCE:
+        return rows
+    distinct = list({row[1:]: row for row in rows}.values())
+    if abs(math.fsum(row.probability for row in distinct) - 1) <= SUM_TOLERANCE:
+        return distinct
     lines = ", ".join(str(row.line) for row in rows[:10]) + ", ..." * (len(rows) > 10)
     hint = " If they were rounded, write fractions such as 1/3." * (abs(total - 1) < 0.02)
     raise UpslopeError(
