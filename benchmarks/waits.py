@@ -16,6 +16,7 @@ from typing import NamedTuple
 from run import HERE, ask, interpreter
 
 SEEDS = 5
+LIMIT_WITHOUT_RECIPES = 60  # seconds: several times the default budget
 
 
 class Row(NamedTuple):
@@ -31,8 +32,8 @@ class Row(NamedTuple):
 ROWS = [
     Row("Pendulum-v1", -200, 500, 60, ("SBX SAC", "SB3 SAC"), 5, "4x"),
     Row("CartPole-v1", 475, 2_048, 60, ("SB3 PPO", "SBX PPO"), 5, "1.5x"),
-    Row("LunarLanderContinuous-v3", 200, 5_000, 180, ("SBX SAC",), 3, "10x"),
-    Row("LunarLander-v3", 200, 8_192, 120, ("SBX DQN", "SB3 PPO"), 3, "10x"),
+    Row("LunarLanderContinuous-v3", 200, 5_000, 150, ("SBX SAC",), 3, "10x"),
+    Row("LunarLander-v3", 200, 8_192, 90, ("SBX DQN", "SB3 PPO"), 3, "10x"),
     Row("HalfCheetah-v5", 5_000, 10_000, 180, ("SBX SAC",), 3, "5x"),
 ]
 
@@ -42,7 +43,7 @@ def waits(row, peers):
     job = {"env": row.env, "return": row.good, "every": row.every, "limit": row.limit}
     contenders = {
         "upslope": (sys.executable, "wait_upslope", {"recipes": True}, SEEDS),
-        "no recipes": (sys.executable, "wait_upslope", {"recipes": False}, SEEDS),
+        "no recipes": (sys.executable, "wait_upslope", {"recipes": False, "limit": LIMIT_WITHOUT_RECIPES}, SEEDS),
         **{name: (interpreter("SB3", peers), "wait_sb3", {"library": name}, row.peer_seeds) for name in row.peers},
     }
     found = {name: [] for name in contenders}
@@ -56,10 +57,10 @@ def waits(row, peers):
 
 
 def report(row, found):
-    def seconds(value):
-        return f"over {row.limit:.0f}" if value == math.inf else f"{value:.{1 if value < 20 else 0}f}"
+    def shown(name, limit=row.limit):
+        def seconds(value):
+            return f"over {limit:.0f}" if value == math.inf else f"{value:.{1 if value < 20 else 0}f}"
 
-    def shown(name):
         values = found[name]
         spread = f" ({seconds(min(values))} to {seconds(max(values))})" if min(values) < math.inf else ""
         return seconds(statistics.median(values)) + spread
@@ -71,7 +72,7 @@ def report(row, found):
         row.env,
         f"{row.good:,}".replace("-", "−"),
         shown("upslope"),
-        shown("no recipes"),
+        shown("no recipes", LIMIT_WITHOUT_RECIPES),
         others,
         ratio,
         row.target,
