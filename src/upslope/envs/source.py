@@ -1,11 +1,9 @@
 """From whatever a user calls an environment to instances of it."""
 
-import difflib
 import functools
 import importlib
 import importlib.util
 import inspect
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +12,7 @@ from typing import Any
 
 import gymnasium
 
-from upslope.envs import ENVIRONMENTS, atari, register
+from upslope.envs import ENVIRONMENTS, atari, naming, register
 from upslope.errors import UpslopeError, unknown
 from upslope.parts import checks
 
@@ -83,7 +81,7 @@ class Source:
         """
         if env is None:
             env = label.get("id")
-            if not (isinstance(env, str) and ":" not in env and _is_id(env)):
+            if not (isinstance(env, str) and ":" not in env and naming.is_id(env)):
                 raise UpslopeError(
                     f"{label.get('name')!r} cannot be reopened from a registered id, and stored files never run "
                     f"code that they name. Give the environment again, with --env or env=."
@@ -150,7 +148,7 @@ class Source:
         if not colon and text.endswith(".py"):
             raise UpslopeError(f"Name the environment's class or factory too, as in {text}:MyEnv.")
         if colon:
-            module = _import_file(Path(place)) if place.endswith(".py") else _import_module(place)
+            module = naming.import_file(Path(place)) if place.endswith(".py") else naming.import_module(place)
             if hasattr(module, name) and name not in gymnasium.registry:
                 self._factory = getattr(module, name)
                 if not callable(self._factory):
@@ -159,7 +157,7 @@ class Source:
             if name not in gymnasium.registry:  # importing the module may have registered it
                 names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
                 raise unknown(f"name in {place}:", name, names)
-        self.id = _registered(name)
+        self.id = naming.registered(name)
         if self.id in ENVIRONMENTS:
             self._factory = built_in(self.id)
         self.simulator = str(gymnasium.registry[self.id].entry_point).startswith(("gymnasium.envs.", "ale_py."))
@@ -195,16 +193,9 @@ class Source:
 
 
 def _revived(given: Any, env_args: dict[str, Any], spec: Any) -> Source:
-    if spec is not None and spec.id not in gymnasium.registry and ":" not in given and not _is_id(spec.id):
+    if spec is not None and spec.id not in gymnasium.registry and ":" not in given and not naming.is_id(spec.id):
         gymnasium.registry[spec.id] = spec
     return Source(given, env_args)
-
-
-def _is_id(name: str) -> bool:
-    """Whether `name` is registered, or belongs to one of our extras."""
-    if name not in gymnasium.registry and (name.lower().startswith("ale/") or "NoFrameskip-" in name):
-        atari.register()
-    return name in gymnasium.registry or name.startswith("gymnax/")
 
 
 def _last_part(name: str) -> str:
@@ -217,43 +208,6 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, dict):
         return all(isinstance(key, str) and key != "$array" and _is_plain(item) for key, item in value.items())
     return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, str | int | float)
-
-
-def _registered(name: str) -> str:
-    if _is_id(name):
-        return name
-    lower = {known.lower(): known for known in gymnasium.registry}
-    nearest = difflib.get_close_matches(name.lower(), lower, n=1)
-    hint = f" Did you mean {lower[nearest[0]]!r}?" if nearest else ""
-    raise UpslopeError(f"Unknown environment {name!r}.{hint} Give a Gymnasium id, file.py:factory or module:factory.")
-
-
-def _import_module(name: str) -> Any:
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise UpslopeError(f"{name!r} is neither a module's name nor a .py file.")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # a console script, unlike `python`, does not look here
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if f"{name}.".startswith(f"{error.name}."):
-            raise UpslopeError(f"There is no module named {name!r}.") from None
-        raise  # the user's module was found, and one of its own imports failed
-
-
-def _import_file(path: Path) -> Any:
-    path = path.expanduser()
-    if not path.is_file():
-        raise UpslopeError(f"There is no file {path}.")
-    folder = str(path.resolve().parent)
-    if folder not in sys.path:
-        sys.path.append(folder)  # so that the file can import its neighbours
-    spec = importlib.util.spec_from_file_location(f"upslope_user_{path.stem}", path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _checked(env: Any) -> Any:

@@ -15,14 +15,12 @@ from upslope.parts.approximators import tile_coding
 from upslope.parts.arrays import Tree
 from upslope.parts.replay import Replay
 from upslope.policy.policy import Policy
-from upslope.training.plan import OWN_MODULE, make_plan
+from upslope.training.plan import LATER_SETTINGS, OWN_MODULE, make_plan
 from upslope.training.run import Run
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 AGENT = ".learning.agent"  # where the paths of the agent's arrays begin
 COLUMNS = {"step", "seconds", "episodes", "train_return", "eval_return"}  # of metrics, whatever the agent
-# What an agent did before it had these settings, for the checkpoints that therefore lack them.
-IMPLIED = {"sac": {"actor_delay": 1}}
 TOO_LARGE = "its settings describe a larger agent than its arrays hold"
 
 
@@ -74,7 +72,7 @@ def read(folder: Path, like: Agent | None) -> Run:
         settings = {
             name: getattr(like, name) if value == OWN_MODULE else value for name, value in document["settings"].items()
         }
-        plan = make_plan(None, IMPLIED.get(settings["agent"], {}) | settings)
+        plan = make_plan(None, LATER_SETTINGS.get(settings["agent"], {}) | settings)
         run = Run(
             plan,
             checks.whole(0, plan.steps)("The checkpoint's step count", document["steps"]),

@@ -10,6 +10,8 @@ from upslope.errors import UpslopeError
 from upslope.parts import checks
 
 OWN_MODULE = "your own module"
+# Settings that the first checkpoints and studies lack, with the values that give what the agent did then.
+LATER_SETTINGS = {"sac": {"actor_delay": 1, "noise_correlation": 0.0}}
 
 CHECKS = {
     "steps": checks.whole(1, 2_000_000_000),
