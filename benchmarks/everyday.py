@@ -2,7 +2,7 @@
 
 python benchmarks/everyday.py [WORD...]
 
-A word picks the jobs whose names hold it. The compile cache is warm, and each figure is one measurement.
+A word picks the jobs whose names hold it. The compile cache begins empty, and each figure is one measurement.
 """
 
 import functools
@@ -29,15 +29,19 @@ class Sensors(gymnasium.Env):
     """Costs almost nothing to step, and shows a Dict of `count` readings of three numbers."""
 
     def __init__(self, count):
-        self.reading = {f"sensor {i}": np.full(3, i, np.float32) for i in range(count)}
-        self.observation_space = spaces.Dict({name: spaces.Box(-99, 99, (3,)) for name in self.reading})
+        self.observation_space = spaces.Dict({f"sensor {i}": spaces.Box(0, 1, (3,)) for i in range(count)})
         self.action_space = spaces.Box(-1, 1, (1,))
 
     def reset(self, *, seed=None, options=None):
-        return self.reading, {}
+        super().reset(seed=seed)
+        return self.reading(), {}
+
+    def reading(self):
+        names = self.observation_space.keys()
+        return dict(zip(names, self.np_random.random((len(names), 3), np.float32), strict=True))
 
     def step(self, action):
-        return self.reading, -abs(action[0]), False, False, {}
+        return self.reading(), -abs(action[0]), False, False, {}
 
 
 def seconds(job, *arguments):
@@ -128,6 +132,7 @@ if __name__ == "__main__":
     print("| Job | Usual size | At that | At ten times that |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        os.environ["UPSLOPE_CACHE"] = str(Path("cache").resolve())
         for name, unit, size, measure in JOBS:
             if any(word in name for word in sys.argv[1:] or [""]):
                 print(f"| {name} | {size:,} {unit} | {measure(size)} | {measure(10 * size)} |", flush=True)
