@@ -1,15 +1,10 @@
 """What default settings score, on seeds that were not used in tuning.
 
-python benchmarks/scores.py pendulum|awkward|plants|held-out
+python benchmarks/scores.py awkward|plants|held-out
 python benchmarks/scores.py final [ENV...]
 """
 
-import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -40,19 +35,6 @@ FINAL = [
     ("Hopper-v5", None, "3,130†", 2),
     ("Walker2d-v5", None, "4,060†", 2),
 ]
-
-
-def pendulum():
-    """The whole command, with a cold compile cache."""
-    for seed in range(5):
-        with tempfile.TemporaryDirectory() as folder:
-            command = [Path(sys.executable).with_name("upslope"), "train", "Pendulum-v1", "--seed", str(seed), "--json"]
-            began = time.perf_counter()
-            done = subprocess.run(
-                command, cwd=folder, env={**os.environ, "UPSLOPE_CACHE": folder}, capture_output=True, check=True
-            )
-            seconds, answer = time.perf_counter() - began, json.loads(done.stdout)
-        print(f"seed {seed}: {answer['mean_return']:.0f} over {answer['episodes']} episodes, in {seconds:.1f} s")
 
 
 def awkward():
@@ -88,7 +70,6 @@ def final(*wanted):
 
 
 COMMANDS = {
-    "pendulum": pendulum,
     "awkward": awkward,
     "plants": lambda: against_optimum(plants, "Oven", "Servo", "Levitator", "Balancer", "Beam", "SwitchedBalancer"),
     "held-out": lambda: against_optimum(held_out, "Crane", "Tanks", "Rocket", "Reservoir"),
