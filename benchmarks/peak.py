@@ -10,7 +10,7 @@ import statistics
 import sys
 import timeit
 
-import numpy as np
+import jax.numpy as jnp
 from rows import ROWS
 from run import measure
 
@@ -43,8 +43,9 @@ def operations(job):
 
 
 def peak(size=2048):
-    matrix = np.ones((2, size, size), np.float32)
-    return 2 * size**3 / min(timeit.repeat(lambda: matrix[0] @ matrix[1], number=1, repeat=10))
+    """By JAX, whose product is quicker here than NumPy's."""
+    matrix = jnp.ones((size, size), jnp.float32)
+    return 2 * size**3 / min(timeit.repeat(lambda: (matrix @ matrix).block_until_ready(), number=1, repeat=10))
 
 
 if __name__ == "__main__":
