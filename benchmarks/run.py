@@ -75,7 +75,8 @@ def measure(python, library, job):
             if job["kind"] == "command":
                 subprocess.run([Path(python).with_name("upslope"), *job["arguments"]], check=True, capture_output=True)
                 return time.time() - began
-            figure = ask(python, f"time_{HOMES.get(library, library)}", {**job, "library": library}, cache)
+            worker = "mdp" if job["kind"] == "solve" else HOMES.get(library, library)
+            figure = ask(python, f"time_{worker}", {**job, "library": library}, cache)
     return figure - began if job["kind"] == "start" else 1000 * figure if job["kind"] == "solve" else figure
 
 
