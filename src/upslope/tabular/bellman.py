@@ -33,7 +33,7 @@ class Backup:
 
     def __init__(self, mdp: MDP, values: Table) -> None:
         self.mdp, self.before = mdp, values
-        self.q = mdp.action_values(values)
+        self.q = mdp.action_values(values) if values.any() else mdp.payoffs
         self.policy, self.values = greedy(self.q)
         self.rows = np.arange(0, self.q.size, mdp.num_actions) + self.policy  # the policy's rows of the transitions
         self.change = self.values - values
