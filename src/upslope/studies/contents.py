@@ -12,6 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from upslope.agents.base import Agent
+from upslope.training.plan import LATER_SETTINGS
+
 Files = dict[tuple[Path, str], bytes]
 """Contents, by the folder that a file is imported from and its path within that."""
 
@@ -61,8 +64,8 @@ class Contents:
             return array.shape, array.tobytes()
         if isinstance(value, functools.partial):
             return value.func, value.args, value.keywords
-        held = (getattr(value, name, None) for name in ("__dict__", "__func__", "__self__", "fget"))
-        return type(value), *held
+        own, *held = (getattr(value, name, None) for name in ("__dict__", "__func__", "__self__", "fget"))
+        return type(value), telling(value, vars(value)) if isinstance(value, Agent) else own, *held
 
     def _add_module(self, module: types.ModuleType) -> None:
         if (name := getattr(module, "__file__", None)) and _is_users(file := Path(name).resolve()):
@@ -81,6 +84,12 @@ class Contents:
                 for found in (stem / "__init__.py", stem.with_suffix(".py")):
                     if found.is_file() and _is_users(found):
                         self._add_file(folder, found)
+
+
+def telling(agent: Agent, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that tell one study from another. A study from before a setting existed can then continue."""
+    later = LATER_SETTINGS.get(agent.name, {})
+    return {name: value for name, value in settings.items() if name not in later or value != later[name]}
 
 
 def _is_users(file: Path) -> bool:

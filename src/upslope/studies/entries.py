@@ -13,11 +13,11 @@ import numpy as np
 from upslope.agents.base import Agent, Task
 from upslope.envs.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
-from upslope.studies.contents import Contents
+from upslope.studies.contents import telling
 from upslope.studies.jobs import Job
 from upslope.studies.parcel import EnvParcel, Parcel
 from upslope.training.api import planned
-from upslope.training.plan import LATER_SETTINGS, Plan
+from upslope.training.plan import Plan
 from upslope.training.rig import Rig
 
 CURVE_POINTS, LEAST_BETWEEN_POINTS = 10, 100
@@ -36,14 +36,7 @@ class Entry:
 
     @functools.cached_property
     def packed_plan(self) -> Parcel:
-        named = object.__new__(type(self.plan.agent))  # only for the digest
-        vars(named).update(self.telling(vars(self.plan.agent)))
-        return Parcel.of(self.plan, self.agent, Contents(dataclasses.replace(self.plan, agent=named)))
-
-    def telling(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that tell one study from another. A study from before a setting existed can then continue."""
-        later = LATER_SETTINGS.get(self.plan.agent.name, {})
-        return {name: value for name, value in settings.items() if name not in later or value != later[name]}
+        return Parcel.of(self.plan, self.agent)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -81,7 +74,7 @@ def identity(listed: list[Entry]) -> dict[str, Any]:
         "environments": list({entry.env: entry.packed_env.label for entry in listed}.items()),
         "environments' code": {entry.env: entry.packed_env.parcel.digest for entry in listed},
         "agents": list(dict.fromkeys(entry.agent for entry in listed)),
-        "settings": [[entry.telling(entry.settings), entry.packed_plan.digest] for entry in listed],
+        "settings": [[telling(entry.plan.agent, entry.settings), entry.packed_plan.digest] for entry in listed],
     }
 
 
