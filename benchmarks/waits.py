@@ -34,7 +34,7 @@ ROWS = [
     Row("CartPole-v1", 475, 2_048, 60, ("SB3 PPO", "SBX PPO"), 5, "1.5x"),
     Row("LunarLanderContinuous-v3", 200, 5_000, 150, ("SBX SAC",), 3, "10x"),
     Row("LunarLander-v3", 200, 8_192, 90, ("SBX DQN", "SB3 PPO"), 3, "10x"),
-    Row("HalfCheetah-v5", 5_000, 10_000, 180, ("SBX SAC",), 3, "5x"),
+    Row("HalfCheetah-v5", 5_000, 10_000, 300, ("SBX SAC", "SBX TD3"), 3, "5x"),
 ]
 
 

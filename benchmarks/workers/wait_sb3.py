@@ -3,9 +3,11 @@
 # ruff: noqa: C408
 import importlib
 
+import numpy as np
 from judge import judge
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 from timing import JOB
 
 
@@ -32,6 +34,9 @@ ZOO = {
         train_freq=4, gradient_steps=-1, exploration_fraction=0.12, exploration_final_eps=0.1,
         policy_kwargs=widths(256, 256))),
     ("HalfCheetah-v5", "SAC"): (1_000_000, 1, dict(learning_starts=10_000)),
+    ("HalfCheetah-v5", "TD3"): (1_000_000, 1, dict(
+        learning_starts=10_000, learning_rate=1e-3, batch_size=256, policy_kwargs=widths(400, 300),
+        action_noise=NormalActionNoise(np.zeros(6), np.full(6, 0.1)))),
 }  # fmt: skip
 
 
