@@ -160,7 +160,7 @@ def test_own_modules_train_save_and_resume(name, kind, tmp_path):
         ({"learning_rate": float("nan")}, "learning_rate must be a number"),
         ({"batch_size": 2.5}, "whole number"),
         ({"hidden": (64, 0)}, "each width in hidden"),
-        ({"layer_norm": "first"}, 'true, false or "last"'),
+        ({"layer_norm": "first"}, 'unless "last", must be true or false'),
         ({"normalise": "no"}, "true or false"),
         ({"actor": "my.module:Net"}, "must be a function"),
     ],

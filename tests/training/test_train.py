@@ -11,7 +11,7 @@ from probes import PythonProbe, probe, same_state, small, stored, train
 
 import upslope
 from upslope.envs.source import Source
-from upslope.training import compiled, state, streams, trainer
+from upslope.training import state, streams, trainer
 from upslope.training.plan import make_plan
 from upslope.training.rig import Rig
 
@@ -178,7 +178,7 @@ def test_the_replay_buffer_is_never_copied(kind):
     if kind == "python":
         program = driver._learn.lower(driver._rate_leaves, driver._keys, driver._learning, driver._table)
     else:
-        program = compiled._advance.lower(driver.setup, driver.state(), zero, zero, halts=True)
+        program = driver.program.lower(driver.setup, driver.state(), zero, zero)
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes
     running = trainer.Trainer(rig, None, None, upslope.training.progress.Progress(False))
     running._advance(100, [])  # the first call moves the buffer out of NumPy's memory

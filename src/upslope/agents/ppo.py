@@ -61,7 +61,6 @@ class PPO(GradientAgent):
 
             return jax.lax.scan(take, learner, minibatches)[0]
 
-        # Neither loop needs the other, so they can run on two cores.
         return state._replace(actor=passes(self.climb, state.actor), critic=passes(self.fit, state.critic))
 
     def minibatches(self, count: int, key: Array) -> Array:

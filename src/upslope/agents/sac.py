@@ -64,18 +64,19 @@ class SAC(ReplayActorCritic):
 
     def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
         twins, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch, normal[0]))
+        alpha = self.alpha(nets)
 
-        def actor_loss(actor: Network, nets: Nets) -> tuple[Array, Array]:
+        def actor_loss(actor: Network) -> tuple[Array, Array]:
             """α log π(a|s) − min Qᵢ(s, a), with a reparameterised: equation 9."""
             action, log_prob = squashed_gaussian(forward(actor, batch.obs), normal[1])
             q = critics.lowest(twins.network, batch.obs, action)
             entropy_weight = batch.weight / self.scale.slope(q)  # α is a value, and q is a critic's output
             spare_entropy = -log_prob - self.target_entropy * action.shape[1]
-            loss = entropy_weight * self.alpha(nets) * log_prob - batch.weight * q
+            loss = entropy_weight * alpha * log_prob - batch.weight * q
             return loss.mean(), (entropy_weight * spare_entropy).mean()
 
         def delayed(nets: Nets) -> Nets:
-            (loss, spare_entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(nets.actor.network, nets)
+            (loss, spare_entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(nets.actor.network)
             actor, log_gain = nets.actor.descend(gradient, self.learning_rate), nets.log_gain
             if self.learn_temperature:  # equation 18: α falls while there is entropy to spare, whatever the delay
                 log_gain = log_gain.descend(spare_entropy, self.actor_delay * self.learning_rate)

@@ -12,6 +12,7 @@ import numpy as np
 from upslope.parts.arrays import Array, clip, computed_once, library
 
 NORM_FLOOR = 0.01  # added to the mean square
+ZERO = np.zeros((), np.float32)  # NumPy takes as long to convert a Python number as to apply a small layer
 
 Network: TypeAlias = tuple[Any, ...]
 """Layers, applied in order. Each is callable on an array."""
@@ -58,7 +59,7 @@ class Scale(NamedTuple):
 class Relu(NamedTuple):
     def __call__(self, x: Array) -> Array:
         # The same values: `maximum` is the quicker in NumPy, and `where` has the cheaper gradient.
-        return np.maximum(x, 0) if isinstance(x, np.ndarray) else library(x).where(x < 0, 0, x)
+        return np.maximum(x, ZERO) if isinstance(x, np.ndarray) else library(x).where(x < 0, 0, x)
 
 
 class Tanh(NamedTuple):

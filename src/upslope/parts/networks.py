@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.errors import UpslopeError
-from upslope.parts import pytrees  # noqa: F401
+from upslope.parts import checks, pytrees  # noqa: F401
 from upslope.parts.arrays import Array, Tree
 from upslope.parts.form import Form
 from upslope.parts.layers import Beside, Conv, Dense, Network, Norm, Relu, Sigmoid, Sizes, Tanh, forward
@@ -43,11 +43,7 @@ def function(name: str, value: Any) -> Any:
 
 def normalised_layers(name: str, value: Any) -> bool | str:
     """The check for `layer_norm`: all hidden layers, none, or the last."""
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, str) and value.lower() == "last":
-        return "last"
-    raise UpslopeError(f'{name} must be true, false or "last", not {value!r}.')
+    return "last" if str(value).lower() == "last" else checks.flag(f'{name}, unless "last",', value)
 
 
 class Design(NamedTuple):

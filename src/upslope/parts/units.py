@@ -19,7 +19,7 @@ from upslope.parts.transition import Transition
 BLOW_UP = 10.0  # times the typical reward at the start of an episode
 RUNAWAY = 100.0  # times the variance; a lander's crashes reach about 4
 HOPELESS = 5.0  # the mean square of a state's features, beyond which a plant that runs away counts as lost
-OBSERVATION_KNEE = np.float32(3)  # standard deviations
+OBSERVATION_KNEE = np.array(3, np.float32)  # standard deviations
 
 
 class Moments(NamedTuple):

@@ -50,10 +50,10 @@ def _with_flags(rollout: Transition, columns: Columns) -> Transition:
 
 
 @functools.lru_cache(maxsize=64)
-def _learner(agent_layout: Any, learning_layout: Any, columns: Columns) -> Any:
+def _learner(agent_layout: Any, learning_layout: Any, columns: Columns, small: bool) -> Any:
     """The compiled learning step. A call's cost follows what crosses it, so it takes flat lists and one table."""
 
-    @compiling.jit(donate_argnames="learning")
+    @compiling.jit(small=small, donate_argnames="learning")
     def learn(rates: list[Array], keys: Array, learning: list[Array], table: Array) -> tuple[list[Array], Tree]:
         agent, rollout = agent_layout.unflatten(rates), _with_flags(_views(table, columns), columns)
         learnt = digest(agent, learning_layout.unflatten(learning), rollout, table[-1, 0, -1], keys)
@@ -87,11 +87,11 @@ class Collector:
         self._rates, self._keys = compiling.with_array_rates(agent), jax.device_put(streams.key_data(seed))
         self._rate_leaves, agent_layout = jax.tree.flatten(self._rates)
         self._columns = tuple((x.dtype, x.shape[2:]) for x in state.rollout)
-        self._learn = _learner(agent_layout, self._layout, self._columns)
         self._latest = copied(agent.behaviour(state.learning.agent))
         self._behaviour = state.behaviour if agent.overlap else self._latest
-        large = sum(map(np.size, jax.tree.leaves(self._latest))) >= FEWEST_THREADED
-        self._act = _on_one_thread(agent.act) if large and agent.overlap else agent.act
+        weights = compiling.weights_in(self._latest)
+        self._learn = _learner(agent_layout, self._layout, self._columns, weights <= compiling.SMALL_NETWORK)
+        self._act = _on_one_thread(agent.act) if weights >= FEWEST_THREADED and agent.overlap else agent.act
         acting = (state.memory, *state.row[1:])
         self._memory, self._obs, self._age, self._allowed = (np.array(x[0] if self.count == 1 else x) for x in acting)
         self._everything = np.ones_like(self._allowed)

@@ -1,7 +1,8 @@
 """The driver for compiled environments: acting, stepping and learning in one program."""
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -113,7 +114,11 @@ def advance(setup: Setup, state: RunState, start: Array, stop: Array, halts: boo
     return loop(start // agent.horizon, -(-stop // agent.horizon), run_rollout, state, no_faults)
 
 
-_advance = compiling.jit(donate_argnames="state", static_argnames="halts")(advance)
+@functools.cache
+def _program(small: bool) -> Any:
+    return compiling.jit(small=small, donate_argnames="state")(functools.partial(advance, halts=True))
+
+
 _first_row = compiling.jit(static_argnames="count")(first_row)
 
 
@@ -129,6 +134,8 @@ def started(setup: Setup, state: RunState) -> RunState:
 class CompiledDriver:
     def __init__(self, setup: Setup, state: RunState, steps: int) -> None:
         self.setup, self._state, self.steps = setup, on_device(state), steps
+        weights = compiling.weights_in(setup.agent.behaviour(state.learning.agent))
+        self.program = _program(weights <= compiling.SMALL_NETWORK)
         self.sound = True  # False during a chunk, whose call has consumed the state
 
     @property
@@ -148,7 +155,7 @@ class CompiledDriver:
     def advance(self, until: int) -> None:
         count, self.sound = len(self._state.memory), False
         ticks = np.int32(self.steps // count), np.int32(until // count)
-        self._state, faults = _advance(self.setup, self._state, *ticks, halts=True)
+        self._state, faults = self.program(self.setup, self._state, *ticks)
         faults = np.asarray(faults)
         tick = int(faults.min())
         self.steps, self.sound = min(until, tick * count), True

@@ -20,10 +20,17 @@ OPTIONS = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
 }
+# A small network's kernels take less time than handing one to another thread, so XLA is told to keep them in line.
+IN_LINE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+SMALL_NETWORK = 16_000  # weights
 
 
-def jit(**arguments: Any) -> Callable[[Callable[..., Any]], Any]:
-    return functools.partial(jax.jit, compiler_options=OPTIONS, **arguments)
+def jit(*, small: bool = False, **arguments: Any) -> Callable[[Callable[..., Any]], Any]:
+    return functools.partial(jax.jit, compiler_options=OPTIONS | IN_LINE if small else OPTIONS, **arguments)
+
+
+def weights_in(network: Tree) -> int:
+    return sum(map(np.size, jax.tree.leaves(network)))
 
 
 def with_array_rates(agent: Tree) -> Tree:
