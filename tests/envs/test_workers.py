@@ -62,6 +62,15 @@ def test_workers_equal_copies_in_turn_and_resume_exactly(tmp_path):
     assert same_state(upslope.resume(tmp_path, toys.Walk, progress=False), in_turn())
 
 
+def test_each_worker_closes_its_environment(tmp_path):
+    class Tidy(toys.Walk):
+        def close(self):
+            (tmp_path / str(os.getpid())).touch()
+
+    train(Tidy, AGENT, steps=256, workers=2)
+    assert len({int(file.name) for file in tmp_path.iterdir()} - {os.getpid()}) == 2
+
+
 def test_a_worker_that_dies_is_an_error_and_the_run_is_kept(tmp_path):
     with pytest.raises(upslope.UpslopeError, match="worker process died") as caught:
         troubled("die", tmp_path)

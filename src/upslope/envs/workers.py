@@ -1,7 +1,9 @@
-"""Copies of a slow environment in worker processes: Gymnasium's own, spawned and never forked."""
+"""Copies of a slow environment in worker processes, which are spawned and never forked.
+
+Gymnasium's AsyncVectorEnv sends any call but a step to every worker, with all their arguments. Here each gets its own.
+"""
 
 import atexit
-import functools
 import multiprocessing
 import pickle
 import signal
@@ -15,7 +17,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import cloudpickle
-import gymnasium
 
 from upslope.envs.fleet import Copies
 from upslope.envs.host import HostEnv
@@ -49,71 +50,68 @@ def portable(error: Exception) -> Exception:
     return copy
 
 
-class Remote(gymnasium.Env[int, int]):
-    """What a worker holds. It builds the real environment at the first call, so that any failure can be reported."""
-
-    observation_space = action_space = gymnasium.spaces.Discrete(1)
-
-    def __init__(self, index: int, source: bytes, observations: Observations, actions: Actions) -> None:
-        self.index, self.pickled, self.codecs = index, source, (observations, actions)
-        self.host: HostEnv | None = None
-        if multiprocessing.current_process().name.startswith("Worker<"):
-            # Ctrl-C and a scheduler's SIGTERM reach every process, but pausing the run needs its workers alive.
-            # A handler, unlike SIG_IGN, is not inherited by any simulator that the environment starts.
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, lambda *_: None)
-
-    def serve(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> Any:
-        try:
-            self.host = self.host or HostEnv(pickle.loads(self.pickled).make(), *self.codecs)
-            return getattr(self.host, method)(*arguments[self.index]) if self.index in arguments else None
-        except Exception as error:
-            return portable(error)
-
-    def close(self) -> None:
-        if self.host and hasattr(self.host.env, "close"):
-            self.host.env.close()
+def _serve(pipe: Any, pickled: bytes) -> None:
+    """A worker. It builds its environment at the first call, so that any failure can be reported."""
+    # Ctrl-C and a scheduler's SIGTERM reach every process, but pausing the run needs its workers alive.
+    # A handler, unlike SIG_IGN, is not inherited by any simulator that the environment starts.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    host = None
+    with suppress(EOFError, ConnectionError):  # the run was killed
+        for method, arguments in iter(pipe.recv, None):
+            try:
+                if host is None:
+                    source, *codecs = pickle.loads(pickled)
+                    host = HostEnv(source.make(), *codecs)
+                result = getattr(host, method)(*arguments)
+            except Exception as error:
+                result = portable(error)
+            pipe.send(result)
+    if host and hasattr(host.env, "close"):
+        host.env.close()
 
 
 class Workers(Copies):
     def __init__(self, source: Source, count: int, observations: Observations, actions: Actions) -> None:
         super().__init__(count, actions)
         source.require_portable()
-        pickled = cloudpickle.dumps(source)
-        makers = [functools.partial(Remote, i, pickled, observations, actions) for i in range(count)]
-        with self._watched(), spawning():
-            self._vector = gymnasium.vector.AsyncVectorEnv(makers, shared_memory=False, context="spawn")
-        self._stop = weakref.finalize(self, _stop, self._vector)
+        pickled, context = cloudpickle.dumps((source, observations, actions)), multiprocessing.get_context("spawn")
+        self._pipes: list[Any] = []
+        processes: list[Any] = []
+        self._stop = weakref.finalize(self, _stop, self._pipes, processes)
+        for _ in range(count):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=_serve, args=(theirs, pickled), name="upslope worker", daemon=True)
+            with spawning(), theirs:
+                process.start()
+            self._pipes.append(ours)
+            processes.append(process)
         atexit.register(self._stop)  # before multiprocessing's own exit, which would wait on a SIGTERM for ever
 
     def call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
-        with self._watched():
-            results = self._vector.call("serve", method, arguments)
-        for i, result in enumerate(results):
+        try:
+            for i, given in arguments.items():
+                self._pipes[i].send((method, given))
+            results = {i: self._pipes[i].recv() for i in arguments}
+        except (EOFError, ConnectionError):
+            raise UpslopeError("A worker process died: its environment crashed, or it was killed.") from None
+        for i, result in results.items():
             if isinstance(result, EnvError):
                 result.index = i
             if isinstance(result, Exception):
                 raise result
-        return [results[i] for i in arguments]
-
-    @contextmanager
-    def _watched(self) -> Iterator[None]:
-        try:
-            yield
-        except (EOFError, ConnectionError):
-            raise UpslopeError("A worker process died: its environment crashed, or it was killed.") from None
+        return list(results.values())
 
     def close(self, close_member: Callable[[Any], None]) -> None:
         self._stop()
 
 
-def _stop(vector: Any) -> None:
-    """Gymnasium's own `close` fails if a worker has died, and waits for ever on one that hangs."""
-    vector.closed, deadline = True, time.monotonic() + SECONDS_TO_CLOSE
-    for pipe in vector.parent_pipes:
-        with suppress(OSError, AttributeError):
-            pipe.send(("close", None))
-    for process in vector.processes:
+def _stop(pipes: list[Any], processes: list[Any]) -> None:
+    deadline = time.monotonic() + SECONDS_TO_CLOSE
+    for pipe in pipes:
+        with suppress(OSError), pipe:
+            pipe.send(None)
+    for process in processes:
         process.join(max(0, deadline - time.monotonic()))
         process.kill()
         process.join()
