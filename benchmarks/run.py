@@ -1,16 +1,14 @@
 """Time upslope beside its peers on the same work, and print medians and ratios.
 
-    python benchmarks/run.py [--rows 1,5,14] [--repeats 3]
+    python benchmarks/run.py [--rows 1,5,14] [--repeats 3] [--also OTHER_ENV/bin/python]
 
 Each peer is installed into an environment of its own under benchmarks/.peers. Every measurement is a fresh
 process, and the libraries take turns, so a machine that slows down for a while slows them all.
 """
 
 import argparse
-import importlib.metadata
 import json
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -44,8 +42,6 @@ HOMES |= {"QuantEcon": "mdp", "mdpsolver": "mdp"}
 
 def interpreter(library, peers):
     """The Python that runs `library`, installing it first if need be."""
-    if library == "upslope":
-        return sys.executable
     home = peers.resolve() / HOMES[library]
     if not (home / "installed").exists():
         print(f"Installing {library} into {home}", file=sys.stderr)
@@ -80,20 +76,26 @@ def measure(python, library, job):
     return figure - began if job["kind"] == "start" else 1000 * figure if job["kind"] == "solve" else figure
 
 
-def report(row, figures):
+def report(row, ours, peers):
+    """`ours` holds upslope's figures under each Python, and `peers` each peer's."""
+
     def shown(values):
         digits = 0 if statistics.median(values) > 100 else 2
         return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f}–{max(values):,.{digits}f})"
 
-    ours = statistics.median(figures["upslope"])
-    peers = {library: values for library, values in figures.items() if library != "upslope"}
-    medians = [statistics.median(values) for values in peers.values()]
-    ratio = "" if not peers else f"{ours / max(medians) if row.unit == 'steps/s' else min(medians) / ours:.2f}x"
+    def ratio(values):
+        median, theirs = statistics.median(values), list(map(statistics.median, peers.values()))
+        return f"{median / max(theirs) if row.unit == 'steps/s' else min(theirs) / median:.2f}x" if peers else ""
+
     others = "; ".join(f"{library} {shown(values)}" for library, values in peers.items())
-    print(
-        f"| {row.name} | {row.work} | {row.unit} | {shown(figures['upslope'])} | {others} | {ratio} | {row.target} |",
-        flush=True,
-    )
+    also = [ratio(values) or shown(values) for values in ours[1:]]
+    cells = row.name, row.work, row.unit, shown(ours[0]), others, ratio(ours[0]), row.target, *also
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def versions(python):
+    code = "import jax, platform; print(f'Python {platform.python_version()}, JAX {jax.__version__}', end='')"
+    return subprocess.check_output([python, "-c", code], text=True)
 
 
 def main():
@@ -102,20 +104,23 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--peers", type=Path, default=HERE / ".peers", help="where the peers are installed")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--also", help="another Python that has upslope, for a last column of ratios")
     options = parser.parse_args()
     wanted = options.rows.split(",") if options.rows else None
     rows = [row for row in ROWS if not wanted or row.name in wanted or row.name.rstrip("abcd") in wanted]
 
-    print(f"Python {platform.python_version()}, JAX {importlib.metadata.version('jax')}, {os.cpu_count()} cores\n")
-    print("| # | Work | Unit | upslope | Peers | Ratio | Target |\n|---|---|---|---|---|---|---|")
+    pythons = [sys.executable, *([os.path.abspath(options.also)] if options.also else [])]
+    header = ["#", "Work", "Unit", "upslope", "Peers", "Ratio", "Target", *map(versions, pythons[1:])]
+    print(f"{versions(sys.executable)}, {os.cpu_count()} cores\n\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
     for row in rows:
-        libraries = ["upslope", *([] if options.alone else row.peers)]
-        pythons = {library: interpreter(library, options.peers) for library in libraries}
-        figures = {library: [] for library in libraries}
+        ours, peers = [[] for _ in pythons], {library: [] for library in row.peers if not options.alone}
         for seed in range(options.repeats):
-            for library in libraries:
-                figures[library].append(measure(pythons[library], library, {**row.job, "seed": seed}))
-        report(row, figures)
+            job = {**row.job, "seed": seed}
+            for python, figures in zip(pythons, ours, strict=True):
+                figures.append(measure(python, "upslope", job))
+            for library, figures in peers.items():
+                figures.append(measure(interpreter(library, options.peers), library, job))
+        report(row, ours, peers)
 
 
 if __name__ == "__main__":
