@@ -32,14 +32,14 @@ def draw_waits(axes):
             bar = axes.barh(place + offset, number(text), 0.38, color=colour)
             axes.bar_label(bar, [f"{re.search(NUMBER, text)[0]} s, {who}"], padding=3, fontsize=9)
     axes.set_yticks(range(len(table)), [f"{row[0]} to {row[1]}" for row in table])
-    axes.set(title="Seconds to a good policy, beside the fastest peer", xmargin=0.3)
+    axes.set(title="Seconds to a good policy, beside the fastest peer", xmargin=0.4)
 
 
 def draw_ratios(axes):
     table = [row for row in rows("| # | Work |") if row[5] and row[6]]
     bars = axes.barh([row[1] for row in table], [number(row[5]) - 1 for row in table], left=1, color=OURS)
     axes.bar_label(bars, [row[5] for row in table], padding=3, fontsize=9)
-    axes.set(title="The same work: our speed over the fastest peer's", xscale="log", xlim=(1, 2000))
+    axes.set(title="The same work: our speed over the fastest peer's", xscale="log", xlim=(0.35, 2500))
     axes.xaxis.set_major_formatter("{x:,.0f}x")
 
 
