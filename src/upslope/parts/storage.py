@@ -17,7 +17,7 @@ from safetensors.numpy import save_file
 
 from upslope.errors import UpslopeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # What a library raises when it is handed nonsense. Gymnasium's spaces use `assert`.
 FAULTS = (
@@ -29,6 +29,7 @@ FAULTS = (
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` whole or not at all."""
+    path = path.expanduser()
     if os.path.isdir(path):
         raise UpslopeError(f"Could not write {path}: it is a folder. Name a file.")
     # safetensors makes a randomly named file beside the one it is asked for. In here, the next write clears what a
@@ -75,7 +76,11 @@ def write(path: Path, kind: str, document: dict[str, Any]) -> None:
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
-    """The document in a file. Whatever fails while the caller takes it apart is reported as damage."""
+    """The document in a file, with the file's format under "version".
+
+    Whatever fails while the caller takes it apart is reported as damage.
+    """
+    path = path.expanduser()
     if not os.path.isfile(path):
         raise UpslopeError(f"There is no {kind} at {path}.")
     try:
@@ -95,10 +100,11 @@ def reading(path: Path, kind: str) -> Iterator[dict[str, Any]]:
             np.empty(size + 2**20, np.uint8)  # without room, this raises MemoryError, where safetensors would hang
             arrays = file.get_tensors()
         # Popping lets each array be named once, so a small file cannot ask for much memory.
-        yield json.loads(
+        document = json.loads(
             header["document"],
             object_hook=lambda item: arrays.pop(item["$array"]) if "$array" in item else item,
         )
+        yield {**document, "version": version}
     except UpslopeError:
         raise
     except MemoryError as error:
