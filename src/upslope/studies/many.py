@@ -5,7 +5,6 @@ They are split into a few lanes, one to a core. No number ever passes from one m
 """
 
 import math
-import os
 import threading
 import time
 from collections import defaultdict
@@ -22,7 +21,7 @@ from upslope.agents.base import Agent, Task
 from upslope.envs.base import Env
 from upslope.envs.source import Source, is_compiled
 from upslope.errors import UpslopeError
-from upslope.parts import checks
+from upslope.parts import checks, machine
 from upslope.parts.arrays import Array, Tree
 from upslope.policy.policy import Origin, Policy
 from upslope.training import compiled, compiled_evaluation, compiling
@@ -73,8 +72,9 @@ def train_many(
         instance, source.label(), np.linspace(0, steps, evaluations).round().astype(int), episodes, on_progress
     )
     ready = [(agent.ready_for(study.task(agent)), CHECKS["seed"]("seed", seed)) for agent, seed in members]
-    lanes = _lanes([agent for agent, _ in ready])
-    with compiling.disk_cache(), ThreadPoolExecutor(cores()) as pool:
+    cores = machine.cores()
+    lanes = _lanes([agent for agent, _ in ready], cores)
+    with compiling.disk_cache(), ThreadPoolExecutor(cores) as pool:
         try:
             finished = list(pool.map(lambda lane: study.run([ready[i] for i in lane], len(set(lane))), lanes))
         finally:
@@ -85,18 +85,14 @@ def train_many(
     return [by_index[i] for i in range(len(ready))]
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _lanes(agents: list[Agent]) -> list[list[int]]:
+def _lanes(agents: list[Agent], cores: int) -> list[list[int]]:
     """Indices of members that can share a program. A short lane repeats its last, so that it needs no other."""
     groups = defaultdict(list)
     for i, agent in enumerate(agents):
         groups[jax.tree.structure(agent)].append(i)
     lanes = []
     for group in groups.values():
-        width = math.ceil(len(group) / (cores() * math.ceil(len(group) / (cores() * WIDEST_LANE))))
+        width = math.ceil(len(group) / (cores * math.ceil(len(group) / (cores * WIDEST_LANE))))
         padded = group + group[-1:] * (-len(group) % width)
         lanes += [(start // width, padded[start : start + width]) for start in range(0, len(padded), width)]
     return [lane for _, lane in sorted(lanes)]  # the groups take turns, so that they compile side by side

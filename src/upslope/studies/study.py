@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from upslope.errors import UpslopeError
-from upslope.parts import checks
-from upslope.studies import many
+from upslope.parts import checks, machine
 from upslope.studies.jobs import Engine, Job, Result
 from upslope.studies.pool import Pool
 from upslope.studies.study_folder import StudyFolder
@@ -70,7 +69,7 @@ def studying(
 ) -> Iterator[Study]:
     if cores is not None and ray not in (None, "local"):
         raise UpslopeError("cores is for this machine. On a Ray cluster a study uses every CPU that is free.")
-    cores = checks.whole(1, 1_024)("cores", many.cores() if cores is None else cores)
+    cores = checks.whole(1, 1_024)("cores", machine.cores() if cores is None else cores)
     with ExitStack() as stack:
         folder = None if out is None else StudyFolder(Path(out), identity, extent)
         if folder:
