@@ -63,6 +63,17 @@ def test_masks_rule_out_actions_probabilities_and_values():
     assert policy.value(OBS) == pytest.approx(policy.q(OBS) @ policy.probabilities(OBS))
 
 
+def test_sampling_follows_the_probabilities_and_the_mask_and_keeps_continuous_means():
+    policy, mask = untrained("ppo", UNIT, spaces.Tuple([LOPSIDED, GEARS])), [1, 0, 1]
+    policy.rng = np.random.default_rng(0)
+    valves, gears = policy(np.tile(OBS, (4000, 1)), mask, sample=True)
+    np.testing.assert_allclose(np.bincount(gears + 1) / 4000, policy.probabilities(OBS, mask), atol=0.03)
+    np.testing.assert_allclose(valves, np.tile(policy(OBS)[0], (4000, 1)), rtol=1e-5)
+    first, again = (policy.choose(BATCH, None, np.random.default_rng(1)) for _ in range(2))
+    assert np.array_equal(first, again)
+    assert not np.array_equal(first, policy.choose(BATCH, None))
+
+
 def test_the_usual_masks_hold_unless_one_is_given():
     policy = untrained("q-learning", spaces.Discrete(3, start=5), GEARS, usual_masks=np.eye(3, dtype=bool))
     assert ([policy(5), policy(7)], list(policy([6, 7])), policy(5, [0, 1, 0])) == ([-1, 1], [0, 1], 0)
@@ -83,6 +94,7 @@ def test_the_usual_masks_hold_unless_one_is_given():
         ("td3", lambda p: p.q(OBS, [0, np.nan]), "not finite"),
         ("td3", lambda p: p.q(BATCH, BATCH[:2]), r"shape \(7,\), but that of actions has \(2,\)"),
         ("td3", lambda p: p.probabilities(OBS), "no probabilities"),
+        ("dqn", lambda p: p(OBS, sample=True), "no probabilities"),
         ("td3", lambda p: p.save(None), "needs the path"),
         ("td3", lambda p: p.save("."), "is a folder"),
         ("ppo", lambda p: p.q(OBS, [0, 100]), "no action values"),

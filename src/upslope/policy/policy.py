@@ -51,16 +51,40 @@ class Policy:
         # For Discrete observations, the mask that each had in training. Nothing was learnt of the actions it ruled out.
         self.usual_masks = usual_masks
         self.network: Network = (*heads.features, *heads.action)
+        self.rng = np.random.default_rng()  # what `sample=True` draws from
         self._recent: Array = None
 
     def __repr__(self) -> str:
         return f"<Policy: {self.origin.agent} after {self.origin.steps:,} steps on {self.origin.env.get('name')}>"
 
-    def __call__(self, obs: Any, action_mask: Any = None) -> Any:
+    def __call__(self, obs: Any, action_mask: Any = None, *, sample: bool = False) -> Any:
+        """The best action. With `sample`, each discrete choice is drawn from its `probabilities` instead."""
         x = self._following(self._frame(obs))
-        action = self.actions.choose(self._output(x), self._allowed(x, action_mask))
+        output = self._output(x)
+        action = self.actions.choose(self._drawn(output, self.rng) if sample else output, self._allowed(x, action_mask))
         self._recent = x
         return self.actions.decode(action)
+
+    @property
+    def can_sample(self) -> bool:
+        """Whether it has probabilities of discrete choices. Continuous entries are always their mean."""
+        return bool(self.heads.stochastic and self.actions.choices)
+
+    def choose(self, x: Array, allowed: Array | None, rng: np.random.Generator | None = None) -> Array:
+        """An action as agents give it, for encoded observations and masks: the best, or one drawn with `rng`."""
+        output = forward(self.network, x)
+        return self.actions.choose(output if rng is None else self._drawn(output, rng), allowed)
+
+    def _drawn(self, output: Array, rng: np.random.Generator) -> Array:
+        """The highest of scores plus Gumbel noise is a draw from their softmax."""
+        if not self.can_sample:
+            raise UpslopeError(
+                f"This {self.origin.agent} policy has no probabilities of discrete actions to sample from. "
+                f"Leave sample out."
+            )
+        noise = rng.gumbel(size=output.shape).astype(np.float32)
+        noise[..., : self.actions.reals] = 0
+        return output + noise
 
     def reset(self) -> None:
         """Forget the observations so far."""
@@ -68,7 +92,7 @@ class Policy:
 
     def probabilities(self, obs: Any, action_mask: Any = None) -> Array:
         """The chance of each option under a stochastic policy; with several choices, one after another."""
-        if not (self.heads.stochastic and self.actions.choices):
+        if not self.can_sample:
             raise UpslopeError(f"This {self.origin.agent} policy has no probabilities of discrete actions.")
         x = self._about(obs)
         scores = self.actions.scores(self._output(x), self._allowed(x, action_mask)).astype(float)

@@ -30,6 +30,7 @@ class Rig:
     def __init__(self, source: Source, eval_source: Source | None) -> None:
         self.source, self.eval_source = source, eval_source
         self.eval_env: Any = None
+        self.eval_notice: str | None = None  # why there is no copy to evaluate on, if opening one failed
         self.lost_episode = False
         self._envs: list[Any] = []  # those opened here and not yet in a fleet
         self._fleet: Fleet | None = None
@@ -112,7 +113,16 @@ class Rig:
         return InTurn([HostEnv(env, *codecs) for env in envs])
 
     def _open_eval_env(self) -> None:
-        env = (self.eval_source or self.source).make()
+        try:
+            env = (self.eval_source or self.source).make()
+        except Exception as error:  # such as a simulator with one licence, or one port
+            if self.eval_source:
+                raise
+            self.eval_notice = (
+                f"A second copy of {self.source.name} could not be opened for evaluation "
+                f"({type(error).__name__}: {error}), so the run is scored on its training episodes."
+            )
+            return
         if is_compiled(env) or not self._in_training(env):
             self.eval_env = env
             require_same(self.task.observations.space, spaces_of(env)[0], "observation")
