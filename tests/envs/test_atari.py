@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -49,3 +52,22 @@ def test_a_damaged_emulator_state_is_refused(tmp_path):
 
 def test_the_emulators_own_vector_environment_trains():
     assert train(gymnasium.make_vec("ALE/Pong-v5", 2), AGENT, steps=400).steps == 400
+
+
+@pytest.mark.parametrize(
+    ("name", "env_args"), [("ALE/Backgammon-v5", {}), ("ALE/Pong-v5", {"continuous": True}), ("Pong-v4", {})]
+)
+def test_unusual_games_are_prepared_too(name, env_args):
+    env = upslope.make(name, **env_args)
+    assert env.reset(seed=0)[0].shape == env.step(env.action_space.sample())[0].shape == (84, 84)
+
+
+def test_an_old_id_needs_no_import_first():
+    subprocess.run([sys.executable, "-c", "import upslope; upslope.make('Pong-v4')"], check=True)
+
+
+def test_a_users_own_change_to_the_pictures_is_not_bypassed():
+    upslope.make("ALE/Pong-v5")
+    game = gymnasium.make("ALE/Pong-v5")
+    blind = gymnasium.wrappers.TransformObservation(game, np.zeros_like, game.observation_space)
+    assert not upslope.make(blind).reset(seed=0)[0].any()

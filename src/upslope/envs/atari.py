@@ -10,39 +10,66 @@ import gymnasium
 import numpy as np
 
 from upslope.errors import UpslopeError
+from upslope.parts import checks
 
 FRAME_SKIP, LONGEST_GAME = 4, 27_000  # steps: half an hour of play
+LONGEST_WAIT = 30  # frames, at the start of a game
 MISSING = "Atari games need packages that are missing: pip install ale-py opencv-python-headless"
 
 
+def is_installed() -> bool:
+    return all(map(importlib.util.find_spec, ("ale_py", "cv2")))
+
+
 def register() -> None:
-    if not all(map(importlib.util.find_spec, ("ale_py", "cv2"))):
+    if not is_installed():
         raise UpslopeError(MISSING)
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def is_game(env_id: str | None) -> bool:
-    return env_id in gymnasium.registry and str(gymnasium.registry[env_id].entry_point).startswith("ale_py.")
+def is_game(spec: Any) -> bool:
+    return spec is not None and str(spec.entry_point).startswith("ale_py.")
 
 
-def make(env_id: str, **env_args: Any) -> Any:
-    if env_args.get("obs_type") == "ram":
-        return gymnasium.make(env_id, **env_args)
+def make(spec: Any, **env_args: Any) -> Any:
+    if (spec.kwargs | env_args).get("obs_type") == "ram":
+        return gymnasium.make(spec, **env_args)
     skip, limit = env_args.pop("frameskip", FRAME_SKIP), env_args.pop("max_episode_steps", LONGEST_GAME)
-    return prepared(gymnasium.make(env_id, **{"obs_type": "grayscale", **env_args, "frameskip": 1}), skip, limit)
+    skip = checks.whole(1)("frameskip", skip)
+    return prepared(gymnasium.make(spec, **{"obs_type": "grayscale", **env_args, "frameskip": 1}), skip, limit)
 
 
 def shows_whole_screen(env: Any) -> bool:
-    return hasattr(getattr(env, "unwrapped", None), "ale") and (env.observation_space.shape or ())[1:2] == (160,)
+    """Whether it is a game whose pictures no wrapper has changed. The preprocessing would bypass one that had."""
+    game, wrappers = getattr(env, "unwrapped", None), gymnasium.wrappers
+    if not (isinstance(game, gymnasium.Env) and hasattr(game, "ale") and hasattr(game, "get_action_meanings")):
+        return False
+    shape = (env.observation_space.shape or ())[:2]
+    while isinstance(env, gymnasium.Wrapper):
+        changes = isinstance(env, gymnasium.ObservationWrapper | wrappers.MaxAndSkipObservation)
+        if changes and not isinstance(env, wrappers.GrayscaleObservation):
+            return False
+        env = env.env
+    return shape == tuple(game.ale.getScreenDims())
 
 
 def prepared(env: Any, skip: int = FRAME_SKIP, limit: int = LONGEST_GAME) -> Any:
     """A game that skips frames itself keeps doing so."""
     register()
     skip = skip if env.unwrapped._frameskip == 1 else 1
-    return gymnasium.wrappers.TimeLimit(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip), limit)
+    waits = LONGEST_WAIT if env.unwrapped.get_action_meanings()[0] == "NOOP" else 0  # Backgammon has no such action
+    if isinstance(env.action_space, gymnasium.spaces.Box):
+        env = _Joystick(env)
+    return gymnasium.wrappers.TimeLimit(gymnasium.wrappers.AtariPreprocessing(env, waits, skip), limit)
+
+
+class _Joystick(gymnasium.ActionWrapper):
+    """The preprocessing waits by taking action 0. With continuous actions, that is a stick at rest."""
+
+    def action(self, action: Any) -> Any:
+        return action if np.ndim(action) else np.zeros(self.action_space.shape, np.float32)
 
 
 def emulator_state(env: Any) -> Any:

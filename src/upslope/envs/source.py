@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -12,8 +11,9 @@ from typing import Any
 
 import gymnasium
 
-from upslope.envs import ENVIRONMENTS, atari, naming, register
-from upslope.errors import UpslopeError, unknown
+from upslope.envs import ENVIRONMENTS, arguments, atari, files, naming, register
+from upslope.envs.identity import Definition
+from upslope.errors import UpslopeError
 from upslope.parts import checks
 
 EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
@@ -24,6 +24,10 @@ register()
 def built_in(name: str) -> Any:
     module, class_name, *_ = ENVIRONMENTS[name]
     return getattr(importlib.import_module(f"upslope.envs.{module}"), class_name)
+
+
+def is_built_in(env: Any) -> bool:
+    return any(type(env).__module__ == f"upslope.envs.{module}" for module, *_ in ENVIRONMENTS.values())
 
 
 def is_compiled(env: Any) -> bool:
@@ -61,12 +65,16 @@ class Source:
         self.id: str | None = None  # a registered id, which a stored run may reopen by itself
         self.instance: Any = None  # the user's own object: there is only one, and it is not ours to close
         self.simulator = False  # known to be software only, so that replaying actions on it is harmless
+        self.standard = False  # its id has the meaning that Gymnasium, ALE or upslope gives it
         self._factory: Callable[..., Any] | None = None
+        self._spec: Any = None  # what the id stood for when it was given
+        self._definition: Definition | None = None
         if isinstance(env, str):
             self.name = env
             self._find(env)
         elif inspect.isclass(env) or (callable(env) and not hasattr(env, "step")):
             self.name, self._factory = getattr(env, "__name__", type(env).__name__), env
+            self._definition = Definition.of(env)
         else:
             self.instance = _checked(env)
             self.name = type(getattr(self.instance, "unwrapped", self.instance)).__name__
@@ -87,19 +95,44 @@ class Source:
                     f"code that they name. Give the environment again, with --env or env=."
                 )
         source = cls(env, env_args)
-        if source.instance is None and _last_part(source.name) == _last_part(label.get("name", "")):
-            source.env_args = {**label.get("args", {}), **source.env_args}
-            if missing := [name for name in label.get("unstored", []) if name not in source.env_args]:
+        stored = arguments.restored(label)
+        lacking = [name for name in (*stored, *label.get("unstored", [])) if name not in source.env_args]
+        same = source._is_in(label) if lacking else False
+        if same is None and source._takes(lacking):
+            raise UpslopeError(
+                f"{label.get('name')} was built with {', '.join(lacking)}, and {source.name} may or may not be the "
+                f"same environment. Give the value to use, with --env-arg or env_args. Stored: {stored}."
+            )
+        if same:
+            source.env_args = stored | source.env_args
+            if missing := [name for name in lacking if name not in stored]:
                 raise UpslopeError(
                     f"{source.name} was built with {', '.join(missing)}, which a file cannot hold. "
                     f"Give it again, with --env-arg or env_args."
                 )
         return source
 
+    def _is_in(self, label: Mapping[str, Any]) -> bool | None:
+        """Whether this is the environment that `label` names. None if that cannot be told."""
+        if self.instance is not None or self.id != label.get("id"):
+            return False
+        if self.id and not (self._definition and "definition" in label):
+            return True
+        return self._definition is not None and self._definition.is_in(label, self.name)
+
+    def _takes(self, names: list[str]) -> bool:
+        try:
+            inspect.signature(self._factory or gymnasium.make).bind_partial(**dict.fromkeys(names))
+        except TypeError:
+            return False
+        return True
+
     def label(self) -> dict[str, Any]:
         """What files record about the environment."""
-        plain = {name: value for name, value in self.env_args.items() if _is_plain(value)}
-        return {"name": self.name, "id": self.id, "args": plain, "unstored": sorted(self.env_args.keys() - plain)}
+        label = {"name": self.name, "id": self.id, **arguments.stored(self.env_args)}
+        if self.env_args and self._definition:  # to tell later whose arguments these are
+            label["definition"] = self._definition.stored()
+        return label
 
     def rendering(self) -> "Source":
         """The same environment, built so that `render` returns pictures if it takes a `render_mode`."""
@@ -111,7 +144,7 @@ class Source:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process imports a named file for itself, and may not know of an id that this one registered.
-        return _revived, (self.given, self.env_args, gymnasium.registry.get(self.id or ""))
+        return _revived, (self.given, self.env_args, self._spec)
 
     def require_portable(self) -> None:
         import cloudpickle
@@ -138,6 +171,7 @@ class Source:
             from upslope.tabular import MDP
 
             self._factory = functools.partial(MDP.from_csv, text)
+            self._definition = Definition("", Path(text).expanduser().resolve())
             return
         if text.startswith("gymnax/"):
             from upslope.envs import from_gymnax
@@ -148,19 +182,24 @@ class Source:
         if not colon and text.endswith(".py"):
             raise UpslopeError(f"Name the environment's class or factory too, as in {text}:MyEnv.")
         if colon:
-            module = naming.import_file(Path(place)) if place.endswith(".py") else naming.import_module(place)
+            module = files.import_file(Path(place)) if place.endswith(".py") else naming.import_module(place)
             if hasattr(module, name) and name not in gymnasium.registry:
                 self._factory = getattr(module, name)
                 if not callable(self._factory):
                     raise UpslopeError(f"{text} is not a class or a function.")
+                self._definition = Definition.of(self._factory)
                 return
             if name not in gymnasium.registry:  # importing the module may have registered it
-                names = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-                raise unknown(f"name in {place}:", name, names)
+                raise naming.missing_from(module, place, name)
+            if place.endswith(".py"):
+                self._definition = Definition(name, Path(module.__file__ or place))
         self.id = naming.registered(name)
-        if self.id in ENVIRONMENTS:
+        self._spec = gymnasium.registry[self.id]
+        entry_point = str(self._spec.entry_point)
+        self.simulator = entry_point.startswith(("gymnasium.envs.", "ale_py."))
+        if self.id in ENVIRONMENTS and entry_point.startswith("upslope.envs."):
             self._factory = built_in(self.id)
-        self.simulator = str(gymnasium.registry[self.id].entry_point).startswith(("gymnasium.envs.", "ale_py."))
+        self.standard = self.simulator or self._factory is not None
 
     def make(self) -> Any:
         if self.instance is not None:
@@ -176,9 +215,11 @@ class Source:
     def _make_registered(self) -> Any:
         assert self.id is not None
         try:
-            return (atari.make if atari.is_game(self.id) else gymnasium.make)(self.id, **self.env_args)
+            return (atari.make if atari.is_game(self._spec) else gymnasium.make)(self._spec, **self.env_args)
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-            entry_point = str(gymnasium.registry[self.id].entry_point)
+            entry_point = str(self._spec.entry_point)
+            if getattr(self._spec.entry_point, "__module__", None) == "gymnasium.envs":  # it is there only to raise
+                raise naming.withdrawn(self.id, error) from None
             for package, extra in EXTRAS.items():
                 if entry_point.startswith(package):
                     message = f"{self.id} needs a package that is missing: pip install 'gymnasium[{extra}]'"
@@ -196,18 +237,6 @@ def _revived(given: Any, env_args: dict[str, Any], spec: Any) -> Source:
     if spec is not None and spec.id not in gymnasium.registry and ":" not in given and not naming.is_id(spec.id):
         gymnasium.registry[spec.id] = spec
     return Source(given, env_args)
-
-
-def _last_part(name: str) -> str:
-    """`plants.py:Tank`, `plants:Tank` and the class `Tank` are taken to be one environment."""
-    return name.rpartition(":")[2]
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether JSON and TOML can both hold `value`."""
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and key != "$array" and _is_plain(item) for key, item in value.items())
-    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, str | int | float)
 
 
 def _checked(env: Any) -> Any:

@@ -4,8 +4,10 @@ import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium
+
 from upslope.agents import agent_class
-from upslope.envs import ENVIRONMENTS
+from upslope.envs import ENVIRONMENTS, atari
 
 if TYPE_CHECKING:
     from upslope.envs.source import Source
@@ -18,7 +20,7 @@ def everything() -> dict[str, dict[str, dict[str, Any]]]:
 def find(env_id: str | None, agent: str | None) -> dict[str, Any]:
     """The recipe for an agent, or for the environment's first agent. A compiled twin shares its original's."""
     known = everything()
-    if str(env_id).startswith("ALE/") or "NoFrameskip-" in str(env_id):
+    if str(env_id).startswith("ALE/") or atari.is_game(gymnasium.registry.get(env_id)):
         env_id = "ALE/*"
     tuned = known.get(str(env_id)) or known.get(str(env_id).removeprefix("upslope/"), {})
     name = agent_class(agent).name if agent else next(iter(tuned), None)
@@ -27,4 +29,5 @@ def find(env_id: str | None, agent: str | None) -> dict[str, Any]:
 
 def suited(source: "Source", agent: str | None) -> dict[str, Any]:
     """Arguments make it another environment than the one that the recipe was tuned on, unless it is one of ours."""
-    return find(source.id, agent) if not source.env_args or source.id in ENVIRONMENTS else {}
+    as_tuned = source.standard and (not source.env_args or source.id in ENVIRONMENTS)
+    return find(source.id, agent) if as_tuned else {}
