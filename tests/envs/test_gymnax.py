@@ -5,6 +5,7 @@ import pytest
 from probes import same_state, small, stored, train
 
 import upslope
+from upslope.envs.to_gymnasium import GymnasiumEnv
 
 
 @pytest.fixture
@@ -44,3 +45,25 @@ def test_other_families_train(gymnax, name):
 def test_mistakes_are_named(gymnax, name, env_args):
     with pytest.raises(upslope.UpslopeError, match="Cannot build"):
         upslope.make(f"gymnax/{name}", **env_args)
+
+
+def test_gymnaxs_wrappers_are_applied(gymnax):
+    wrappers = gymnax.wrappers
+    env, parameters = gymnax.make("CartPole-v1")
+    stuck = wrappers.LegacyStepAPIWrapper(wrappers.LogWrapper(wrappers.StickyActionWrapper(env, 1.0)))
+    cart = GymnasiumEnv(upslope.make((stuck, parameters)))
+    cart.reset(seed=0)
+    while not (step := cart.step(1))[2]:
+        pass
+    assert step[0][1] < -1  # it was pushed left throughout, and this is the last observation, not the next first
+
+    board = GymnasiumEnv(upslope.make(wrappers.FlattenObservationWrapper(gymnax.make("Catch-bsuite")[0])))
+    assert board.reset(seed=0)[0].shape == board.step(0)[0].shape == board.observation_space.shape == (50,)
+
+
+@pytest.mark.parametrize("method", ["step", "reset", "is_truncated"])
+def test_code_that_would_be_bypassed_is_refused(gymnax, method):
+    env, own = gymnax.make("CartPole-v1")[0], {method: lambda *args: None}
+    for changed in (type("Mine", (gymnax.wrappers.purerl.GymnaxWrapper,), own)(env), type("Mine", (type(env),), own)()):
+        with pytest.raises(upslope.UpslopeError, match=f"Mine has a {method} of its own"):
+            upslope.make(changed)
