@@ -1,5 +1,6 @@
 """A compiled environment behind Gymnasium's interface, for other libraries."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -8,19 +9,17 @@ import jax
 import numpy as np
 
 from upslope.envs.base import Env
-from upslope.envs.source import built_in
+from upslope.envs.source import built_in, is_built_in
 from upslope.parts.arrays import Array, Tree
 from upslope.parts.spaces import mapped
 
 
-@eqx.filter_jit
 def _reset(env: Env, seed: Array) -> tuple[Tree, Array, Tree]:
     key, reset_key = jax.random.split(jax.random.key(seed))
     state = env.reset(reset_key)
     return state, key, (env.observe(state), env.action_mask(state))
 
 
-@eqx.filter_jit
 def _step(env: Env, state: Tree, action: Tree, key: Array) -> tuple[Tree, Array, Tree, Array, Array]:
     key, step_key = jax.random.split(key)
     state, reward, terminated = env.step(state, action, step_key)
@@ -43,16 +42,21 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         self.compiled, self.render_mode = env, render_mode
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": env.frames_per_second}
+        # JAX keeps programs as long as their function. A user's code may have changed since its last use.
+        self._reset, self._step = (
+            eqx.filter_jit(function if is_built_in(env) else functools.partial(function))
+            for function in (_reset, _step)
+        )
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state, self._key, seen = _reset(self.compiled, np.asarray(self.np_random.integers(2**31), np.int32))
+        self.state, self._key, seen = self._reset(self.compiled, np.asarray(self.np_random.integers(2**31), np.int32))
         self._age = 0
         return self._shown(*seen)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = mapped(_for_jax, self.action_space, action)
-        self.state, self._key, seen, reward, terminated = _step(self.compiled, self.state, action, self._key)
+        self.state, self._key, seen, reward, terminated = self._step(self.compiled, self.state, action, self._key)
         self._age += 1
         obs, info = self._shown(*seen)
         return (

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -114,9 +114,13 @@ def advance(setup: Setup, state: RunState, start: Array, stop: Array, halts: boo
     return loop(start // agent.horizon, -(-stop // agent.horizon), run_rollout, state, no_faults)
 
 
+def _advance_until_fault(setup: Setup, state: RunState, start: Array, stop: Array) -> tuple[RunState, Array]:
+    return advance(setup, state, start, stop, halts=True)
+
+
 @functools.cache
-def _program(small: bool) -> Any:
-    return compiling.jit(small=small, donate_argnames="state")(functools.partial(advance, halts=True))
+def _program(small: bool) -> compiling.Jitted:
+    return compiling.jit(small=small, donate_argnames="state")(_advance_until_fault)
 
 
 _first_row = compiling.jit(static_argnames="count")(first_row)

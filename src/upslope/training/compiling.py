@@ -1,19 +1,24 @@
-"""How programs are compiled and cached. JAX's own settings are left as they were found."""
+"""How programs are compiled, and how long they are kept."""
 
 import functools
-import os
+import gc
+import hashlib
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.experimental.compilation_cache import compilation_cache
 
+from upslope.envs.base import Env
+from upslope.envs.source import is_built_in
 from upslope.parts import pytrees  # noqa: F401
-from upslope.parts.arrays import Tree
+from upslope.parts.actions import Actions
+from upslope.parts.arrays import Array, Tree
+from upslope.training import disk
 
 OPTIONS = {
     # Halves the time to compile. The work is in library matrix products, which it leaves as fast.
@@ -23,10 +28,82 @@ OPTIONS = {
 # A small network's kernels take less time than handing one to another thread, so XLA is told to keep them in line.
 IN_LINE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 SMALL_NETWORK = 16_000  # weights
+# A program holds about 10 MB, and 170 of the 65,530 memory maps that Linux allows a process.
+MOST_PROGRAMS = 24  # kept from one run for the next
+MOST_PROGRAMS_AT_ALL = 200  # even while a run is under way
 
 
-def jit(*, small: bool = False, **arguments: Any) -> Callable[[Callable[..., Any]], Any]:
-    return functools.partial(jax.jit, compiler_options=OPTIONS | IN_LINE if small else OPTIONS, **arguments)
+class Jitted:
+    """A function under `jax.jit`, which would keep a program for every shape and setting that it ever met.
+
+    Choosing one to drop would mean looking at the arguments of every call. So once there are too many, all of ours
+    go, and those still needed come back from the disk cache. The user's own programs are not touched.
+    """
+
+    everyone: ClassVar["weakref.WeakSet[Jitted]"] = weakref.WeakSet()
+    programs = 0  # that they hold between them
+
+    def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
+        self._function, self._arguments = function, arguments
+        self._renew()
+        Jitted.everyone.add(self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted(*args, **kwargs)
+
+    def lower(self, *args: Any, **kwargs: Any) -> Any:
+        return self._jitted.lower(*args, **kwargs)
+
+    def _renew(self) -> None:
+        """JAX frees a function's traces and programs along with the function, so it is given one to lose."""
+        function = self._function
+
+        @functools.wraps(function)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            Jitted.keep_at_most(MOST_PROGRAMS_AT_ALL)
+            Jitted.programs += 1
+            return function(*args, **kwargs)
+
+        self._jitted = jax.jit(traced, **self._arguments)
+
+    @classmethod
+    def keep_at_most(cls, programs: int) -> None:
+        if cls.programs > programs:
+            cls.programs = 0
+            for jitted in list(cls.everyone):
+                jitted._renew()
+            _forget_jaxs_own_traces()
+
+
+def _forget_jaxs_own_traces() -> None:
+    """`jax.numpy` is made of jitted functions, which keep a trace for every shape: 1 MB for each new network.
+
+    `jax.clear_caches` would drop the user's programs too.
+    """
+    kind = type(jax.jit(abs))
+    for found in gc.get_objects():
+        if type(found) is kind and str(found.__module__).startswith("jax."):
+            found.clear_cache()
+
+
+def jit(*, small: bool = False, **arguments: Any) -> Callable[[Callable[..., Any]], Jitted]:
+    return functools.partial(Jitted, compiler_options=OPTIONS | IN_LINE if small else OPTIONS, **arguments)
+
+
+_calls: list[dict[int, tuple[Env, str]]] = []  # for each of ours under way, the environments traced in it, by id
+
+
+@contextmanager
+def disk_cache() -> Iterator[None]:
+    """Goes around each of our calls that compiles, such as `train`. They may nest."""
+    if not _calls:
+        Jitted.keep_at_most(MOST_PROGRAMS)
+    _calls.append({})
+    try:
+        with disk.cache():
+            yield
+    finally:
+        _calls.pop()
 
 
 def weights_in(network: Tree) -> int:
@@ -43,45 +120,36 @@ class Frozen(eqx.Module):
 
     arrays: Tree
     rest: Any = eqx.field(static=True)
+    # Equal fields are not enough to share a program: the code may read a global that has changed since.
+    computation: str = eqx.field(static=True)
 
     @classmethod
-    def of(cls, module: Tree) -> "Frozen":
-        arrays, rest = eqx.partition(module, eqx.is_array)
+    def of(cls, env: Env) -> "Frozen":
+        arrays, rest = eqx.partition(env, eqx.is_array)
         leaves, structure = jax.tree.flatten(rest)
-        return cls(jax.device_put(arrays), (tuple(leaves), structure))
+        traced = _calls[0] if _calls else {}
+        if id(env) not in traced:
+            traced[id(env)] = env, "" if is_built_in(env) else _computation(arrays, rest)
+        return cls(jax.device_put(arrays), (tuple(leaves), structure), traced[id(env)][1])
 
     def thaw(self) -> Tree:
         leaves, structure = self.rest
         return eqx.combine(self.arrays, structure.unflatten(leaves))
 
 
-def cache_folder() -> str:
-    """Where compiled programs are kept. An empty UPSLOPE_CACHE turns the cache off."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "upslope"
-    return os.environ.get("UPSLOPE_CACHE", str(default))
+def _computation(arrays: Tree, rest: Tree) -> str:
+    """A digest of all that an environment computes from its arrays, and of the constants that it uses."""
+    actions = Actions(eqx.combine(arrays, rest).action_space)
 
+    def play(arrays: Tree, seed: Array, action: Array) -> Tree:
+        env, key = eqx.combine(arrays, rest), jax.random.key(seed)
+        state = env.reset(key)
+        results = env.observe(state), env.action_mask(state), env.step(state, actions.decode(action), key)
+        return eqx.filter(results, eqx.is_array_like)
 
-@contextmanager
-def disk_cache() -> Iterator[None]:
-    """Keep compiled programs between processes, unless the user has set up JAX's cache already."""
-    folder = cache_folder()
-    if not folder or jax.config.values["jax_compilation_cache_dir"] is not None:
-        yield
-        return
-    ours = {
-        "jax_compilation_cache_dir": folder,
-        "jax_compilation_cache_max_size": 500_000_000,  # this also makes JAX lock the folder while writing
-        "jax_persistent_cache_min_compile_time_secs": 0.05,
-    }
-    found = {name: jax.config.values[name] for name in ours}
-
-    def apply(settings: dict[str, Any]) -> None:
-        for name, value in settings.items():
-            jax.config.update(name, value)
-        compilation_cache.reset_cache()
-
-    apply(ours)
-    try:
-        yield
-    finally:
-        apply(found)
+    traced = jax.make_jaxpr(play)(arrays, np.int32(0), np.zeros(actions.size, np.float32))
+    digest = hashlib.sha256(str(traced).encode())
+    for constant in traced.consts:
+        is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    return digest.hexdigest()
