@@ -1,3 +1,5 @@
+import time
+
 import gymnasium
 import jax.numpy as jnp
 import numpy as np
@@ -38,6 +40,27 @@ class Endless(Sound):
         return self.observe(), 0.0, False, False, {}
 
 
+class Flagged(Sound):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = super().step(action)
+        return obs, reward, terminated, np.bool_(truncated), info
+
+
+class Scaling(Sound):
+    def step(self, action):
+        action *= 0.5
+        return super().step(action)
+
+
+class Timed(Sound):
+    def step(self, action):
+        return *super().step(action)[:4], {"time": time.perf_counter_ns(), "yield": np.nan}
+
+
+def offset(function):
+    return showing(function, observation_space=FLOAT64)
+
+
 class Drifting(CompiledProbe):
     def step(self, state, action, key):
         return (state[0], state[1] + 0.5), 0.0, False
@@ -53,17 +76,27 @@ FAULTY = {
     "step 3: the reward is nan": probe("python", nan_at=3),
     "step 2: the reward is nan": probe("compiled", nan_at=2),
     "observation is inf": lambda: showing(lambda value: value * np.inf if value > 0.9 else value),
-    "overwrote the array": reusing,
-    "same seed and actions": lambda: showing(lambda value: np.random.rand(1).astype(np.float32)),
-    "outside its space's -1 to 1": lambda: showing(lambda value: np.float32(1.01 * value)),
-    "outside its space": Escaping,
-    "float32 cannot resolve": lambda: showing(lambda value: value + 1.7e9, observation_space=FLOAT64),
+    "rounds it to float32, in steps of 0.0625": lambda: offset(lambda value: np.float32(value + 1e6)),
+    "rounds it to float32, in steps of 128": lambda: offset(
+        lambda value: np.float32(500 * value + 1.7e9).astype(float)
+    ),
     "range of 2e+20": lambda: Sound(action_space=spaces.Box(-1e20, 1e20, (1,))),
-    "Gymnasium's checker": lambda: showing(lambda value: value),  # float64 in a space of float32
     "keep the shapes and types": Drifting,
     "Environment 1 of 2": lambda: gymnasium.vector.SyncVectorEnv([PythonProbe, probe("python", nan_at=2)]),
 }
 DOUBTFUL = {
+    "overwrote the array": reusing,
+    "same seed and actions": lambda: showing(lambda value: np.random.rand(1).astype(np.float32)),
+    "outside its space's -1 to 1": lambda: showing(lambda value: np.float32(1.01 * value)),
+    "to 1.0000005, outside": lambda: showing(lambda value: np.where(value > 0, 1.0000005, value)),
+    "not always a Python bool": Flagged,
+    "changes its action in place": Scaling,
+    "as a list": lambda: showing(list),
+    "as a Series": lambda: showing(pytest.importorskip("pandas").Series),
+    "NormalizeObservation keeps": lambda: gymnasium.wrappers.vector.NormalizeObservation(
+        gymnasium.vector.SyncVectorEnv([Sound, Sound])
+    ),
+    "NormalizeReward keeps": lambda: gymnasium.wrappers.NormalizeReward(Sound()),
     "No episode ended in 300 steps": Endless,
     "Two seeds gave the same": lambda: showing(lambda value: np.zeros(1, np.float32)),
     "lacks a limit": lambda: Sound(action_space=spaces.Box(-np.inf, np.inf, (1,))),
@@ -85,6 +118,12 @@ def test_doubts_are_only_warnings(warning):
     assert warning in report.warnings[0]
 
 
+def test_a_compiled_environment_is_held_to_its_limits_too():
+    report = upslope.check(Escaping, steps=50)
+    assert report.passed
+    assert "outside its space" in report.warnings[0]
+
+
 def nested():
     return Sampler(spaces.Dict(a=spaces.Box(0, 255, (8, 8), np.uint8), b=spaces.Box(0, 1, ())), spaces.MultiBinary(2))
 
@@ -94,6 +133,10 @@ def nested():
     [
         (Sound, "sac"),
         (lambda: showing(lambda value: 50 * value + 1000, observation_space=FLOAT64), "sac"),
+        (lambda: offset(lambda value: value + 1.7e9), "sac"),
+        (lambda: offset(lambda value: np.float32(np.round(2 * value) + 1e6)), "sac"),
+        (lambda: showing(lambda value: value), "sac"),  # float64 in a space of float32
+        (Timed, "sac"),
         ("FrozenLake-v1", "q-learning"),
         (lambda: upslope.make("upslope/CartPole-v1"), "dqn"),
         (lambda: gymnasium.make_vec("CartPole-v1", 4), "dqn"),
