@@ -1,6 +1,7 @@
 """A compiled environment behind Gymnasium's interface, for other libraries."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -26,6 +27,11 @@ def _step(env: Env, state: Tree, action: Tree, key: Array) -> tuple[Tree, Array,
     return state, key, (env.observe(state), env.action_mask(state)), reward, terminated
 
 
+def _jitted(function: Callable[..., Any], env: Env) -> Any:
+    """JAX keeps programs with their function. A user's code may have changed since it last ran, so it gets its own."""
+    return eqx.filter_jit(function if is_built_in(env) else functools.partial(function))
+
+
 def _for_jax(space: Any, action: Any) -> Array:
     if isinstance(space, gymnasium.spaces.Box):
         return np.asarray(np.clip(action, space.low, space.high), np.float32)
@@ -42,11 +48,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
         self.compiled, self.render_mode = env, render_mode
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": env.frames_per_second}
-        # JAX keeps programs as long as their function. A user's code may have changed since its last use.
-        self._reset, self._step = (
-            eqx.filter_jit(function if is_built_in(env) else functools.partial(function))
-            for function in (_reset, _step)
-        )
+        self._reset, self._step = _jitted(_reset, env), _jitted(_step, env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

@@ -80,7 +80,7 @@ def _forget_jaxs_own_traces() -> None:
 
     `jax.clear_caches` would drop the user's programs too.
     """
-    kind = type(jax.jit(abs))
+    kind: Any = type(jax.jit(abs))
     for found in gc.get_objects():
         if type(found) is kind and str(found.__module__).startswith("jax."):
             found.clear_cache()
