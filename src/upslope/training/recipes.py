@@ -4,10 +4,8 @@ import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
-
 from upslope.agents import agent_class
-from upslope.envs import ENVIRONMENTS, atari
+from upslope.envs import ENVIRONMENTS
 
 if TYPE_CHECKING:
     from upslope.envs.source import Source
@@ -19,6 +17,10 @@ def everything() -> dict[str, dict[str, dict[str, Any]]]:
 
 def find(env_id: str | None, agent: str | None) -> dict[str, Any]:
     """The recipe for an agent, or for the environment's first agent. A compiled twin shares its original's."""
+    import gymnasium  # here, so that `upslope list` starts without it
+
+    from upslope.envs import atari
+
     known = everything()
     if str(env_id).startswith("ALE/") or atari.is_game(gymnasium.registry.get(env_id)):
         env_id = "ALE/*"
