@@ -19,6 +19,10 @@ class EnvError(UpslopeError):
         return EnvError(f"{which}, at its step {step:,}: {self}")
 
 
+class FileInUseError(UpslopeError):
+    """Another program holds a file open. Windows then lets nobody else replace it."""
+
+
 class DivergenceError(UpslopeError):
     """The learner's numbers stopped being finite."""
 

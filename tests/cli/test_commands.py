@@ -1,4 +1,6 @@
+import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,9 +9,9 @@ import pytest
 from toys import Counter
 
 import upslope
-from upslope.cli import runs
+from upslope.cli import shell
 from upslope.cli.main import app
-from upslope.training import config
+from upslope.training import closing, config
 
 SMALL = ["--agent", "td3", "--steps", "2000", "--set", "hidden=16,16", "--set", "Batch-Size=32", "--set", "warmup=64"]
 PLANT = """
@@ -88,8 +90,8 @@ def test_train_in_workers(command):
 @pytest.mark.parametrize(("steps", "episodes"), [(100, 1), (5_000, 10), (100_000, 10), (400_000, 20)])
 def test_the_closing_score_of_long_episodes_grows_with_the_run(steps, episodes):
     run = upslope.train(lambda: Counter(2000), "dqn", stop_at=0, progress=False)
-    run.steps, run.seconds = steps, 1e6
-    assert len(runs._closing_score(run).returns) == episodes
+    run.steps, run.seconds, run.policy.origin.env["episode_cap"] = steps, 1e6, 10_000
+    assert len(closing.closing_scores(run).last.returns) == episodes
 
 
 def test_an_exception_in_the_users_environment_is_not_caught(command):
@@ -112,6 +114,7 @@ def test_an_exception_in_the_users_environment_is_not_caught(command):
         (["train", "Pendulum-v1", "--out", "plant.py"], "Cannot use plant.py"),
         (["train", "CartPole-v1", "--agent", "td3"], "Use dqn"),
         (["train", "Pendulum-v1", "--workers", "-1"], "must be a whole number"),
+        (["train", "Pendulum-v1", "--device", "tpu"], "JAX has no tpu device"),
         (["check", "Absent-v0"], "Unknown environment"),
         (["evaluate", "plant.py"], "not an upslope policy"),
         (["evaluate", "absent"], "no policy at absent"),
@@ -147,3 +150,56 @@ def test_help_and_list_import_no_heavy_library():
         )
         assert "train" in done.stdout or "Agents" in done.stdout
         assert not {"numpy", "jax"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_the_closing_score_of_an_endless_task_is_brief_and_marked(command):
+    out = command("train", "chores:Chore", "--steps", "6000", "--env-arg", "wage=1")
+    assert "Mean return 200 ± 0 over 2 episodes, 2 of them cut off unfinished at 200 steps." in out
+    paused = command("train", "chores:Chore", "--steps", "6000", "--stop-at", "2000", "--json")
+    assert (paused["mean_return"], paused["capped"]) == (0, 1)
+
+
+def test_the_closing_lines_name_the_best_policy_if_it_is_better_on_fresh_episodes(command):
+    out = command("train", "chores:Souring", "--steps", "2000", "--set", "eval_every=200", "--set", "discount=0")
+    assert "is better on 100 fresh episodes: 1, against 0." in out
+    assert "Policy: runs/Souring-1/best.safetensors" in out
+
+
+def test_the_closing_lines_give_the_sampled_score_where_it_differs(command):
+    tiny = ["--agent", "a2c", "--set", "hidden=4", "--set", "learning_rate=0", "--steps", "400"]
+    found = command("train", "chores:Alternate", *tiny, "--out", "run", "--json")
+    assert found["mean_return"] == -30
+    assert found["sampled"]["mean_return"] == pytest.approx(-3, abs=0.5)
+    again = ["--env", "chores:Alternate", "--sample", "--episodes", str(found["sampled"]["episodes"]), "--json"]
+    assert command("evaluate", "run", *again)["mean_return"] == found["sampled"]["mean_return"]
+
+
+def test_the_closing_score_is_on_the_evaluation_environment(command):
+    out = command("train", "chores:Chore", "--steps", "400", "--env-arg", "length=2", "--eval-env", "chores:Alternate")
+    assert "Mean return -30 " in out
+    assert "--eval-env chores:Alternate" in out
+
+
+def test_with_no_second_copy_the_closing_score_is_of_training_episodes(command):
+    assert "Mean return 3 in recent training episodes." in command("train", "chores:Licensed", "--steps", "400")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_output_is_spelt_out_in_a_narrow_encoding(encoding, monkeypatch):
+    narrow = io.TextIOWrapper(io.BytesIO(), encoding)
+    monkeypatch.setattr(sys, "stdout", narrow)
+    monkeypatch.setattr(sys, "stderr", None)
+    shell.print_in_any_encoding()
+    print("λ ← 温 ±", flush=True)
+    assert narrow.buffer.getvalue().decode(encoding) in ("lambda < \\u6e29 ±\n", "lambda < \\u6e29 +/-\n")
+
+
+def test_the_command_prints_into_a_narrow_pipe():
+    variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert b"(tau)" in subprocess.check_output([sys.executable, "-m", "upslope", "list", "sac"], env=variables)
+
+
+def test_a_printed_command_is_quoted_for_windows(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    typed = shell.command("resume", r"runs\a-1", r"C:\my runs\a", "R&D.py:Tank")
+    assert typed == r'resume runs\a-1 "C:\my runs\a" "R&D.py:Tank"'

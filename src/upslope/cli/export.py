@@ -16,7 +16,9 @@ def export(
 ) -> None:
     """Write a policy as ONNX, or as one C header."""
     with answering(as_json) as answer:
-        upslope.load(policy).export(to)
+        to = to.expanduser()
+        upslope.load(policy.expanduser()).export(to)
         size, is_c = to.stat().st_size, to.suffix.lower() == ".h"
         answer.data = {"out": str(to), "format": "c" if is_c else "onnx", "bytes": size}
-        answer.lines = [f"Wrote {to} ({size:,} bytes).{' Its opening comment says how to call it.' * is_c}"]
+        advice = " Its opening comment says how to call it." if is_c else ""
+        answer.lines = [f"Wrote {to} ({size:,} bytes).{advice}"]

@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from upslope.cli import catalogue, check, export, plot, reproduce, runs, solve, studies
+from upslope.cli import catalogue, check, export, plot, reproduce, runs, shell, solve, studies
 
 app = typer.Typer(
     help="Train a controller on any Gymnasium environment, in seconds.",
@@ -31,6 +31,7 @@ def main() -> None:
     # Importing and tracing make a million long-lived objects. Scanning them again and again, and once more
     # at exit, would add a second to every run.
     gc.set_threshold(100_000)
+    shell.print_in_any_encoding()
     try:
         app(prog_name="upslope")
     finally:

@@ -25,6 +25,7 @@ def plot(
 ) -> None:
     """Draw runs' learning curves, losses, critics and policies."""
     with answering(as_json) as answer:
+        runs = [run.expanduser() for run in runs]
         names = (runs[0] / f"plot-{number}.png" for number in itertools.count(1))
         out = out or next(name for name in names if not name.exists())
         with warnings.catch_warnings(record=True, action="default") as caught:

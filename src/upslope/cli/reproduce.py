@@ -36,6 +36,7 @@ def reproduce(
             raise UpslopeError("--sweep does not apply to variance, which uses the default settings.")
         if quick and sweep:
             raise UpslopeError("--sweep takes minutes, so it cannot be --quick.")
+        out = out.expanduser() if out else None
         if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise UpslopeError(f"{out} is in use. Choose an empty folder.")
         from upslope.studies import variance

@@ -44,7 +44,7 @@ def solve(
         from upslope.tabular import report
 
         mdp = _open(source, discount, config.parse_pairs(env_arg or [], "--env-arg"))
-        files = report.files_for(mdp, out) if out else []
+        files = report.files_for(mdp, out.expanduser()) if out else []
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             solution = tabular.solve(mdp, tolerance, method=method, horizon=horizon)
@@ -80,7 +80,7 @@ def _open(source: str, discount: float, env_args: dict[str, Any]) -> "MDP":
     if suffix in (".csv", ".tsv", ".txt"):
         if extra := env_args.keys() - {"start"}:
             raise UpslopeError(f"The only --env-arg for a file is start, not {', '.join(sorted(extra))}.")
-        return MDP.from_csv(source, discount, **env_args)
+        return MDP.from_csv(Path(source).expanduser(), discount, **env_args)
     if "discount" in env_args:
         raise UpslopeError("Give the discount as --discount.")
     return MDP.from_env(source, discount, **env_args)

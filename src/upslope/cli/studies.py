@@ -1,7 +1,6 @@
 """`upslope compare` and `upslope tune`."""
 
 import re
-import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import typer
 import upslope
 from upslope.cli.output import Json, answering
 from upslope.cli.runs import ENV_HELP, EnvArgs
+from upslope.cli.shell import command
 from upslope.errors import UpslopeError
 from upslope.training import config
 
@@ -107,7 +107,7 @@ def tune(
         )
         files = {"out": str(folder), "config": str(folder / CONFIG_FILE), "report": str(folder / REPORT_FILE)}
         answer.data = found.data() | files
-        again = shlex.join(["upslope", "train", env, "--config", files["config"]])
+        again = command("upslope", "train", env, "--config", files["config"])
         answer.lines = [str(found), f"Report: {files['report']}", f"To train with them: {again}"]
 
 
@@ -145,6 +145,6 @@ def _folder(out: Path | None, name: str) -> Iterator[Path]:
         try:
             yield folder
         except KeyboardInterrupt:
-            advice = "repeat the command" + ("" if out else f" with --out {shlex.quote(str(folder))}")
+            advice = "repeat the command" + ("" if out else f" with --out {command(folder)}")
             print(f"Interrupted. Finished runs are kept: to continue, {advice}.", file=sys.stderr)
             raise typer.Exit(130) from None

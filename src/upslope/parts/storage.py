@@ -15,7 +15,7 @@ import psutil
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from upslope.errors import UpslopeError
+from upslope.errors import FileInUseError, UpslopeError
 
 FORMAT_VERSION = 2
 
@@ -44,11 +44,22 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.chmod(scratch.stat().st_mode & 0o666)  # the umask's choice: safetensors lets only the owner read
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
-        temporary.replace(path)
+        with in_use_reported(path):
+            temporary.replace(path)
     except (OSError, SafetensorError) as error:
         raise UpslopeError(f"Could not write {path}: {error}") from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def in_use_reported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise FileInUseError(
+            f"Could not write {path}: {error.strerror or error}. If another program has it open, close that."
+        ) from error
 
 
 def append_rows(path: Path, rows: list[dict[str, Any]]) -> None:

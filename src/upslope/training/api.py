@@ -2,17 +2,20 @@
 
 import dataclasses
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from upslope.agents.base import Agent
-from upslope.envs.source import Outside, Source, is_compiled
+from upslope.envs.source import Outside, Source
 from upslope.errors import UpslopeError
 from upslope.parts import checks
 from upslope.training import checkpoint, compiling, recipes
+from upslope.training.device import CPU, on
 from upslope.training.folder import Folder
+from upslope.training.in_use import in_use
 from upslope.training.plan import Plan, make_plan
 from upslope.training.progress import Progress
 from upslope.training.rig import Rig
@@ -38,6 +41,7 @@ def train(
     eval_every: int | None = None,
     eval_episodes: int | None = None,
     until_return: float | None = None,
+    device: str | None = None,
     stop_at: int | None = None,
     on_metrics: Hook | None = None,
     tensorboard: bool = False,
@@ -60,13 +64,14 @@ def train(
         eval_every: Steps between evaluations; 0 turns them off.
         eval_episodes: Episodes in each evaluation.
         until_return: Stop at the first evaluation that reaches this.
+        device: Where JAX computes: `cpu` by default, or a name such as `gpu` or `gpu:1`.
         stop_at: Pause at this step. The budget stays, for `resume`.
         on_metrics: Called with each new row of metrics, as a dict, for any tracker.
         tensorboard: Also log the metrics for TensorBoard, in the run folder.
         progress: Whether to show the settings and a progress bar on standard error.
     """
-    named = {"steps": steps, "seed": seed, "num_envs": num_envs, "workers": workers, "until_return": until_return}
-    named |= {"eval_every": eval_every, "eval_episodes": eval_episodes}
+    named: dict[str, Any] = {"steps": steps, "seed": seed, "num_envs": num_envs, "workers": workers, "device": device}
+    named |= {"eval_every": eval_every, "eval_episodes": eval_episodes, "until_return": until_return}
     given = dict(settings or {}) | {key: value for key, value in named.items() if value is not None}
     stop_at = _check_stop("stop_at", stop_at)
     with ExitStack() as stack:
@@ -83,6 +88,7 @@ def resume(
     eval_env: Any = None,
     like: Agent | None = None,
     replay_episode: bool = False,
+    device: str | None = None,
     stop_at: int | None = None,
     on_metrics: Hook | None = None,
     tensorboard: bool = False,
@@ -98,6 +104,7 @@ def resume(
         eval_env: As for `train`.
         like: For a folder whose run used your own modules, an agent with the same `actor` and `critic`.
         replay_episode: Restore your own environment by repeating the actions of the episode under way.
+        device: As for `train`. A run does not remember its device, so that it can move between machines.
         stop_at: Pause again at this step.
         on_metrics: As for `train`.
         tensorboard: As for `train`.
@@ -105,7 +112,9 @@ def resume(
     """
     stop_at = _check_stop("stop_at", stop_at)
     with ExitStack() as stack:
-        trainer = resumed_trainer(stack, run, env, steps, env_args, eval_env, like, replay_episode, progress)
+        trainer = resumed_trainer(
+            stack, run, env, steps, env_args, eval_env, like, replay_episode, progress, device or CPU
+        )
         return trainer.train(stop_at, logging_hook(stack, trainer, on_metrics) if tensorboard else on_metrics)
 
 
@@ -120,11 +129,15 @@ def new_trainer(
     progress: bool,
 ) -> Trainer:
     """A run at step zero. `stack` closes what it opens."""
-    rig = Rig(Source(env, env_args), None if eval_env is None else Source(eval_env))
-    stack.callback(rig.close)
-    plan, heading = planned(rig, agent, given)
-    folder = _hold(stack, Path(out), new=True) if out is not None else None
-    return _trainer(stack, plan, rig, None, folder, False, Progress(progress), heading)
+    given = dict(given)
+    device = given.pop("device", CPU)  # no part of the plan: it says where the run is, not what it is
+    with on(device):
+        rig = Rig(Source(env, env_args), None if eval_env is None else Source(eval_env))
+        stack.callback(rig.close)
+        plan, heading = planned(rig, agent, given)
+    shown = Progress(progress)
+    folder = _hold(stack, Path(out), shown, new=True) if out is not None else None
+    return _trainer(stack, plan, rig, None, folder, False, shown, heading, device)
 
 
 def planned(rig: Rig, agent: Agent | str | None, given: dict[str, Any]) -> tuple[Plan, str]:
@@ -140,10 +153,8 @@ def planned(rig: Rig, agent: Agent | str | None, given: dict[str, Any]) -> tuple
     if name is None and not tuned:
         settings["agent"] = rig.suited_agent()
     plan = make_plan(agent, settings)
-    if isinstance(name, str | None) and "discount" in plan.agent.settings() and is_compiled(rig.first):
-        plan = make_plan(
-            agent, {"discount": getattr(rig.first, "discount", plan.agent.settings()["discount"])} | settings
-        )
+    if isinstance(name, str | None) and "discount" in plan.agent.settings() and _is_mdp(rig.first):
+        plan = make_plan(agent, {"discount": rig.first.discount} | settings)
     heading = f"Training {plan.agent.name}{'' if name or tuned else ', which suits its spaces,'} on {source.name}"
     heading += f" for {plan.steps:,} steps"
     if tuned:
@@ -151,6 +162,12 @@ def planned(rig: Rig, agent: Agent | str | None, given: dict[str, Any]) -> tuple
     elif "steps" not in given:
         heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
     return plan, f"{heading}."
+
+
+def _is_mdp(env: Any) -> bool:
+    """Only an MDP's `discount` is known to be the agent's. Any other environment's may be, say, a cut in price."""
+    tabular = sys.modules.get("upslope.tabular.env")  # if it was never imported, nothing can be an instance
+    return tabular is not None and isinstance(env, tabular.TabularEnv)
 
 
 def resumed_trainer(
@@ -163,17 +180,20 @@ def resumed_trainer(
     like: Agent | None,
     replay_episode: bool,
     progress: bool,
+    device: str = CPU,
 ) -> Trainer:
-    past = run.run if isinstance(run, Interrupted) else run
+    past, shown = run.run if isinstance(run, Interrupted) else run, Progress(progress)
     if isinstance(past, Run):
-        folder = _hold(stack, past.out, new=False) if past.out else None
+        folder = _hold(stack, past.out, shown, new=False) if past.out else None
         if folder:
-            _require_unchanged(past, checkpoint.read(folder.path, past.agent))
-    elif not (isinstance(past, str | os.PathLike) and (Path(past) / checkpoint.CHECKPOINT_FILE).is_file()):
+            with on(device):
+                _require_unchanged(past, checkpoint.read(folder.path, past.agent))
+    elif not (isinstance(past, str | os.PathLike) and (Path(past).expanduser() / checkpoint.CHECKPOINT_FILE).is_file()):
         raise UpslopeError(f"{past} is not a run folder with a checkpoint.")
     else:
-        folder = _hold(stack, Path(past), new=False)
-        past = checkpoint.read(folder.path, like)
+        folder = _hold(stack, Path(past), shown, new=False)
+        with on(device):
+            past = checkpoint.read(folder.path, like)
     plan = dataclasses.replace(
         past.plan,
         steps=past.plan.steps if steps is None else steps,
@@ -193,7 +213,7 @@ def resumed_trainer(
     heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
     if past.steps + plan.num_envs > plan.steps:
         heading += " The budget is spent: give a larger total with steps."
-    return _trainer(stack, plan, rig, past, folder, replay_episode, Progress(progress), heading)
+    return _trainer(stack, plan, rig, past, folder, replay_episode, shown, heading, device)
 
 
 def _require_unchanged(run: Run, saved: Run) -> None:
@@ -201,8 +221,8 @@ def _require_unchanged(run: Run, saved: Run) -> None:
         raise UpslopeError(f"{run.out} has changed since this run, and is at step {saved.steps:,}. Resume the folder.")
 
 
-def _hold(stack: ExitStack, path: Path, *, new: bool) -> Folder:
-    folder = Folder(path, new=new)
+def _hold(stack: ExitStack, path: Path, progress: Progress, *, new: bool) -> Folder:
+    folder = Folder(path.expanduser(), new=new, say=progress.say)
     stack.callback(folder.release)
     return folder
 
@@ -216,12 +236,16 @@ def _trainer(
     replay_episode: bool,
     progress: Progress,
     heading: str,
+    device: str,
 ) -> Trainer:
     stack.enter_context(compiling.disk_cache())
     stack.callback(progress.close)
-    rig.build(plan, past, replay_episode)
-    progress.say(heading)
-    progress.settings(rig.plan.settings())
-    if rig.lost_episode:
-        progress.say("The episode under way was not restored, so training resumes at a fresh one.")
-    return Trainer(rig, past, folder, progress)
+    with on(device):  # not held by `stack`: it is the thread's, and would reach the caller's own JAX code
+        rig.build(plan, past, replay_episode)
+        progress.say(heading)
+        progress.settings(in_use(rig.plan, rig.task) | ({} if device == CPU else {"device": device}))
+        if rig.lost_episode:
+            progress.say("The episode under way was not restored, so training resumes at a fresh one.")
+        if rig.eval_notice:
+            progress.say(rig.eval_notice)
+        return Trainer(rig, past, folder, progress, device)

@@ -15,7 +15,7 @@ from upslope.parts.arrays import Array, Tree
 from upslope.parts.layers import Network, forward
 from upslope.parts.observations import Observations
 from upslope.policy.policy import Policy
-from upslope.training import compiling, streams
+from upslope.training import compiling, device, streams
 from upslope.training.streams import Purpose
 
 TIMED_STEPS = 1_000
@@ -30,6 +30,15 @@ def _keys_at(keys: Array, count: int, tick: Array) -> Array:
     return jax.vmap(one)(jnp.arange(count, dtype=jnp.int32))
 
 
+def _output(network: Network, row: Row, actions: Actions, keys: Array, tick: Array, sample: bool) -> Array:
+    output = forward(network, row.obs)
+    if not sample:
+        return output
+    # The highest of scores plus Gumbel noise is a draw from their softmax.
+    draw = jax.vmap(lambda key: jax.random.gumbel(key, (actions.outputs - actions.reals,), jnp.float32))
+    return output.at[:, actions.reals :].add(draw(_keys_at(keys, len(output), ~tick)))
+
+
 def episodes(
     network: Network,
     frozen: compiling.Frozen,
@@ -37,26 +46,32 @@ def episodes(
     keys: Array,
     count: int,
     cap: Array,
+    sample: bool = False,
 ) -> Outcome:
     """One episode in each of `count` environments, so that short episodes are not over-counted."""
     envs = Batched(frozen.thaw(), *codecs)
 
-    def step(carry: tuple[Array, Row, Outcome]) -> tuple[Array, Row, Outcome]:
-        tick, row, (returns, lengths, ended) = carry
-        row, taken = envs.step(row, forward(network, row.obs), _keys_at(keys, count, tick + 1))
-        returns += jnp.where(ended, 0, taken.reward)
-        return tick + 1, row, (returns, lengths + ~ended, ended | taken.terminated | taken.truncated)
+    def step(carry: tuple[Array, Row, Array, Outcome]) -> tuple[Array, Row, Array, Outcome]:
+        tick, row, excess, (returns, lengths, ended) = carry
+        output = _output(network, row, envs.actions, keys, tick + 1, sample)
+        row, taken = envs.step(row, output, _keys_at(keys, count, tick + 1))
+        # Kahan's sum: plain float32 would lose the small part of each reward beside a large return.
+        gain = jnp.where(ended, 0, taken.reward) - excess
+        total = returns + gain
+        outcome = total, lengths + ~ended, ended | taken.terminated | taken.truncated
+        return tick + 1, row, (total - returns) - gain, outcome
 
-    nothing = (jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.int32), jnp.zeros(count, bool))
-    start = (jnp.int32(0), envs.reset(_keys_at(keys, count, 0)), nothing)
-    return jax.lax.while_loop(lambda carry: (carry[0] < cap) & ~carry[2][2].all(), step, start)[2]
+    zeros = jnp.zeros(count, jnp.float32)
+    nothing = (zeros, jnp.zeros(count, jnp.int32), jnp.zeros(count, bool))
+    start = (jnp.int32(0), envs.reset(_keys_at(keys, count, 0)), zeros, nothing)
+    return jax.lax.while_loop(lambda carry: (carry[0] < cap) & ~carry[3][2].all(), step, start)[3]
 
 
-_episodes = compiling.jit(static_argnames="count")(episodes)
+_episodes = compiling.jit(static_argnames=("count", "sample"))(episodes)
 
 
-def play(policy: Policy, env: Env, count: int, seed: int, cap: int) -> Outcome:
-    with compiling.disk_cache():
+def play(policy: Policy, env: Env, count: int, seed: int, cap: int, sample: bool = False) -> Outcome:
+    with device.on(device.chosen()), compiling.disk_cache():
         outcome = _episodes(
             policy.network,
             compiling.Frozen.of(env),
@@ -64,6 +79,7 @@ def play(policy: Policy, env: Env, count: int, seed: int, cap: int) -> Outcome:
             streams.key_data(seed),
             count,
             np.int32(cap),
+            sample,
         )
     returns, lengths, ended = jax.device_get(outcome)
     if not np.isfinite(returns).all():
@@ -71,21 +87,24 @@ def play(policy: Policy, env: Env, count: int, seed: int, cap: int) -> Outcome:
     return returns.astype(float), lengths, ended
 
 
-def first_episode(policy: Policy, env: Env, seed: int, cap: int) -> Iterator[Tree]:
+def first_episode(policy: Policy, env: Env, seed: int, cap: int, sample: bool = False) -> Iterator[Tree]:
     """The states of the first episode that `play` scores, in NumPy."""
     envs, keys = Batched(env, policy.observations, policy.actions), streams.key_data(seed)
 
     @jax.jit
     def step(row: Row, tick: Array) -> tuple[Row, Array]:
-        row, taken = envs.step(row, forward(jax.device_put(policy.network), row.obs), _keys_at(keys, 1, tick))
+        output = _output(jax.device_put(policy.network), row, envs.actions, keys, tick, sample)
+        row, taken = envs.step(row, output, _keys_at(keys, 1, tick))
         return row, taken.terminated[0] | taken.truncated[0]
 
-    row, ended = jax.jit(lambda: envs.reset(_keys_at(keys, 1, 0)))(), False
+    with device.on(device.chosen()):
+        row, ended = jax.jit(lambda: envs.reset(_keys_at(keys, 1, 0)))(), False
     for tick in range(1, cap + 2):
         yield jax.tree.map(lambda x: np.asarray(x)[0], row.states)
         if ended:
             return
-        row, ended = step(row, tick)
+        with device.on(device.chosen()):
+            row, ended = step(row, np.int32(tick))
 
 
 def step_seconds(env: Env, observations: Observations, actions: Actions) -> float:

@@ -31,7 +31,7 @@ def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """A file's settings, and its `[env_args]`."""
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.expanduser().read_text(encoding="utf-8-sig"))
     except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError) as error:
         raise UpslopeError(f"Cannot read {path} as UTF-8 TOML: {error}") from None
     settings = {tidy(name): value for name, value in table.items()}

@@ -20,18 +20,23 @@ from upslope.envs.vector import Vector
 from upslope.errors import EnvError, UpslopeError
 from upslope.parts import checks
 from upslope.parts.arrays import Array
-from upslope.parts.layers import forward
 from upslope.parts.spaces import require_same
 from upslope.policy.policy import Policy
 from upslope.training import streams
+from upslope.training.figures import figure
 from upslope.training.streams import Purpose
 from upslope.training.video import checked_path, filming
 
-EPISODE_CAP = 10_000  # steps, for an environment that declares no time limit
+EPISODE_CAP = 10_000  # steps, for an environment that declares no time limit, unless training saw long episodes
+LARGEST_CAP = 2**31 - 1
+CAP_KEY = "episode_cap"  # in a policy's `origin.env`
 USUAL_PICTURE_RATE = 30  # a second
 
 Episode = tuple[float, int, bool]
 """Its return and length, and whether it ended."""
+
+Draws = np.random.Generator | None
+"""What a policy's choices are drawn with, if they are."""
 
 Watch = Callable[[Any], None]
 """Called with each picture of the first episode."""
@@ -54,7 +59,8 @@ class Evaluation:
         return float(self.returns.std())
 
     def __repr__(self) -> str:
-        return f"<Evaluation: {self.mean:.6g} ± {self.std:.3g} over {len(self.returns)} episodes>"
+        cut = f", {self.capped} cut off at {self.lengths.max():,} steps" if self.capped else ""
+        return f"<Evaluation: {figure(self.mean, self.std)} ± {self.std:.3g} over {len(self.returns)} episodes{cut}>"
 
     def cap_notice(self) -> str:
         return (
@@ -72,24 +78,30 @@ def evaluate(
     env_args: Mapping[str, Any] | None = None,
     max_steps: int | None = None,
     video: str | os.PathLike[str] | None = None,
+    sample: bool = False,
 ) -> Evaluation:
     """The returns of `episodes` episodes. One seed gives every policy the same starts.
 
     Without `env`, the policy's own environment is used if it has a registered id. An episode is cut off after
-    `max_steps`; by default that is the environment's time limit, or 10,000 if it declares none. `video` names a .gif
-    or .mp4 file for the first episode.
+    `max_steps`; by default that is the environment's time limit or, if it declares none, twice the longest episode in
+    the policy's training, and at least 10,000. `video` names a .gif or .mp4 file for the first episode. With `sample`,
+    a stochastic policy draws its discrete choices, as it did in training.
     """
     if not isinstance(policy, Policy):
         raise UpslopeError(f"evaluate needs a policy, such as run.policy or upslope.load(path), not {policy!r}.")
     episodes, seed = checks.whole(1, 1_000_000)("episodes", episodes), checks.whole(0, 2**63 - 1)("seed", seed)
     max_steps = checks.optional(checks.whole(1))("max_steps", max_steps)
     path = None if video is None else checked_path(video)
+    if checks.flag("sample", sample) and not policy.can_sample:
+        raise UpslopeError(
+            f"This {policy.origin.agent} policy has no probabilities of discrete actions to sample from."
+        )
     source = Source.again(env, env_args, policy.origin.env)
     with (
         (source.rendering() if path else source).opened() as instance,
         filming(path, _picture_rate(instance)) if path else nullcontext() as watch,
     ):
-        result = score(policy, instance, episodes, seed, max_steps, watch=watch)
+        result = score(policy, instance, episodes, seed, max_steps, watch=watch, sample=sample)
     if result.capped and max_steps is None:
         warnings.warn(result.cap_notice(), stacklevel=2)
     return result
@@ -104,17 +116,18 @@ def score(
     allowance: float = math.inf,
     watch: Watch | None = None,
     seconds: float = math.inf,
+    sample: bool = False,
 ) -> Evaluation:
     """Evaluate on an open environment. A Python one begins no new episode after `allowance` steps or `seconds`."""
     require_same(policy.observation_space, spaces_of(env)[0], "observation")
     require_same(policy.action_space, spaces_of(env)[1], "action")
-    cap = max_steps or time_limit(env) or EPISODE_CAP
+    cap = max_steps or cap_for(policy, env)
     if is_compiled(env):
         from upslope.training import compiled_evaluation  # JAX is not needed to score on a Python environment
 
-        returns, lengths, ended = compiled_evaluation.play(policy, env, episodes, seed, cap)
+        returns, lengths, ended = compiled_evaluation.play(policy, env, episodes, seed, cap, sample)
         if watch:
-            for state in compiled_evaluation.first_episode(policy, env, seed, cap):
+            for state in compiled_evaluation.first_episode(policy, env, seed, cap, sample):
                 watch(env.render(state))
         return Evaluation(returns, lengths, int((~ended).sum()))
     codecs, played, deadline = (policy.observations, policy.actions), list[Episode](), time.monotonic() + seconds
@@ -125,14 +138,32 @@ def score(
     )
     while not played or (len(played) < episodes and allowance > 0 and time.monotonic() < deadline):
         start = streams.integer(seed, Purpose.EVALUATION, len(played))
+        rng = np.random.default_rng([start, Purpose.ACTING]) if sample else None
         try:
-            new = play(policy, start, cap, None if played else watch)
+            new = play(policy, rng, start, cap, None if played else watch)
         except EnvError as error:
             raise EnvError(f"The environment, in evaluation episode {len(played) + error.index + 1}: {error}") from None
         played += new
         allowance -= sum(length for _, length, _ in new)
     returns, lengths, ended = map(np.array, zip(*played[:episodes], strict=True))
     return Evaluation(returns, lengths, int((~ended).sum()))
+
+
+def episode_cap(policy: Policy) -> int | None:
+    """Steps enough for any episode like those of the policy's training. None if it saw none end."""
+    return checks.optional(checks.whole(1, LARGEST_CAP))("The policy's episode cap", policy.origin.env.get(CAP_KEY))
+
+
+def seems_endless(policy: Policy, env: Any) -> bool:
+    return time_limit(env) is None and episode_cap(policy) is None
+
+
+def cap_for(policy: Policy, env: Any) -> int:
+    """The step at which an episode that has not ended is cut off."""
+    limit, usual = time_limit(env), episode_cap(policy) or EPISODE_CAP
+    if limit and (is_compiled(env) or is_vector(env)):
+        return limit
+    return max(limit or 0, usual)  # a TimeLimit ends its own episodes, and a wrapper outside it may take more steps
 
 
 def time_limit(env: Any) -> int | None:
@@ -161,11 +192,7 @@ def _rendered(env: Any) -> Any:
     return pictures[0] if is_vector(env) and pictures is not None else pictures
 
 
-def _act(policy: Policy, obs: Array, allowed: Array | None) -> Array:
-    return policy.actions.choose(forward(policy.network, obs), allowed)
-
-
-def _play(env: HostEnv, policy: Policy, seed: int, cap: int, watch: Watch | None) -> list[Episode]:
+def _play(env: HostEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None) -> list[Episode]:
     form, (frame, allowed) = policy.observations.form, env.reset(seed)
     obs, total, length, ended = form.first(frame), 0.0, 0, False
     while True:
@@ -173,11 +200,13 @@ def _play(env: HostEnv, policy: Policy, seed: int, cap: int, watch: Watch | None
             watch(_rendered(env.env))
         if ended or length == cap:
             return [(total, length, ended)]
-        frame, reward, terminated, truncated, allowed = env.step(_act(policy, obs, allowed))
+        frame, reward, terminated, truncated, allowed = env.step(policy.choose(obs, allowed, rng))
         obs, total, length, ended = form.push(obs, frame), total + reward, length + 1, terminated or truncated
 
 
-def _play_side_by_side(fleet: Vector, policy: Policy, seed: int, cap: int, watch: Watch | None) -> list[Episode]:
+def _play_side_by_side(
+    fleet: Vector, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None
+) -> list[Episode]:
     """One episode in each environment, so that short ones are not over-counted. Those that end play on, uncounted."""
     form, count, row = policy.observations.form, fleet.count, Lockstep(fleet, policy.actions, seed)
     obs = form.first(row.frames)
@@ -185,7 +214,7 @@ def _play_side_by_side(fleet: Vector, policy: Policy, seed: int, cap: int, watch
     while not ended.all() and lengths.max() < cap:
         if watch and not ended[0]:
             watch(_rendered(fleet.env))
-        rewards, over = row.step(_act(policy, obs, row.allowed))
+        rewards, over = row.step(policy.choose(obs, row.allowed, rng))
         totals, lengths, ended = totals + np.where(ended, 0, rewards), lengths + ~ended, ended | over
         obs = form.push(obs, row.frames)
     return list(zip(totals, lengths, ended, strict=True))

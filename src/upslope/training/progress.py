@@ -28,10 +28,11 @@ class Progress:
 
         self.say(" ".join(f"{name}={as_typed(value)}" for name, value in settings.items()), "dim")
 
-    def update(self, steps: int, total: int, rate: float, mean_return: float | None) -> None:
-        left = datetime.timedelta(seconds=round((total - steps) / rate))
-        score = "" if mean_return is None else f"  return {mean_return:.5g}"
-        self.show(steps, total, f"{steps:,}/{total:,}{score}  {rate:,.0f} steps/s  {left} left")
+    def update(self, steps: int, total: int, rate: float, score: str | None, other_seconds: float = 0.0) -> None:
+        """`other_seconds` is the time still to be spent on anything but these steps."""
+        left = datetime.timedelta(seconds=round((total - steps) / rate + other_seconds))
+        shown = "" if score is None else f"  return {score}"
+        self.show(steps, total, f"{steps:,}/{total:,}{shown}  {rate:,.0f} steps/s  {left} left")
 
     def show(self, done: int, total: int, text: str) -> None:
         console = self._console

@@ -8,6 +8,8 @@ from upslope.agents.base import Agent
 from upslope.envs.fleet import Fleet
 from upslope.envs.source import Source
 from upslope.policy.policy import Policy
+from upslope.training.evaluation import episode_cap
+from upslope.training.figures import figure
 from upslope.training.plan import Plan
 
 
@@ -53,12 +55,17 @@ class Run:
     @property
     def mean_return(self) -> float | None:
         """The latest evaluation's mean; with no environment to evaluate on, that of recent training episodes."""
-        return latest_return(self.metrics)
+        return latest_return(self.metrics, self.plan.eval_every)
+
+    @property
+    def capped(self) -> int:
+        """How many of the episodes behind `mean_return` were cut off before they ended."""
+        return latest_evaluation(self.metrics, self.plan.eval_every).get("eval_capped") or 0
 
     @property
     def reached(self) -> bool:
         """Whether the run stopped because it met `until_return`."""
-        return self.plan.is_met_by(self.best_return)
+        return has_reached(self.plan, self.metrics, self.policy, self.best_policy, self.best_return)
 
     @property
     def paused(self) -> bool:
@@ -73,9 +80,41 @@ class Interrupted(KeyboardInterrupt):
         self.run = run
 
 
-def latest_return(metrics: list[dict[str, Any]]) -> float | None:
-    evaluated = (row["eval_return"] for row in reversed(metrics) if row["eval_return"] is not None)
-    return next(evaluated, training_return(metrics, 10, at_least=1))
+def has_reached(
+    plan: Plan, metrics: list[dict[str, Any]], policy: Policy, best: Policy | None, best_return: float | None
+) -> bool:
+    """Whether `policy`, the latest, has just been scored at `until_return` or above."""
+    if not metrics or metrics[-1]["step"] != policy.origin.steps:
+        return False
+    row = metrics[-1]
+    if row["eval_return"] is None:  # scored on training episodes, if at all
+        return best is not None and best.origin.steps == row["step"] and plan.is_met_by(best_return)
+    # Until training has seen an episode end, one that was cut off may be any part of the whole.
+    return plan.is_met_by(row["eval_return"]) and not (row.get("eval_capped") and episode_cap(policy) is None)
+
+
+def latest_return(metrics: list[dict[str, Any]], eval_every: int) -> float | None:
+    return latest_evaluation(metrics, eval_every).get("eval_return", training_return(metrics, 10, at_least=1))
+
+
+def latest_return_text(metrics: list[dict[str, Any]], eval_every: int) -> str | None:
+    """With enough digits to show how it changes from row to row, and marked if it is not of whole episodes."""
+    value, row = latest_return(metrics, eval_every), latest_evaluation(metrics, eval_every)
+    if value is None:
+        return None
+    column = "eval_return" if row else "train_return"
+    recent = [one[column] for one in metrics if one[column] is not None][-5:]
+    return figure(value, max(recent) - min(recent)) + (" (cut off)" if row.get("eval_capped") else "")
+
+
+def latest_evaluation(metrics: list[dict[str, Any]], eval_every: int) -> dict[str, Any]:
+    """Its row, or nothing. One that was never followed up is from before a resume with no copy to evaluate on."""
+    for row in reversed(metrics):
+        if metrics[-1]["step"] - row["step"] >= eval_every:
+            break
+        if row["eval_return"] is not None:
+            return row
+    return {}
 
 
 def training_return(metrics: list[dict[str, Any]], episodes: int, at_least: int) -> float | None:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import signal
 import statistics
 import time
@@ -12,20 +13,22 @@ import jax
 import numpy as np
 
 from upslope.envs.source import Outside
-from upslope.errors import DivergenceError, UpslopeError, diverged
+from upslope.errors import DivergenceError, FileInUseError, UpslopeError, diverged
 from upslope.policy.policy import Origin, Policy
-from upslope.training import checkpoint, curve, evaluation
+from upslope.training import checkpoint, curve, device
+from upslope.training.checkpoint import CHECKPOINT_FILE
 from upslope.training.folder import Folder
+from upslope.training.judge import Judge
+from upslope.training.lengths import Lengths
 from upslope.training.progress import Progress
 from upslope.training.rig import Rig
-from upslope.training.run import Interrupted, Run, latest_return, training_return
+from upslope.training.run import Interrupted, Run, has_reached, latest_return_text
 from upslope.training.signals import pause_requests
 from upslope.training.state import copied, on_device, on_host, policy_of
 
 CHUNK_SECONDS, RATE_SECONDS = 0.2, 0.1
 USUAL_INTERVAL, LONGEST_INTERVAL = 30.0, 50.0  # seconds between checkpoints; the longest leaves time to write one
 LARGE_STATE, LARGEST_KEPT_IN_MEMORY = 100_000_000, 2**24  # bytes
-QUICK_EPISODES, QUICK_STEPS = 5, 1_000  # an evaluation's default size, and the least allowance for it
 
 Hook = Callable[[dict[str, Any]], object]
 
@@ -46,28 +49,32 @@ def checkpoint_interval(age: float, cost: float, size: int) -> float:
 
 
 class Trainer:
-    def __init__(self, rig: Rig, past: Run | None, folder: Folder | None, progress: Progress) -> None:
+    def __init__(
+        self, rig: Rig, past: Run | None, folder: Folder | None, progress: Progress, device_name: str = device.CPU
+    ) -> None:
         self.plan, self.rig, self.driver, self.folder, self.progress = rig.plan, rig, rig.driver, folder, progress
         self.metrics = list(past.metrics) if past else []
-        self.best_return = past.best_return if past else None
-        self.best_policy = past.best_policy if past and past.best_return is not None else None
+        self.device_name, self._judge, self._lengths = device_name, Judge(rig, past, progress), Lengths(rig, past)
+        self._reached = False
         self._end = self.plan.steps // self.plan.num_envs * self.plan.num_envs
         self._started = time.perf_counter() - (past.seconds if past else rig.seconds_to_build)
         self._save_due, self._last_good = 0.0, past
         self._hook: Hook | None = None
-        self._rates, self._rate_from = collections.deque[float](maxlen=9), (self.driver.steps, time.perf_counter())
-        self._told_of_cap = False
         self._schedule()
+        self._next_look = self._next_multiple(self._lengths.look_every)
         if folder:
             folder.saved_steps = self.driver.steps
             curve.warm_up()
+        if past and (given_up := self._judge.take_over(self.policy(), self.metrics)) and folder:
+            progress.say(f"The earlier one is kept as {folder.keep(given_up)}.")
+        self._rates, self._rate_from = collections.deque[float](maxlen=9), (self.driver.steps, time.perf_counter())
 
     def train(self, stop_at: int | None, hook: Hook | None) -> Run:
         """Advance to the budget, to `stop_at` or to `until_return`. However it ends, what is sound is saved."""
         if isinstance(self.rig.source.instance, Outside):
             raise UpslopeError("This run was driven by a loop of your own. Use Trainee.resume, or give an environment.")
         self._hook = hook
-        with pause_requests() as signals:
+        with device.on(self.device_name), pause_requests() as signals:
             try:
                 self._advance(stop_at, signals)
                 received = signals.copy()
@@ -93,13 +100,17 @@ class Trainer:
         stop = self._end if stop_at is None else min(self._end, stop_at // count * count)
         while driver.steps < stop and not signals and not self.finished:
             before, began = driver.steps, time.perf_counter()
-            driver.advance(min(before + chunk * count, self._next_log, self._next_evaluation, stop))  # type: ignore[union-attr]
+            due = min(self._next_log, self._next_evaluation, self._next_look)
+            driver.advance(min(before + chunk * count, due, stop))  # type: ignore[union-attr]
             self.attend()
             chunk = next_chunk(chunk, (driver.steps - before) // count, time.perf_counter() - began)
 
     def attend(self) -> None:
         """Do whatever is due at this step or this time."""
         steps = self.driver.steps
+        if steps == self._next_look:
+            self._lengths.look()
+            self._next_look = self._next_multiple(self._lengths.look_every)
         if steps in (self._next_log, self._next_evaluation):
             evaluating = steps == self._next_evaluation and self.plan.eval_every
             self._schedule()
@@ -116,10 +127,15 @@ class Trainer:
         if now > self._save_due:
             self._save()
         if now > self._rate_from[1] + RATE_SECONDS or steps == self._end:
-            # The median ignores the stretches that compiled or evaluated.
-            self._rates.append((steps - self._rate_from[0]) / (now - self._rate_from[1]))
-            self._rate_from = (steps, now)
-            self.progress.update(steps, self._end, statistics.median(self._rates), latest_return(self.metrics[-100:]))
+            self._show_progress(steps, now)
+
+    def _show_progress(self, steps: int, now: float) -> None:
+        self._rates.append((steps - self._rate_from[0]) / (now - self._rate_from[1]))
+        self._rate_from, every = (steps, now), self.plan.eval_every
+        rate = statistics.median(self._rates)  # which ignores the stretches that compiled
+        evaluations = math.ceil(self._end / every) - steps // every if every and steps < self._end else 0
+        score = latest_return_text(self.metrics[-1000:], every)
+        self.progress.update(steps, self._end, rate, score, evaluations * self._judge.seconds)
 
     def _schedule(self) -> None:
         self._next_log, self._next_evaluation = map(self._next_multiple, (self.plan.log_every, self.plan.eval_every))
@@ -131,7 +147,7 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self.driver.steps >= self._end or self.plan.is_met_by(self.best_return)
+        return self.driver.steps >= self._end or self._reached
 
     def _log(self) -> None:
         learning = self.driver.learning
@@ -142,35 +158,32 @@ class Trainer:
             raise diverged(self.driver.steps)
         tally = copied(learning.tally)
         episodes = int(tally.episodes.sum())
-        self.metrics.append(
-            {
-                "step": self.driver.steps,
-                "seconds": round(time.perf_counter() - self._started, 3),
-                "episodes": episodes,
-                "train_return": float(tally.total.sum(dtype=float)) / episodes if episodes else None,
-                "eval_return": None,
-                **diagnostics,
-            }
-        )
+        row = {
+            "step": self.driver.steps,
+            "seconds": round(time.perf_counter() - self._started, 3),
+            "episodes": episodes,
+            "train_return": float(tally.total.sum(dtype=float)) / episodes if episodes else None,
+            "eval_return": None,
+            "eval_capped": None,
+            **diagnostics,
+        }
+        self.metrics.append(row)
+        if list(row) != list(self.metrics[0]):  # the rows of an earlier format
+            self.metrics = [dict.fromkeys(row | self.metrics[0]) | one for one in self.metrics]
+            if self.folder:
+                self.folder.outdate_metrics()
+                self._save_due = 0.0
         self.driver.learning = learning._replace(tally=on_device(tally.cleared()))
 
     def _evaluate(self) -> None:
-        plan, policy = self.plan, self.policy()
-        episodes = plan.eval_episodes or QUICK_EPISODES
-        if self.rig.eval_env is None:
-            found = training_return(self.metrics, episodes, at_least=episodes)
-        else:
-            allowance = np.inf if plan.eval_episodes else max(QUICK_STEPS, plan.eval_every // 5)
-            result = evaluation.score(policy, self.rig.eval_env, episodes, plan.seed, allowance=allowance)
-            found = self.metrics[-1]["eval_return"] = result.mean
-            if result.capped and not self._told_of_cap:
-                self.progress.say(result.cap_notice())
-                self._told_of_cap = True
-        if found is not None and (self.best_return is None or found >= self.best_return):
-            self.best_return, self.best_policy = found, policy
+        policy, judge, began = self.policy(), self._judge, time.perf_counter()
+        judge.evaluate(policy, self.metrics)
+        self._reached = has_reached(self.plan, self.metrics, policy, judge.best_policy, judge.best_return)
+        # The rate is of training alone.
+        self._rate_from = (self._rate_from[0], self._rate_from[1] + time.perf_counter() - began)
 
     def policy(self) -> Policy:
-        origin = Origin(self.plan.agent.name, self.driver.steps, self.rig.source.label())
+        origin = Origin(self.plan.agent.name, self.driver.steps, self.rig.source.label() | self._lengths.record())
         policy = policy_of(self.plan.agent, self.rig.task, on_host(self.driver.learning), origin)
         self._require_finite(policy.heads)
         return policy
@@ -190,8 +203,8 @@ class Trainer:
             time.perf_counter() - self._started,
             list(self.metrics),
             policy,
-            self.best_policy or policy,
-            self.best_return,
+            self._judge.best_policy or policy,
+            self._judge.best_return,
             self.folder.path if self.folder else None,
             arrays,
             self.driver.records(),
@@ -215,8 +228,7 @@ class Trainer:
         self.progress.close()
         run = self._snapshot()
         if self.folder:
-            self.folder.save(run)
-            self.folder.draw(run)
+            self.folder.finish(run)
         if run.records and run.paused:
             run.live = self.rig.keep_open()
         return run
@@ -228,13 +240,16 @@ class Trainer:
             try:
                 run = self.conclude()
             except Exception as failure:
-                if str(failure) != str(error):
+                saved = self.folder and self.folder.saved_steps == self.driver.steps  # a lesser file failed
+                if str(failure) != str(error) and not saved:
                     error.add_note(f"The run could not be saved as it stands: {failure}")
+                if isinstance(failure, FileInUseError):
+                    run = self._snapshot()
         run = run or (None if self.folder else self._last_good)
         if run:
             vars(error).setdefault("run", run)
         if steps := self.folder.saved_steps if self.folder else run and run.steps:
-            where = f"saved in {self.folder.path}" if self.folder else "in this exception's `run`"
+            where = f"saved in {self.folder.path / CHECKPOINT_FILE}" if self.folder else "in this exception's `run`"
             # The same settings would diverge again.
             ending = "" if isinstance(error, DivergenceError) else ", and can be resumed"
             error.add_note(f"The run up to step {steps:,} is {where}{ending}.")

@@ -22,7 +22,7 @@ Writer = Generator[None, Array | None, None]
 
 
 def checked_path(path: str | os.PathLike[str]) -> Path:
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.suffix.lower() not in WRITERS:
         raise UpslopeError(f"A video's name must end in .gif or .mp4, which {path} does not.")
     if path.suffix.lower() == ".mp4" and not importlib.util.find_spec("imageio_ffmpeg"):

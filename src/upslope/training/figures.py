@@ -1,0 +1,13 @@
+"""Returns as text."""
+
+import math
+
+FEWEST_DIGITS, MOST_DIGITS = 5, 12
+
+
+def figure(value: float, spread: float = 0.0) -> str:
+    """`value`, with enough digits to tell it from others that differ by about `spread`."""
+    digits = FEWEST_DIGITS
+    if 0 < spread < abs(value):
+        digits = max(digits, math.floor(math.log10(abs(value))) - math.floor(math.log10(spread)) + 2)
+    return f"{value:.{min(digits, MOST_DIGITS)}g}"
