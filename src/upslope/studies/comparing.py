@@ -7,7 +7,8 @@ from typing import Any
 from upslope.errors import UpslopeError
 from upslope.parts import checks
 from upslope.studies.comparison import Comparison
-from upslope.studies.entries import entries, identity
+from upslope.studies.entries import entries
+from upslope.studies.identity import Identity
 from upslope.studies.study import MOST_SEEDS, OnRun, studying
 from upslope.training.plan import CHECKS
 
@@ -45,8 +46,8 @@ def compare(
     """
     seeds, episodes = _seeds(seeds), checks.whole(1, 1_000_000)("episodes", episodes)
     listed = entries(envs, agents, steps, settings, env_args)
-    about = {"kind": "compare", **identity(listed), "episodes": episodes}
-    with studying(about, seeds, out, cores, ray, progress, on_run) as study:
+    identity = Identity("compare", listed, {"episodes": episodes})
+    with studying(identity, seeds, out, cores, ray, progress, on_run) as study:
         if study.folder:
             study.folder.begin()
         # Seed by seed, so that a slow agent's runs are not all left to the end.

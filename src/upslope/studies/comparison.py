@@ -75,7 +75,7 @@ class Comparison:
             for agent, own in zip(agents, group, strict=True)
         ]
         pairs = [pair for env, group in groups.items() for pair in _pairs(env, dict(zip(agents, group, strict=True)))]
-        return cls(runs, scores, pairs, list(_notes(ranks, episodes)), settings)
+        return cls(runs, scores, pairs, [*_notes(ranks, episodes), *_caveats(runs)], settings)
 
     def runs_of(self, env: str, agent: str) -> list[Result]:
         return _of(self.runs, env, agent)
@@ -164,6 +164,15 @@ def _notes(ranks: Array, episodes: int) -> Iterator[str]:
             yield f"Too few seeds: separating {agents} agents on one environment takes at least {needed}."
     if 1 < seeds < FEW_SEEDS:
         yield f"With only {seeds} seeds, the intervals miss the truth more often than 1 time in 20."
+
+
+def _caveats(runs: list[Result]) -> Iterator[str]:
+    earlier = sum(run.version == 1 for run in runs)
+    if earlier:
+        yield (
+            f"{earlier:,} of {len(runs):,} runs are from an earlier upslope, whose agents may learn differently, and "
+            f"which cut episodes with no time limit off at 10,000 steps unmarked. A new folder would repeat them."
+        )
 
 
 def _finite(row: dict[str, Any]) -> dict[str, Any]:

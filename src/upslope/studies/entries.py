@@ -13,11 +13,11 @@ import numpy as np
 from upslope.agents.base import Agent, Task
 from upslope.envs.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
-from upslope.studies.contents import telling
+from upslope.studies.fingerprint import Fingerprint
 from upslope.studies.jobs import Job
 from upslope.studies.parcel import EnvParcel, Parcel
 from upslope.training.api import planned
-from upslope.training.plan import Plan
+from upslope.training.plan import CHECKS, Plan, make_plan
 from upslope.training.rig import Rig
 
 CURVE_POINTS, LEAST_BETWEEN_POINTS = 10, 100
@@ -32,11 +32,18 @@ class Entry:
     agent: str
     plan: Plan
     task: Task
+    source: Source
     packed_env: EnvParcel
+    changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a search's, to the study's settings
 
     @functools.cached_property
     def packed_plan(self) -> Parcel:
-        return Parcel.of(self.plan, self.agent)
+        """Its digest is of the user's own part in the agent. `settings` has the rest."""
+        agent = self.plan.agent
+        usual = built_in_settings(agent)
+        own = {name: value for name, value in agent.settings().items() if callable(value) or name not in usual}
+        subclass = None if _is_built_in(type(agent)) else type(agent)
+        return Parcel.of(self.plan, self.agent, Fingerprint.of((subclass, own)))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -44,12 +51,23 @@ class Entry:
         ready = dataclasses.replace(self.plan, agent=self.plan.agent.ready_for(self.task))
         return {name: value for name, value in ready.settings().items() if name != "seed"}
 
+    @property
+    def chosen(self) -> set[str]:
+        """The settings that are not at their defaults."""
+        agent = self.plan.agent
+        of_run = make_plan(agent, {"steps": self.plan.steps})
+        of_agent = {field.name: field.default for field in dataclasses.fields(agent)}
+        return {name for name in CHECKS if getattr(self.plan, name) != getattr(of_run, name)} | {
+            name for name, value in agent.settings().items() if value != of_agent[name]
+        }
+
     def changed(self, label: str, changes: Mapping[str, Any]) -> "Entry":
         plan = dataclasses.replace(self.plan, agent=dataclasses.replace(self.plan.agent, **changes))
-        return dataclasses.replace(self, agent=label, plan=plan)
+        return dataclasses.replace(self, agent=label, plan=plan, changes=changes)
 
     def jobs(self, seeds: Iterable[int], episodes: int) -> list[Job]:
-        return [Job(self.env, self.agent, seed, episodes, self.packed_env, self.packed_plan) for seed in seeds]
+        parcels = self.packed_env, self.packed_plan
+        return [Job(self.env, self.agent, seed, episodes, *parcels, self.changes) for seed in seeds]
 
 
 def entries(
@@ -68,14 +86,14 @@ def entries(
     return [entry for name, source in sources.items() for entry in _entries_on(name, source, agents, shared)]
 
 
-def identity(listed: list[Entry]) -> dict[str, Any]:
-    """What must stay the same for a study to continue in its folder."""
-    return {
-        "environments": list({entry.env: entry.packed_env.label for entry in listed}.items()),
-        "environments' code": {entry.env: entry.packed_env.parcel.digest for entry in listed},
-        "agents": list(dict.fromkeys(entry.agent for entry in listed)),
-        "settings": [[telling(entry.plan.agent, entry.settings), entry.packed_plan.digest] for entry in listed],
-    }
+def built_in_settings(agent: Agent) -> set[str]:
+    """Without those that a user's subclass adds."""
+    kind = next(filter(_is_built_in, type(agent).__mro__))
+    return {field.name for field in dataclasses.fields(kind)}
+
+
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("upslope.")
 
 
 def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: dict[str, Any]) -> list[Entry]:
@@ -90,7 +108,7 @@ def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: 
                 raise UpslopeError("A study gives every run its whole budget, so it cannot use until_return.")
             task = Task.of(*spaces_of(rig.first), plan.agent.history, plan.num_envs, budget)
             plan.agent.ready_for(task).init(task, np.random.default_rng(0))  # refuses now what no worker could do
-            found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, packed))
+            found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, packed))
     return found
 
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import hashlib
+import json
 import math
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -13,9 +15,10 @@ from typing import Any, Protocol
 import jax
 
 from upslope.envs.source import Source, is_compiled
-from upslope.errors import UpslopeError
+from upslope.errors import DivergenceError, UpslopeError
+from upslope.parts.storage import FORMAT_VERSION
 from upslope.policy.policy import Policy
-from upslope.studies.contents import Contents
+from upslope.studies import data_files
 from upslope.studies.parcel import EnvParcel, Parcel
 from upslope.training.api import train
 from upslope.training.evaluation import score
@@ -32,12 +35,15 @@ class Job:
     episodes: int
     packed_env: EnvParcel
     packed_plan: Parcel
+    changes: Mapping[str, Any]  # a search's, to the study's settings
     x64: bool = field(default_factory=lambda: jax.config.values["jax_enable_x64"])
 
     @functools.cached_property
     def key(self) -> str:
-        digests = self.packed_env.parcel.digest, self.packed_plan.digest
-        return Contents((self.env, self.agent, self.seed, self.episodes, self.x64, digests)).digest
+        """Tells it from the other runs of its study."""
+        plain = {name: value for name, value in self.changes.items() if not callable(value)}
+        text = json.dumps([self.env, self.agent, self.seed, self.x64, plain, self.packed_plan.digest], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
 @dataclass
@@ -52,6 +58,9 @@ class Result:
     curve: list[tuple[int, float, float]] = field(default_factory=list, repr=False)  # steps, seconds and return
     error: str | None = None
     trace: str | None = field(default=None, repr=False)
+    diverged: bool = field(default=False, repr=False)  # the one failure that is sure to happen again
+    inputs: list[str] = field(default_factory=list, repr=False)  # the data files that it read
+    version: int = field(default=FORMAT_VERSION, repr=False)  # of the format, when it was run
     policy: Policy | None = field(default=None, repr=False)
 
     @classmethod
@@ -81,10 +90,12 @@ class Engine(Protocol):
 
 def perform(job: Job) -> Result:
     """Train and score exactly as `upslope.train` and `upslope.evaluate` would."""
-    result = Result.of(job)
+    result, watcher, began = Result.of(job), data_files.watcher(), time.time()
+    arguments: list[Any] = []
     jax.config.update("jax_enable_x64", job.x64)
     try:
         source = _source(job.packed_env)
+        arguments += source.env_args.values()
         plan: Plan = job.packed_plan.open()
         settings = {name: getattr(plan, name) for name in CHECKS} | {"seed": job.seed}
         with _stopwatch() as seconds:
@@ -103,6 +114,8 @@ def perform(job: Job) -> Result:
         explained = isinstance(error, UpslopeError)
         result.error = str(error) if explained else f"{type(error).__name__}: {error}"
         result.trace = None if explained else "".join(traceback.format_exception(error)).rstrip()
+        result.diverged = isinstance(error, DivergenceError)
+    result.inputs = watcher.inputs(arguments, began)
     return result
 
 

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -13,7 +14,10 @@ import gymnasium
 
 from upslope.envs.source import Source
 from upslope.errors import UpslopeError
-from upslope.studies.contents import Contents, Files
+from upslope.studies.fingerprint import Fingerprint
+from upslope.studies.user_code import Files
+
+REGISTRATION = ("entry_point", "kwargs", "max_episode_steps", "additional_wrappers")  # what in a spec makes the task
 
 
 @dataclass(frozen=True)
@@ -23,13 +27,12 @@ class Parcel:
     digest: str
 
     @classmethod
-    def of(cls, value: Any, name: str, contents: Contents | None = None) -> "Parcel":
+    def of(cls, value: Any, name: str, fingerprint: Fingerprint) -> "Parcel":
         try:
             pickled = cloudpickle.dumps(value)
         except Exception as error:
             raise UpslopeError(f"{name} cannot be sent to another process ({error}).") from None
-        contents = contents or Contents(value)
-        return cls(pickled, contents.files, contents.digest)
+        return cls(pickled, fingerprint.files, fingerprint.digest)
 
     def open(self) -> Any:
         for folder in dict.fromkeys(self.place(root) for root, _ in self.files):
@@ -72,17 +75,29 @@ class EnvParcel:
     @classmethod
     def of(cls, source: Source) -> "EnvParcel":
         source.require_portable()
+        arguments = sorted(source.env_args.items())
         text = source.given if isinstance(source.given, str) else ""
         place = text if text.lower().endswith(".csv") else text.rpartition(":")[0]
         if place.lower().endswith((".py", ".csv")):
             file, factory = Path(place).expanduser().resolve(), text.removeprefix(place)
-            contents = Contents((factory, source.env_args), file)
-            return cls(Parcel.of(source.env_args, source.name, contents), source.label(), file, factory)
+            fingerprint = Fingerprint.of((factory, arguments), file)
+            return cls(Parcel.of(source.env_args, source.name, fingerprint), source.label(), file, factory)
         spec = gymnasium.registry.get(source.id or "")
-        modules = [sys.modules.get(name) for name in (place, str(spec and spec.entry_point).partition(":")[0])]
-        contents = Contents((source.given, source.env_args, spec, modules))
-        return cls(Parcel.of(source, source.name, contents), source.label(), None, "")
+        modules = [sys.modules.get(place), entry_module(spec)]
+        registration = None if spec is None else [getattr(spec, name) for name in REGISTRATION]
+        fingerprint = Fingerprint.of((source.given, arguments, registration, modules))
+        return cls(Parcel.of(source, source.name, fingerprint), source.label(), None, "")
 
     def open(self) -> Source:
         packed = self.parcel.open()
         return Source(f"{self.parcel.place(self.file)}{self.factory}", packed) if self.file else packed
+
+
+def entry_module(spec: Any) -> ModuleType | None:
+    """The module that a registration names. Gymnasium imports it only to build the environment."""
+    if spec is None or not isinstance(spec.entry_point, str):
+        return None
+    try:
+        return importlib.import_module(spec.entry_point.partition(":")[0])
+    except (ImportError, gymnasium.error.DependencyNotInstalled):
+        return None  # building it comes next, and says what is missing

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 from upslope.errors import UpslopeError
 from upslope.parts import checks, machine
+from upslope.studies.identity import Identity
 from upslope.studies.jobs import Engine, Job, Result
 from upslope.studies.pool import Pool
 from upslope.studies.study_folder import StudyFolder
@@ -59,7 +59,7 @@ class Study:
 
 @contextmanager
 def studying(
-    identity: dict[str, Any],
+    identity: Identity,
     extent: list[int],
     out: str | os.PathLike[str] | None,
     cores: int | None,

@@ -9,6 +9,8 @@ import filelock
 from upslope.errors import UpslopeError
 from upslope.parts.storage import FORMAT_VERSION, replacing
 from upslope.policy.policy import load
+from upslope.studies import data_files, format_one
+from upslope.studies.identity import Identity
 from upslope.studies.jobs import Job, Result
 from upslope.training.folder import LOCK_FILE
 
@@ -18,15 +20,15 @@ STUDY_FILE, RUNS_FOLDER = "study.json", "runs"
 class StudyFolder:
     """Held by one process at a time, until `release`.
 
-    Every entry of `identity` must be as the folder has it. `extent` lists the seeds or trials, and may grow.
+    `identity` must be as the folder has it. `extent` lists the seeds or trials, and may grow.
     """
 
-    def __init__(self, path: Path, identity: dict[str, Any], extent: list[int]) -> None:
+    def __init__(self, path: Path, identity: Identity, extent: list[int]) -> None:
         self.path = path
-        self._about = {"version": FORMAT_VERSION, "identity": identity, "extent": extent, "remembered": {}}
+        self._about: dict[str, Any] = {"version": FORMAT_VERSION, "identity": identity.data(), "extent": extent, "remembered": {}}
         try:
             path.mkdir(parents=True, exist_ok=True)
-            self._require_same_study()
+            self._require_same_study(identity)
             self._lock = filelock.FileLock(path / LOCK_FILE)
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
@@ -34,8 +36,8 @@ class StudyFolder:
         except OSError as error:
             raise UpslopeError(f"Cannot use {path} for a study: {error}") from None
 
-    def _require_same_study(self) -> None:
-        path, ours = self.path, json.loads(json.dumps(self._about))
+    def _require_same_study(self, identity: Identity) -> None:
+        path = self.path
         if not (path / STUDY_FILE).exists():
             if taken := sorted(entry.name for entry in path.iterdir() if not entry.name.startswith(".")):
                 raise UpslopeError(f"{path} holds {taken[0]}, and no study. Choose an empty or a new folder.")
@@ -44,19 +46,23 @@ class StudyFolder:
             theirs = json.loads((path / STUDY_FILE).read_text("utf-8"))
             if theirs["version"] > FORMAT_VERSION:
                 raise ValueError("it is from a newer upslope")
-            changed = [name for name, value in ours["identity"].items() if theirs["identity"].get(name) != value]
-            shrunk = not set(theirs["extent"]) <= set(ours["extent"])
-            self._about["remembered"] = dict(theirs["remembered"])
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            if theirs["version"] == 1:
+                theirs = format_one.upgraded(theirs, identity, path)
+            difference = identity.difference(theirs["identity"])
+            shrunk = not set(theirs["extent"]) <= set(self._about["extent"])
+            self._about |= {"identity": theirs["identity"], "remembered": dict(theirs["remembered"])}
+        except UpslopeError:
+            raise
+        except (ValueError, LookupError, TypeError, AttributeError, SyntaxError) as error:
             raise UpslopeError(f"Cannot read {path / STUDY_FILE}: {error}.") from None
-        if changed:
-            raise UpslopeError(f"{path} holds a different study: see its {changed[0]}. Choose another folder.")
+        if difference:
+            raise UpslopeError(f"{path} holds a different study: {difference}. Choose another folder.")
         if shrunk:
             raise UpslopeError(f"{path} holds a study with seeds or trials that this one lacks. Choose another folder.")
 
     def begin(self, **to_remember: Any) -> dict[str, Any]:
         """Claim the folder. Returns `to_remember` as it was when the study first began."""
-        self._about["remembered"] = remembered = to_remember | self._about["remembered"]  # type: ignore[operator]
+        self._about["remembered"] = remembered = to_remember | self._about["remembered"]
         write_text(self.path / STUDY_FILE, json.dumps(self._about, indent=1))
         return remembered
 
@@ -67,18 +73,32 @@ class StudyFolder:
         if result.policy:
             result.policy.save(self.path / policy_file(result))
         # Written last, since it marks the run as finished.
-        write_text(self._record(result.key), json.dumps({**vars(result), "policy": None}))
+        record = {**vars(result), "policy": None, "inputs": data_files.digests(result.inputs)}
+        write_text(self._record(result.key), json.dumps(record))
 
     def find(self, job: Job) -> Result | None:
-        if not (file := self._record(job.key)).exists():
+        """None if the run is still to do. So is one that failed, for a cause that may have passed."""
+        file = self._record(job.key)
+        if not file.exists() and (then := self._about["remembered"].get(format_one.REMEMBERED)):
+            file = self._record(format_one.key(job, then))
+        if not file.exists():
             return None
         try:
-            result = Result(**json.loads(file.read_text("utf-8")))
+            record = {"version": 1, "inputs": {}} | json.loads(file.read_text("utf-8"))
+            changed = data_files.changed(record["inputs"])
+            result = Result(**record | {"inputs": list(record["inputs"])})
             result.curve = [(steps, seconds, value) for steps, seconds, value in result.curve]
             if result.error is None:
                 result.policy = load(self.path / policy_file(result), like=job.packed_plan.open().agent)
-        except (OSError, ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError, AttributeError) as error:
             raise UpslopeError(f"Cannot read the run in {file}: {error}\nDelete that file to repeat the run.") from None
+        if result.error is not None and not result.diverged:
+            return None
+        if changed:
+            raise UpslopeError(
+                f"{self.path} holds a different study: its runs read {changed[0]}, which has since changed or gone. "
+                f"Choose another folder."
+            )
         return result
 
     def _record(self, key: str) -> Path:

@@ -1,9 +1,11 @@
 """`upslope.tune`.
 
 The search keeps no state of its own on disk. Its sampler is seeded and hears results in a fixed order, so a study
-that starts again asks for the same runs, and finds the finished ones in its folder.
+that starts again asks for the same runs, and finds the finished ones in its folder. If a run that had failed then
+succeeds, the search goes on from there as if it had never failed.
 """
 
+import ast
 import importlib.util
 import math
 import os
@@ -17,7 +19,8 @@ from upslope.errors import UpslopeError
 from upslope.parts import checks
 from upslope.studies import search_spaces
 from upslope.studies.comparison import Comparison
-from upslope.studies.entries import Entry, entries, identity
+from upslope.studies.entries import Entry, entries
+from upslope.studies.identity import Identity
 from upslope.studies.search_spaces import Range
 from upslope.studies.study import MOST_SEEDS, OnRun, Study, studying
 from upslope.studies.tuned import DEFAULTS, TUNED, Trial, Tuned
@@ -66,15 +69,19 @@ def tune(
     episodes, seed = checks.whole(1, 1_000_000)("episodes", episodes), checks.whole(0)("seed", seed)
     [base] = entries([env], {DEFAULTS: agent}, steps, settings, env_args)
     ready = base.plan.agent.ready_for(base.task)
-    space = search_spaces.checked_space(ready, space) if space else search_spaces.usual_space(ready, settings or {})
+    usual = None if space else search_spaces.usual_space(ready, settings or {})
+    space = search_spaces.checked_space(ready, space) if space else usual
     if not space:
         raise UpslopeError(f"No setting of {ready.name} is left to search. Name some with --search or space=.")
-    about = {"kind": "tune", **identity([base]), "search space": repr(space), "episodes": episodes}
-    about |= {"seeds": [seed, seeds, len(fresh)]}
-    with studying(about, list(range(trials)), out, cores, ray, progress, on_run) as study, _quiet_optuna():
+    searched = f"the usual, over {', '.join(usual)}" if usual else repr(space)
+    terms = {"search space": searched, "episodes": episodes, "seeds": [seed, seeds, len(fresh)]}
+    with studying(Identity("tune", [base], terms, usual), list(range(trials)), out, cores, ray, progress, on_run) as study, _quiet_optuna():
         at_once = max(LEAST_AT_ONCE, min(study.engine.cores, trials // 3))  # in rounds, so that the search can learn
         if study.folder:
-            at_once = study.folder.begin(at_once=at_once)["at_once"]
+            began = study.folder.begin(at_once=at_once, usual_space=repr(usual))
+            at_once = began["at_once"]
+            if usual:  # its ranges may have been others then
+                space = ast.literal_eval(began["usual_space"])
         study.expected = trials * seeds + 2 * len(fresh)
         study.progress.say(
             f"Tuning {ready.name} on {base.env}: {trials:,} trials of up to {seeds} runs of {base.plan.steps:,} steps, "
