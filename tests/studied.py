@@ -36,6 +36,15 @@ class Dial(gymnasium.Env):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Licensed(Dial):
+    """Its licence server is down while the file `outage` exists."""
+
+    def __init__(self, outage):
+        super().__init__()
+        if Path(outage).exists():
+            raise ConnectionError("the licence server is down")
+
+
 class Latch(gymnasium.Env):
     """Quitting pays 1. Waiting eight steps pays 2, which a short-sighted agent passes up."""
 

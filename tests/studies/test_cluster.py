@@ -1,11 +1,14 @@
 """Real Ray nodes, on loopback."""
 
+import contextlib
+import importlib
 import os
 import signal
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from studied import Dial, same_weights
 
@@ -16,23 +19,38 @@ AGENT, QUICK = upslope.DQN(hidden=(8,), batch_size=8, warmup=32), {"steps": 3_00
 
 
 @pytest.fixture
-def two_nodes():
+def two_nodes(monkeypatch):
+    from ray._private import node, ray_constants
     from ray.cluster_utils import Cluster
 
-    from upslope.studies.cluster import loopback_only
+    # On loopback, and without the process that asks the clouds' metadata services where it is.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
+    monkeypatch.setattr(node.Node, "start_api_server", lambda *given, **named: None)
+    cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
+    try:
+        second = cluster.add_node(num_cpus=1)
+        assert cluster.address.startswith("127.0.0.1:")
+        yield cluster, second
+    finally:
+        cluster.shutdown()
 
-    with loopback_only():
-        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
-        try:
-            second = cluster.add_node(num_cpus=1)
-            assert cluster.address.startswith("127.0.0.1:")
-            yield cluster, second
-        finally:
-            cluster.shutdown()
 
+def test_a_member_on_a_local_ray_is_the_run_alone_and_nothing_leaves_loopback():
+    importlib.import_module("ray")  # as a user may have done
+    before, started, hosts = set(psutil.Process().children(recursive=True)), set(), set()
 
-def test_a_member_on_ray_is_the_run_alone():
-    found = upslope.compare(Dial, AGENT, seeds=2, ray="local", **QUICK)
+    def look(run):
+        started.update(set(psutil.Process().children(recursive=True)) - before)
+        for process in started:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                hosts.update(end.ip for one in process.net_connections() for end in (one.laddr, one.raddr) if end)
+
+    found = upslope.compare(Dial, AGENT, seeds=2, ray="local", cores=1, on_run=look, **QUICK)
+    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+    left = psutil.wait_procs(started, timeout=20)[1]
+    assert all("resource_tracker" in " ".join(one.cmdline()) for one in left if one.status() != psutil.STATUS_ZOMBIE)
     for run in found.runs:
         assert same_weights(run.policy, upslope.train(Dial, AGENT, seed=run.seed, **QUICK).policy)
 

@@ -71,6 +71,9 @@ def test_a_failed_run_is_counted(tmp_path):
     assert "ZeroDivisionError: <b>the sensor" in Page((tmp_path / "study/report.html").read_text("utf-8")).text
     json.dumps(found.data(), allow_nan=False)
 
+    found = upslope.compare(Dial, LEARNS, seeds=4, env_args=env_args, out=tmp_path / "study", cores=1, **QUICK)
+    assert (found.scores[0].failed, runs_begun(tmp_path / "log")) == (0, 5)  # it alone was tried again
+
 
 @pytest.mark.parametrize(("trouble", "seeds", "failed"), [("die once", 2, 0), ("always die", 1, 1)])
 def test_a_run_whose_worker_dies_is_tried_again(trouble, seeds, failed, tmp_path):

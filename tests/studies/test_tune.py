@@ -1,7 +1,7 @@
 import optuna
 import pytest
 from gymnasium import spaces
-from studied import Latch
+from studied import Latch, Licensed
 
 import upslope
 from upslope.agents import AGENTS, agent_class
@@ -35,7 +35,8 @@ def test_tuning_beats_bad_defaults_on_fresh_seeds_and_continues_without_repeats(
 def test_every_agent_has_a_search_space_of_legal_settings(name):
     kind = agent_class(name)
     actions = spaces.Discrete(2) if kind.takes == "Discrete" else spaces.Box(-1, 1, (1,))
-    agent = kind().ready_for(Task.of(spaces.Box(-1, 1, (2,)), actions, None, 1, 100_000))
+    task = Task.of(spaces.Box(-1, 1, (2,)), actions, None, 1, 100_000)
+    agent = kind().ready_for(task)
     space, study = search_spaces.usual_space(agent, ["noise"]), optuna.create_study()
     assert "learning_rate" in space
     assert "noise" not in space
@@ -43,6 +44,42 @@ def test_every_agent_has_a_search_space_of_legal_settings(name):
         trial = study.ask()
         changes = {setting: search_spaces.suggest(trial, setting, span) for setting, span in space.items()}
         assert kind(**changes).settings().items() >= changes.items()
+        kind(**changes).ready_for(task)
+
+
+@pytest.mark.parametrize(
+    ("agent", "setting", "highest"),
+    [
+        (upslope.QLearning(), "learning_rate", 1),
+        (upslope.Sarsa(), "learning_rate", 1),
+        (upslope.QLearning(learning_rate=0.05), "learning_rate", 0.5),
+        (upslope.COPDACQ(approximator="tiles"), "value_rate", 1),
+        (upslope.COPDACQ(approximator="network"), "value_rate", 20),
+    ],
+)
+def test_no_step_that_is_tried_overshoots_its_target(agent, setting, highest):
+    actions = spaces.Discrete(2) if agent.takes == "Discrete" else spaces.Box(-1, 1, (1,))
+    ready = agent.ready_for(Task.of(spaces.Box(-1, 1, (2,)), actions, None, 1, 100_000))
+    assert search_spaces.usual_space(ready, [])[setting][1] == highest
+
+
+@pytest.mark.slow
+def test_a_search_that_met_an_outage_ends_as_if_it_had_not(tmp_path):
+    def tune(out, on_run=None):
+        options = {"trials": 10, "seeds": 1, "check_seeds": 1, "steps": 200, "cores": 1, "progress": False}
+        return upslope.tune(Licensed, "q-learning", env_args={"outage": str(outage)}, out=out, on_run=on_run, **options)
+
+    def break_down(run):
+        if run.agent == "trial 3":  # the end of a round, when no run is under way
+            outage.touch()
+        if run.agent == "trial 7":
+            outage.unlink()
+
+    outage, again = tmp_path / "outage", []
+    assert [trial.number for trial in tune(tmp_path / "study", break_down).trials if trial.error] == [4, 5, 6, 7]
+    repeated = tune(tmp_path / "study", again.append)
+    assert [run.agent for run in again[:4]] == ["trial 4", "trial 5", "trial 6", "trial 7"]
+    assert repeated.trials == tune(None).trials
 
 
 @pytest.mark.parametrize(

@@ -1,77 +1,70 @@
 """The Ray engine. Jobs and results travel through Ray, so the nodes need no shared disk."""
 
 import logging
-import os
 import socket
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
+
+import ray
 
 from upslope.errors import UpslopeError
 from upslope.studies.jobs import ATTEMPTS, Job, Result, perform
-
-try:
-    import ray
-except ImportError:
-    raise UpslopeError("Running on Ray needs a package that is missing: pip install ray") from None
 
 SECONDS_TO_ANSWER = 5
 
 
 class Cluster:
-    """`address` is `local`, to start Ray here with `cores`, or a running cluster's."""
+    """Runs jobs on the Ray that this process is connected to. `variables` are set in each worker's environment."""
 
-    def __init__(self, address: str, cores: int) -> None:
-        with ExitStack() as stack:
-            if not ray.is_initialized():
-                stack.callback(ray.shutdown)
-                if address == "local":
-                    stack.enter_context(loopback_only())
-                    ray.init("local", num_cpus=cores, include_dashboard=False, logging_level=logging.ERROR)
-                else:
-                    _join(address)
-            elif address != "auto":
-                raise UpslopeError('This process is already connected to Ray. Give ray="auto" to use that cluster.')
-            self._stack = stack.pop_all()
-        self.cores = max(1, int(ray.cluster_resources().get("CPU", 0)))
+    def __init__(self, disconnect: bool, variables: Mapping[str, str] | None = None) -> None:
+        self.cores, self._disconnect = max(1, int(ray.cluster_resources().get("CPU", 0))), disconnect
         # Workers of its own, since an earlier study's may have imported an earlier version of the user's files.
-        own_workers = {"env_vars": {"UPSLOPE_STUDY": uuid.uuid4().hex}}
-        self._perform = ray.remote(num_cpus=1, max_retries=ATTEMPTS - 1, runtime_env=own_workers)(perform)
+        own_workers = {"env_vars": {**(variables or {}), "UPSLOPE_STUDY": uuid.uuid4().hex}}
+        # Attempts are counted here. Allowed any retry, Ray would repeat for ever a run that it kills for memory.
+        self._perform = ray.remote(num_cpus=1, max_retries=0, runtime_env=own_workers)(perform)
         self._pending: dict[Any, Job] = {}
 
+    @classmethod
+    def at(cls, address: str) -> "Cluster":
+        if not ray.is_initialized():
+            _join(address)
+            return cls(disconnect=True)
+        if address != "auto":
+            raise UpslopeError('This process is already connected to Ray. Give ray="auto" to use that cluster.')
+        return cls(disconnect=False)
+
     def run(self, jobs: list[Job]) -> Iterator[Result]:
-        self._pending = {self._perform.remote(job): job for job in jobs}
+        self._pending, deaths = {self._perform.remote(job): job for job in jobs}, Counter[str]()
         while self._pending:
             [ready], _ = ray.wait(list(self._pending))
             job = self._pending.pop(ready)
             try:
                 yield ray.get(ready)
-            except (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError):
-                yield Result.lost(job)
+            except (
+                ray.exceptions.WorkerCrashedError,
+                ray.exceptions.NodeDiedError,
+                ray.exceptions.LocalRayletDiedError,
+                ray.exceptions.OutOfMemoryError,
+                ray.exceptions.ObjectLostError,
+            ):
+                deaths[job.key] += 1
+                if deaths[job.key] < ATTEMPTS:
+                    self._pending[self._perform.remote(job)] = job
+                else:
+                    yield Result.lost(job)
             except ray.exceptions.RayError as error:
-                raise UpslopeError(f"Ray could not do a run. Is upslope installed on every node?\n{error}") from None
+                raise UpslopeError(f"Ray could not do a run. Is this upslope on every node?\n{error}") from None
 
     def close(self) -> None:
-        with self._stack:
+        try:
             for task in self._pending:
                 ray.cancel(task, force=True)
-
-
-@contextmanager
-def loopback_only() -> Iterator[None]:
-    """Nodes started within listen on loopback alone, and contact no other machine."""
-    from ray._private import node, ray_constants
-
-    with (
-        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),  # the same switch, already read by the import
-        # With the dashboard and the usage statistics both off, this process still asks cloud metadata services.
-        mock.patch.object(node.Node, "start_api_server"),
-    ):
-        yield
+        finally:
+            if self._disconnect:
+                ray.shutdown()
 
 
 def _join(address: str) -> None:
@@ -83,4 +76,10 @@ def _join(address: str) -> None:
             socket.create_connection((place.hostname, place.port), SECONDS_TO_ANSWER).close()
         ray.init(address, logging_level=logging.ERROR)
     except (OSError, ValueError) as error:
+        ray.shutdown()
         raise UpslopeError(f"Cannot reach Ray at {address!r}: {error}") from None
+    except RuntimeError as error:
+        ray.shutdown()
+        cause = " ".join(str(error).split())
+        fix = ". Use the cluster's versions of Ray and Python here." if "Version mismatch" in cause else ""
+        raise UpslopeError(f"Cannot join Ray at {address!r}. {cause}{fix}") from None

@@ -78,7 +78,7 @@ class Result:
 
 
 class Engine(Protocol):
-    """Where jobs run: `Pool` on this machine, or `Cluster` on Ray."""
+    """Where jobs run: `Pool` on this machine, or `Cluster` or `LocalRay` on Ray."""
 
     cores: int
 

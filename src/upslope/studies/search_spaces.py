@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from upslope.agents.base import Agent
+from upslope.agents.online_agent import OnlineAgent
+from upslope.agents.table_agents import TableAgent
 from upslope.errors import UpslopeError
 from upslope.parts import checks
+from upslope.parts.approximators import DENSE_CAUTION
 
 Range = tuple[Any, Any] | list[Any]
 """A pair (low, high), or a list of choices."""
@@ -55,10 +58,20 @@ def usual_space(agent: Agent, fixed: Iterable[str]) -> dict[str, Range]:
         if now.get(name) is not None and name not in fixed and agent.name in ONLY_FOR.get(name, [agent.name]):
             found = around(now[name])
             if isinstance(found, tuple):
+                found = found[0], min(found[1], max(now[name], _largest_step(agent, name)))
                 space[name] = tuple(end if _accepts(agent, name, end) else now[name] for end in found)
             else:
                 space[name] = [choice for choice in found if _accepts(agent, name, choice)]  # type: ignore[assignment]
     return {name: found for name, found in space.items() if len(set(found)) > 1}
+
+
+def _largest_step(agent: Agent, name: str) -> float:
+    """For a step size of values, the one that takes an estimate all the way to its target. A larger one overshoots."""
+    if isinstance(agent, TableAgent) and name == "learning_rate":
+        return 1.0
+    if isinstance(agent, OnlineAgent) and name in ("value_rate", "critic_rate"):
+        return float(DENSE_CAUTION) if agent.normalise and agent.approximator != "tiles" else 1.0
+    return math.inf
 
 
 def checked_space(agent: Agent, space: Mapping[str, Any]) -> dict[str, Range]:

@@ -1,5 +1,6 @@
 """What `compare` and `tune` share: jobs go to an engine, unless the study's folder has their results already."""
 
+import importlib.util
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,6 +10,7 @@ from upslope.errors import UpslopeError
 from upslope.parts import checks, machine
 from upslope.studies.identity import Identity
 from upslope.studies.jobs import Engine, Job, Result
+from upslope.studies.local_ray import LocalRay
 from upslope.studies.pool import Pool
 from upslope.studies.study_folder import StudyFolder
 from upslope.training.progress import Progress
@@ -86,6 +88,10 @@ def _engine(cores: int, ray: str | None) -> Engine:
         return Pool(cores)
     if not isinstance(ray, str):
         raise UpslopeError(f'ray must be "local", "auto" or a cluster\'s address, not {ray!r}.')
+    if not importlib.util.find_spec("ray"):
+        raise UpslopeError("Running on Ray needs a package that is missing: pip install ray")
+    if ray == "local":
+        return LocalRay(cores)
     from upslope.studies.cluster import Cluster
 
-    return Cluster(ray, cores)
+    return Cluster.at(ray)

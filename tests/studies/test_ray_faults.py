@@ -1,0 +1,57 @@
+"""Ray's failures, from a mock of it. test_cluster.py uses the real thing."""
+
+import sys
+import urllib.request
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+from studied import Dial
+
+import upslope
+from upslope.studies import local_ray
+
+LOSSES = ("WorkerCrashedError", "NodeDiedError", "LocalRayletDiedError", "OutOfMemoryError", "ObjectLostError")
+
+
+@pytest.fixture
+def ray(monkeypatch):
+    fake, error = mock.Mock(__spec__=object()), type("RayError", (Exception,), {})
+    fake.exceptions = SimpleNamespace(RayError=error, **{name: type(name, (error,), {}) for name in LOSSES})
+    fake.is_initialized.return_value, fake.cluster_resources.return_value = False, {"CPU": 1}
+    fake.wait.side_effect = lambda tasks: (tasks[:1], tasks[1:])
+    monkeypatch.setitem(sys.modules, "ray", fake)
+    earlier = sys.modules.pop("upslope.studies.cluster", None)
+    yield fake
+    sys.modules.pop("upslope.studies.cluster", None)
+    if earlier:
+        sys.modules["upslope.studies.cluster"] = earlier
+
+
+def compare():
+    return upslope.compare(Dial, "q-learning", seeds=1, steps=200, ray="auto", progress=False)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_run_that_is_always_killed_fails_after_three_tries(loss, ray):
+    ray.get.side_effect = getattr(ray.exceptions, loss)
+    assert "died 3 times" in compare().runs[0].error
+    assert ray.get.call_count == 3
+    assert ray.remote.call_args.kwargs["max_retries"] == 0  # with any other, Ray retries for memory without end
+
+
+def test_a_version_mismatch_is_one_line(ray):
+    ray.init.side_effect = RuntimeError(
+        "Version mismatch: The cluster was started with:\n    Ray: 2.0.0\n    Python: 3.11.2\n"
+        "This process on node 127.0.0.1 was started with:\n    Ray: 2.61.0\n    Python: 3.11.2\n"
+    )
+    with pytest.raises(upslope.UpslopeError, match=r"^[^\n]*Ray: 2.0.0[^\n]*Use the cluster's versions[^\n]*$"):
+        compare()
+
+
+def test_a_local_rays_requests_go_to_a_closed_port_whatever_proxies_the_user_has(monkeypatch):
+    for name, value in ({"NO_PROXY": "*", "HTTP_PROXY": "http://proxy.invalid"} | local_ray.confinement(9)).items():
+        monkeypatch.setenv(name, value)
+    proxies = urllib.request.getproxies_environment()
+    assert proxies["http"] == proxies["https"] == "http://127.0.0.1:9"
+    assert not urllib.request.proxy_bypass_environment("metadata.invalid")
