@@ -3,7 +3,9 @@
 import contextlib
 import importlib
 import os
+import select
 import signal
+import socket
 import sys
 import time
 from pathlib import Path
@@ -37,7 +39,17 @@ def two_nodes(monkeypatch):
         cluster.shutdown()
 
 
-def test_a_member_on_a_local_ray_is_the_run_alone_and_nothing_leaves_loopback():
+@pytest.fixture
+def proxy(monkeypatch):
+    """Gets any web request that Ray makes, in place of the host that it was meant for."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{server.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+        yield server
+
+
+def test_a_member_on_a_local_ray_is_the_run_alone_and_nothing_leaves_loopback(proxy):
     importlib.import_module("ray")  # as a user may have done
     before, started, hosts = set(psutil.Process().children(recursive=True)), set(), set()
 
@@ -49,10 +61,22 @@ def test_a_member_on_a_local_ray_is_the_run_alone_and_nothing_leaves_loopback():
 
     found = upslope.compare(Dial, AGENT, seeds=2, ray="local", cores=1, on_run=look, **QUICK)
     assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+    assert not select.select([proxy], [], [], 0)[0]
     left = psutil.wait_procs(started, timeout=20)[1]
     assert all("resource_tracker" in " ".join(one.cmdline()) for one in left if one.status() != psutil.STATUS_ZOMBIE)
     for run in found.runs:
         assert same_weights(run.policy, upslope.train(Dial, AGENT, seed=run.seed, **QUICK).policy)
+
+
+def test_a_study_on_a_local_ray_has_the_users_home_and_continues(proxy, tmp_path):
+    def at_home(home):
+        assert str(Path.home()) == home
+        return Dial()
+
+    ran, options = [], {"seeds": 1, "env_args": {"home": str(Path.home())}, "out": tmp_path, "cores": 1, **QUICK}
+    for ray in ("local", None):
+        upslope.compare(at_home, AGENT, ray=ray, on_run=ran.append, **options)
+    assert [(run.error, run.inputs) for run in ran] == [(None, [])]
 
 
 def test_a_study_outlives_a_worker_a_node_and_its_own_files(two_nodes, tmp_path):
@@ -84,5 +108,7 @@ def test_a_study_outlives_a_worker_a_node_and_its_own_files(two_nodes, tmp_path)
 
 
 def test_an_address_with_no_cluster_is_refused():
-    with pytest.raises(upslope.UpslopeError, match="Cannot reach Ray"):
-        upslope.compare(Dial, AGENT, ray="127.0.0.1:1", **QUICK)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(upslope.UpslopeError, match="Cannot reach Ray"):
+            upslope.compare(Dial, AGENT, ray=f"127.0.0.1:{deaf.getsockname()[1]}", **QUICK)

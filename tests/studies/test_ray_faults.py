@@ -1,7 +1,6 @@
 """Ray's failures, from a mock of it. test_cluster.py uses the real thing."""
 
 import sys
-import urllib.request
 from types import SimpleNamespace
 from unittest import mock
 
@@ -9,7 +8,6 @@ import pytest
 from studied import Dial
 
 import upslope
-from upslope.studies import local_ray
 
 LOSSES = ("WorkerCrashedError", "NodeDiedError", "LocalRayletDiedError", "OutOfMemoryError", "ObjectLostError")
 
@@ -47,11 +45,3 @@ def test_a_version_mismatch_is_one_line(ray):
     )
     with pytest.raises(upslope.UpslopeError, match=r"^[^\n]*Ray: 2.0.0[^\n]*Use the cluster's versions[^\n]*$"):
         compare()
-
-
-def test_a_local_rays_requests_go_to_a_closed_port_whatever_proxies_the_user_has(monkeypatch):
-    for name, value in ({"NO_PROXY": "*", "HTTP_PROXY": "http://proxy.invalid"} | local_ray.confinement(9)).items():
-        monkeypatch.setenv(name, value)
-    proxies = urllib.request.getproxies_environment()
-    assert proxies["http"] == proxies["https"] == "http://127.0.0.1:9"
-    assert not urllib.request.proxy_bypass_environment("metadata.invalid")

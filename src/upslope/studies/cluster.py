@@ -1,6 +1,7 @@
 """The Ray engine. Jobs and results travel through Ray, so the nodes need no shared disk."""
 
 import logging
+import os
 import socket
 import uuid
 from collections import Counter
@@ -17,14 +18,15 @@ SECONDS_TO_ANSWER = 5
 
 
 class Cluster:
-    """Runs jobs on the Ray that this process is connected to. `variables` are set in each worker's environment."""
+    """Runs jobs on the Ray that this process is connected to. `variables` are set in each run's environment."""
 
     def __init__(self, disconnect: bool, variables: Mapping[str, str] | None = None) -> None:
         self.cores, self._disconnect = max(1, int(ray.cluster_resources().get("CPU", 0))), disconnect
         # Workers of its own, since an earlier study's may have imported an earlier version of the user's files.
-        own_workers = {"env_vars": {**(variables or {}), "UPSLOPE_STUDY": uuid.uuid4().hex}}
+        own_workers = {"env_vars": {"UPSLOPE_STUDY": uuid.uuid4().hex}}
         # Attempts are counted here. Allowed any retry, Ray would repeat for ever a run that it kills for memory.
-        self._perform = ray.remote(num_cpus=1, max_retries=0, runtime_env=own_workers)(perform)
+        self._perform = ray.remote(num_cpus=1, max_retries=0, runtime_env=own_workers)(_perform_with)
+        self._variables = dict(variables or {})
         self._pending: dict[Any, Job] = {}
 
     @classmethod
@@ -37,7 +39,7 @@ class Cluster:
         return cls(disconnect=False)
 
     def run(self, jobs: list[Job]) -> Iterator[Result]:
-        self._pending, deaths = {self._perform.remote(job): job for job in jobs}, Counter[str]()
+        self._pending, deaths = {self._perform.remote(self._variables, job): job for job in jobs}, Counter[str]()
         while self._pending:
             [ready], _ = ray.wait(list(self._pending))
             job = self._pending.pop(ready)
@@ -52,7 +54,7 @@ class Cluster:
             ):
                 deaths[job.key] += 1
                 if deaths[job.key] < ATTEMPTS:
-                    self._pending[self._perform.remote(job)] = job
+                    self._pending[self._perform.remote(self._variables, job)] = job
                 else:
                     yield Result.lost(job)
             except ray.exceptions.RayError as error:
@@ -65,6 +67,11 @@ class Cluster:
         finally:
             if self._disconnect:
                 ray.shutdown()
+
+
+def _perform_with(variables: Mapping[str, str], job: Job) -> Result:
+    os.environ.update(variables)  # not before, since the worker has to join Ray with the variables that Ray has
+    return perform(job)
 
 
 def _join(address: str) -> None:

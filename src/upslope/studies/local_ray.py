@@ -7,9 +7,11 @@ import logging
 import multiprocessing
 import os
 import signal
-import socket
+import site
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -19,6 +21,8 @@ from upslope.errors import UpslopeError
 
 if TYPE_CHECKING:
     from upslope.studies.jobs import Job, Result
+
+HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 
 
 class LocalRay:
@@ -46,21 +50,22 @@ class LocalRay:
         self._pipe.close()
 
 
-def confinement(closed_port: int) -> dict[str, str]:
-    """Ray asks the clouds' metadata services where it is, and has no switch for that. It gets a proxy that refuses."""
-    proxy = f"http://127.0.0.1:{closed_port}"
+def confinement(home: Path) -> dict[str, str]:
+    """The variables for Ray's processes. `home` is an empty folder.
+
+    Even with its statistics off, Ray asks the clouds' metadata services where it is, unless its home folder has a
+    cluster's configuration.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
     switches = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    return switches | {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1,localhost"}
+    return switches | {HOME: str(home), "PYTHONUSERBASE": site.getuserbase()}
 
 
 def _drive(pipe: Any, cores: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and is the caller's to answer
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        confined = confinement(deaf.getsockname()[1])
-        # The user's environment keeps the user's proxies.
-        usual = {name: os.getenv(name, os.getenv(name.upper(), "")) for name in confined if name.endswith("proxy")}
-        os.environ.update(confined)
+    usual = {HOME: str(Path.home())}
+    with tempfile.TemporaryDirectory(prefix="upslope-") as home:
+        os.environ.update(confinement(Path(home)))
         import ray
 
         from upslope.studies.cluster import Cluster
