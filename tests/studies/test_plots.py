@@ -27,6 +27,13 @@ def test_two_observations_get_maps_of_the_policy_and_its_value(tmp_path):
     assert (tmp_path / "a.svg").stat().st_size > 10_000
 
 
+def test_sacs_alpha_is_not_called_a_temperature(tmp_path):
+    (tmp_path / "metrics.csv").write_text("step,temperature\n1,0.05\n")
+    (tmp_path / "settings.toml").write_text('agent = "sac"')
+    with pytest.warns(UserWarning, match="left out"):
+        assert titles(upslope.plot(tmp_path))[1:] == ["Entropy weight"]
+
+
 def test_a_converged_critic_matches_the_real_returns():
     run = upslope.train(Latch, upslope.QLearning(discount=0.95), steps=20_000, progress=False)
     played = predictions.play(run.policy, Source(Latch), 0.95)

@@ -22,6 +22,7 @@ from upslope.training.run import Run
 
 FORMATS = (".png", ".svg", ".pdf")
 NOT_DIAGNOSTICS = ("step", "seconds", "episodes", "updates", "train_return", "eval_return")
+TITLES = {"temperature": "Entropy weight"}  # SAC's α, which a reader would take for the plant's temperature
 COLUMNS, MOST_RUNS, MOST_MAPPED = 3, 30, 4
 
 Panel = Callable[[Any], None]
@@ -138,7 +139,7 @@ def _diagnostic(shown: list[Shown], name: str, axes: Any) -> None:
     sizes = [value for value in _series(axes, shown, name, linewidth=1) if value]  # zero until learning starts
     if sizes and 0 < 100 * min(sizes) < max(sizes):
         axes.set_yscale("log", nonpositive="mask")
-    _finish(axes, curve.literal(name.replace("_", " ")))
+    _finish(axes, TITLES.get(name) or curve.literal(name.replace("_", " ")))
 
 
 def _finish(axes: Any, title: str) -> None:
