@@ -14,6 +14,7 @@ QUICK = {"steps": 200, "episodes": 5, "cores": 1, "progress": False}
 PLAIN = {"design": SimpleNamespace(limits=(0.5, 1.0), table=np.eye(2), sizes=[1, 2])}
 DATED = {"design": datetime.date(2020, 1, 1)}
 NESTED = {"design": SimpleNamespace(sizes=[1, 23])}
+MIXED = ("q-learning", {"agent": "dqn", "hidden": [4], "warmup": 32})
 
 
 def compare(out, env_args=PLAIN, agents=("q-learning",), seeds=1, **more):
@@ -28,6 +29,7 @@ if __name__ == "__main__":
     compare("compared", seeds=2)
     compare("dated", DATED)
     compare("nested", NESTED)
+    compare("mixed", agents=MIXED)
     tune("tuned")
     os.environ["VALVE_STUCK"] = "1"
     compare("compared", seeds=3)

@@ -134,7 +134,7 @@ class Plant(gymnasium.Env):
     def twice(x): return 2 * x
 
 values = [Mode.HEAT, Limits(), Design(), Part, LOG, gymnasium.make("CartPole-v1")]
-using_gain = [Plant, Plant(), Net(jax.numpy.ones(2)), jax.jit(lambda x: x * GAIN), functools.partial(Plant.gain.fget, 1)]
+using_gain = [Plant, Plant(), Net(jax.numpy.ones(2)), jax.jit(lambda x: x * GAIN), functools.partial(Plant.gain.fget)]
 before = [Fingerprint.of(value).digest for value in values + using_gain]
 assert Digest(Plant).blind_spot is None
 GAIN = 2
@@ -143,6 +143,7 @@ print(*before)
 """
 
 
+@pytest.mark.slow
 def test_a_scripts_own_classes_have_one_digest_in_every_process():
     def digests(seed):
         return subprocess.check_output([sys.executable, "-c", SCRIPT], env=os.environ | {"PYTHONHASHSEED": seed})
@@ -157,7 +158,9 @@ def test_the_code_behind_a_registered_id_counts_even_before_it_is_imported(place
     package.mkdir(parents=True)
     (package / "__init__.py").write_text("from boilers.physics import Boiler")
     monkeypatch.syspath_prepend(package.parent)
-    monkeypatch.setitem(gymnasium.registry, "Boiler-v0", gymnasium.envs.registration.EnvSpec("Boiler-v0", "boilers:Boiler"))
+    monkeypatch.setitem(
+        gymnasium.registry, "Boiler-v0", gymnasium.envs.registration.EnvSpec("Boiler-v0", "boilers:Boiler")
+    )
     (package / "physics.py").write_text("class Boiler: loss = 1")
     importlib.invalidate_caches()
     try:
@@ -234,6 +237,13 @@ def test_a_format_one_comparison_continues_and_says_that_it_is_mixed(format_one)
         assert {run.score for run in found.runs[:2]} == {run["score"] for run in stored if run["error"] is None}
         assert "2 of 3 runs are from an earlier upslope" in str(found)
     assert [upslope.load(Path("compared", run["policy"]))(1) for run in found.data()["runs"]] == [1, 1, 1]
+
+
+def test_a_format_one_comparison_continues_whatever_settings_its_agents_have_gained(format_one):
+    ran = []
+    for _ in range(2):
+        released.compare("mixed", agents=released.MIXED, on_run=ran.append)
+    assert not ran
 
 
 def test_a_format_one_search_continues_over_the_ranges_that_it_began_with(format_one):

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from upslope.studies.user_code import is_users
-from upslope.training import compiling
+from upslope.training import disk
 
 SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share")
 WRITING = os.O_WRONLY | os.O_RDWR
@@ -53,7 +53,7 @@ def changed(stored: dict[str, str]) -> list[str]:
 
 
 def _is_data(file: Path) -> bool:
-    caches = [compiling.cache_folder(), jax.config.values["jax_compilation_cache_dir"], Path.home() / ".cache"]
+    caches = [disk.cache_folder(), jax.config.values["jax_compilation_cache_dir"], Path.home() / ".cache"]
     folders = [*SYSTEM_FOLDERS, *(os.path.abspath(folder) for folder in caches if folder)]
     return file.suffix not in (".py", ".pyc") and is_users(file) and not any(map(file.is_relative_to, folders))
 

@@ -1,31 +1,19 @@
 """Continuing a study that was stored in format 1, where its digest can vouch that nothing has changed."""
 
 import ast
-import copyreg
-import enum
-import functools
-import hashlib
-import itertools
 import sys
-import types
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path, PurePath
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
-import jax
-import numpy as np
 
-from upslope.agents.base import Agent
 from upslope.errors import UpslopeError
-from upslope.studies.entries import Entry, built_in_settings
+from upslope.studies.entries import Entry
+from upslope.studies.format_one_digest import IMPLIED, Digest
 from upslope.studies.identity import AGENTS_CODE, ENVS_CODE, Identity, plain
-from upslope.studies.format_one_digest import Digest
 from upslope.studies.jobs import Job
 from upslope.studies.parcel import entry_module
-from upslope.studies.user_code import UserCode, globals_used, is_importable, members
-from upslope.training.plan import Plan
 
 REMEMBERED = "format 1"
 
@@ -34,8 +22,12 @@ def upgraded(about: dict[str, Any], identity: Identity, folder: Path) -> dict[st
     """study.json as it would be today. Today's digests take the place of old ones that prove to be the same."""
     old, ours = about["identity"], identity.data()
     labels = dict(old["environments"])
-    names = sorted({name for settings, _ in old["settings"] for name in settings})
-    new = old | {"environments": list(labels), "settings": [settings for settings, _ in old["settings"]]}
+    stored = [settings for settings, _ in old["settings"]]
+    # For each agent, since one may have gained a setting that another always had.
+    names: dict[str, list[str]] = {}
+    for settings in stored:
+        names[settings["agent"]] = sorted({*names.get(settings["agent"], ()), *settings})
+    new = old | {"environments": list(labels), "settings": list(map(_with_later_settings, stored, identity.entries))}
     remembered = about["remembered"] | {REMEMBERED: {ENVS_CODE: old[ENVS_CODE], "settings": names}}
     if identity.usual_space and _lows(ast.literal_eval(old.get("search space", "{}"))) == _lows(identity.usual_space):
         new["search space"], remembered["usual_space"] = ours["search space"], old["search space"]
@@ -44,15 +36,23 @@ def upgraded(about: dict[str, Any], identity: Identity, folder: Path) -> dict[st
         for entry, (_, digest) in zip(identity.entries, old["settings"], strict=True):
             if not _same_env(entry, labels[entry.env], old[ENVS_CODE][entry.env], folder):
                 new[ENVS_CODE] = None
-            elif not _vouches([Digest(entry.plan, settings=names)], digest, folder):
+            elif not _vouches([Digest(entry.plan, settings=names[entry.plan.agent.name])], digest, folder):
                 new[AGENTS_CODE] = None
     return about | {"identity": new, "remembered": remembered}
 
 
 def key(job: Job, remembered: Mapping[str, Any]) -> str:
-    plan = Digest(job.packed_plan.open(), settings=[*remembered["settings"], *job.changes])
-    digests = remembered[ENVS_CODE][job.env], plan.text
+    plan = job.packed_plan.open()
+    names = [*remembered["settings"][plan.agent.name], *job.changes]
+    digests = remembered[ENVS_CODE][job.env], Digest(plan, settings=names).text
     return Digest((job.env, job.agent, job.seed, job.episodes, job.x64, digests)).text
+
+
+def _with_later_settings(stored: Mapping[str, Any], entry: Entry) -> dict[str, Any]:
+    """A setting that format 1 lacked may be left at its default."""
+    chosen = entry.chosen
+    defaults = {name: value for name, value in plain(entry.settings).items() if name not in chosen}
+    return defaults | IMPLIED.get(stored["agent"], {}) | dict(stored)
 
 
 def _lows(space: Mapping[str, Any]) -> list[Any]:
@@ -91,5 +91,3 @@ def _cannot_vouch(folder: Path, what: str) -> UpslopeError:
         f"{folder} is from an earlier upslope, which did not record {what} in full, so it may hold a different study. "
         f"Its report and policies can still be read. Choose another folder."
     )
-
-

@@ -1,7 +1,5 @@
 """The digest by which format 1 knew a study and its runs, and what it could not see. Its output must never change."""
 
-import ast
-import copyreg
 import enum
 import functools
 import hashlib
@@ -9,7 +7,7 @@ import itertools
 import sys
 import types
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
@@ -19,11 +17,7 @@ import jax
 import numpy as np
 
 from upslope.agents.base import Agent
-from upslope.errors import UpslopeError
-from upslope.studies.entries import Entry, built_in_settings
-from upslope.studies.identity import AGENTS_CODE, ENVS_CODE, Identity
-from upslope.studies.jobs import Job
-from upslope.studies.parcel import entry_module
+from upslope.studies.entries import built_in_settings
 from upslope.studies.user_code import UserCode, globals_used, is_importable, members
 from upslope.training.plan import Plan
 
@@ -34,7 +28,7 @@ UNLISTED = (
 )
 IMPLIED = {"sac": {"actor_delay": 1, "noise_correlation": 0.0}}
 
-Atom = types.NoneType | str | bytes | int | float | complex | range | PurePath
+Atom = str | bytes | int | float | complex | range | PurePath | None
 
 
 class Digest:
@@ -125,7 +119,7 @@ def _is_seen_whole(value: Any) -> bool:
 
 def _is_code(value: Any) -> bool:
     """Or the machinery that Python puts in a class."""
-    kinds = types.ModuleType | type | functools.partial | types.MethodType
+    kinds = (types.ModuleType, type, functools.partial, types.MethodType)
     return isinstance(value, kinds) or hasattr(type(value), "__get__") or type(value).__name__ == "_abc_data"
 
 
@@ -155,7 +149,8 @@ def _repeat(items: Iterable[Any]) -> str | None:
 
 def _is_all_in_its_dict(value: Any) -> bool:
     try:
-        _, arguments, state, *items = (*value.__reduce_ex__(4), None)
+        reduced: list[Any] = [*value.__reduce_ex__(4), None]
+        _, arguments, state, *items = reduced
     except (TypeError, ValueError):
         return False
     names = getattr(value, "__dict__", {}).keys()

@@ -73,7 +73,7 @@ def studying(
         raise UpslopeError("cores is for this machine. On a Ray cluster a study uses every CPU that is free.")
     cores = checks.whole(1, 1_024)("cores", machine.cores() if cores is None else cores)
     with ExitStack() as stack:
-        folder = None if out is None else StudyFolder(Path(out), identity, extent)
+        folder = None if out is None else StudyFolder(Path(out).expanduser(), identity, extent)
         if folder:
             stack.callback(folder.release)
         engine = _engine(cores, ray)

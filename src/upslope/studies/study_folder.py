@@ -25,7 +25,12 @@ class StudyFolder:
 
     def __init__(self, path: Path, identity: Identity, extent: list[int]) -> None:
         self.path = path
-        self._about: dict[str, Any] = {"version": FORMAT_VERSION, "identity": identity.data(), "extent": extent, "remembered": {}}
+        self._about: dict[str, Any] = {
+            "version": FORMAT_VERSION,
+            "identity": identity.data(),
+            "extent": extent,
+            "remembered": {},
+        }
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._require_same_study(identity)

@@ -75,7 +75,12 @@ def tune(
         raise UpslopeError(f"No setting of {ready.name} is left to search. Name some with --search or space=.")
     searched = f"the usual, over {', '.join(usual)}" if usual else repr(space)
     terms = {"search space": searched, "episodes": episodes, "seeds": [seed, seeds, len(fresh)]}
-    with studying(Identity("tune", [base], terms, usual), list(range(trials)), out, cores, ray, progress, on_run) as study, _quiet_optuna():
+    with (
+        studying(
+            Identity("tune", [base], terms, usual), list(range(trials)), out, cores, ray, progress, on_run
+        ) as study,
+        _quiet_optuna(),
+    ):
         at_once = max(LEAST_AT_ONCE, min(study.engine.cores, trials // 3))  # in rounds, so that the search can learn
         if study.folder:
             began = study.folder.begin(at_once=at_once, usual_space=repr(usual))

@@ -56,11 +56,15 @@ def is_users(file: Path) -> bool:
 
 def is_importable(value: type | types.FunctionType) -> bool:
     """A script's or a notebook's class or function is not, nor is one made inside a function."""
-    return value.__module__ != "__main__" and getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
+    return (
+        value.__module__ != "__main__" and getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
+    )
 
 
 def globals_used(function: types.FunctionType) -> dict[str, Any]:
-    return {name: function.__globals__[name] for name in sorted(_names(function.__code__)) if name in function.__globals__}
+    return {
+        name: function.__globals__[name] for name in sorted(_names(function.__code__)) if name in function.__globals__
+    }
 
 
 def members(kind: type) -> dict[str, Any]:
