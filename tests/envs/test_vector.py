@@ -1,7 +1,9 @@
+import functools
+
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 from probes import same_state, stored, train
 from toys import Counter, counters
@@ -110,3 +112,22 @@ def test_a_nan_names_its_environment(field):
     with pytest.raises(upslope.EnvError, match=f"Environment 1 of 2.*step 4: .*{field} is nan") as caught:
         train(env, DQN, steps=256)
     assert caught.value.run.steps == 6
+
+
+@every_mode
+def test_infos_as_a_list(mode):
+    train_and_evaluate(wrappers.DictInfoToList(counters("sync", mode)))
+
+
+class Particular(Counter):
+    def reset(self, *, seed=None, options=None):
+        if options is not None:
+            self.length = options["length"]
+        return super().reset(seed=seed)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED], ids=lambda mode: mode.name)
+@pytest.mark.parametrize("apart", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_member_that_is_reset_alone_gets_no_options(mode, apart):
+    kind = functools.partial(gymnasium.vector.AsyncVectorEnv, context="spawn") if apart else SyncVectorEnv
+    train_and_evaluate(kind([functools.partial(Particular, length) for length in (3, 5)], autoreset_mode=mode))

@@ -70,24 +70,38 @@ def assert_same(space, found, expected):
 
 
 class Onnx:
-    def __init__(self, policy, folder):
-        policy.export(folder / "p.onnx")
-        onnx.checker.check_model(folder / "p.onnx", full_check=True)
+    """Under ONNX Runtime."""
+
+    def __init__(self, policy, folder, mask_input=False):
+        policy.export(file := folder / "p.onnx", mask_input=mask_input)
+        onnx.checker.check_model(file, full_check=True)
+        graph = onnx.load(file).graph
+        self.policy, self.file, self.memory = policy, file, {}
+        self.inputs, self.outputs = {port.name: port for port in graph.input}, [port.name for port in graph.output]
+
+    @functools.cached_property
+    def session(self):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        self.policy, self.session = policy, onnxruntime.InferenceSession(folder / "p.onnx", options)
-        self.memory = {}
+        return onnxruntime.InferenceSession(self.file, options)
 
-    def batch(self, observations, **optional):
+    def run(self, feed):
+        return self.session.run(None, feed)
+
+    def batch(self, observations, **others):
         """The actions one by one, and every output by name."""
-        seen, space = self.policy.observation_space, self.policy.action_space
-        obs, ports = stacked(seen, observations), self.session.get_inputs()
-        feed = {port.name: at(obs, path) for port, (path, _) in zip(ports, leaves(seen), strict=True)}
-        results = self.session.run(None, feed | optional)
+        seen, space, form = self.policy.observation_space, self.policy.action_space, self.policy.observations.form
+        feed = {}
+        for (name, port), (path, _) in zip(self.inputs.items(), leaves(seen), strict=False):
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+            feed[name] = np.array([at(one, path) for one in observations], dtype)
+        if form.history > 1:
+            feed["memory"] = np.full((len(observations), form.size - form.frame_size), np.nan, np.float32)
+        results = self.run(feed | others)
         parts = dict(zip((path for path, _ in leaves(space)), results, strict=False))
         assert all(parts[path].dtype == leaf.dtype for path, leaf in leaves(space))
         actions = [assembled(space, {path: x[i, ...] for path, x in parts.items()}) for i in range(len(observations))]
-        return actions, {port.name: result for port, result in zip(self.session.get_outputs(), results, strict=True)}
+        return actions, dict(zip(self.outputs, results, strict=True))
 
     def __call__(self, obs, mask=None):
         masks = {} if mask is None else {"action_mask": np.array([mask], bool)}
@@ -100,16 +114,30 @@ class Onnx:
         self.memory = {}
 
 
+class OpenCV(Onnx):
+    """Under a second runtime."""
+
+    @functools.cached_property
+    def session(self):
+        return pytest.importorskip("cv2", minversion="5").dnn.readNetFromONNX(str(self.file))
+
+    def run(self, feed):
+        for name, value in feed.items():
+            self.session.setInput(value, name)
+        return self.session.forward(self.outputs)
+
+
 class C:
     """It passes every number as a double, so that the same few lines of C serve any header."""
 
-    def __init__(self, policy, folder, compiler=("gcc", "-std=c99", "-O1")):
-        policy.export(folder / "p.h")
+    def __init__(self, policy, folder, compiler=("gcc", "-std=c99", "-O1"), mask_input=False):
+        policy.export(folder / "p.h", mask_input=mask_input)
         comment = (folder / "p.h").read_text().partition("*/")[0]
         given, taken = (comment.partition(f" *{name}")[0].split()[-1] for name in ("observation", "action"))
         remembers, masked = policy.observations.form.history > 1, bool(policy.actions.choices)
         memory = "&memory, " * remembers
-        plain = f"p_act({memory}o, a)"
+        plain = f"p_act({memory}o, a)" if "p_act(" in comment else f"p_act_masked({memory}o, 0, a)"
+        self.takes = given
         (folder / "shim.c").write_text(f"""
             #include "p.h"
             {"static p_memory memory;" * remembers}

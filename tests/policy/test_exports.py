@@ -5,9 +5,10 @@ import sys
 
 import equinox as eqx
 import numpy as np
+import onnx
 import pytest
 from gymnasium import spaces
-from policy.exported import STRICT, C, Onnx, assert_same, box, needs_gcc, samples, untrained
+from policy.exported import STRICT, C, Onnx, OpenCV, assert_same, box, needs_gcc, samples, untrained
 
 import upslope
 from upslope.cli.main import app
@@ -16,6 +17,7 @@ from upslope.policy.exports.c_header import identifier
 from upslope.policy.policy import Origin
 
 both_formats = pytest.mark.parametrize("exported", [Onnx, pytest.param(C, marks=needs_gcc)])
+every_runtime = pytest.mark.parametrize("exported", [Onnx, OpenCV, pytest.param(C, marks=needs_gcc)])
 
 SENSORS, LOPSIDED = box([950, 950, 1000], [1050, 1050, 1000]), box([0, -5, 100], [1, -1, 300])
 UNIT, OFFSET = box([-1, -1], [1, 1]), spaces.Discrete(3, start=-1)
@@ -87,7 +89,7 @@ def test_every_agent_after_training(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", CASES)
-@both_formats
+@every_runtime
 def test_every_kind_of_space(name, exported, tmp_path):
     case(name).save(tmp_path / "p")
     policy = upslope.load(tmp_path / "p")
@@ -146,25 +148,69 @@ def test_images_go_to_onnx_and_not_to_c(name, tmp_path):
     assert not (tmp_path / "p.h").exists()
 
 
-@both_formats
+@every_runtime
 def test_masks(exported, tmp_path):
     policy, rng = case("nested"), np.random.default_rng(0)
     masks = [np.concatenate([rng.permutation(n) <= rng.integers(n) for n in policy.actions.choices]) for _ in range(50)]
-    export, observations = exported(policy, tmp_path), samples(NESTED, 50)
+    export, observations = exported(policy, tmp_path, mask_input=True), samples(NESTED, 50)
     assert_follows(export, policy, observations, masks)
     masks[0][:3] = False
     assert MIXED.contains(export(observations[0], masks[0]))
     assert export.fault
 
 
-@both_formats
+@every_runtime
 def test_the_usual_masks_hold_unless_one_is_given(exported, tmp_path):
     policy = untrained("q-learning", STATES, OFFSET, usual_masks=np.eye(3, dtype=bool)[np.arange(19) % 3], history=2)
     export, states = exported(policy, tmp_path), list(range(2, 21))
     usual = assert_follows(export, policy, states)
     assert usual == [i % 3 - 1 for i in range(19)]
-    assert assert_follows(export, policy, states, [np.ones(3, bool)] * 19) != usual
     assert (export(99), export.fault) == (-1, True)
+    (folder := tmp_path / "masked").mkdir()
+    policy.reset()
+    assert assert_follows(exported(policy, folder, mask_input=True), policy, states, [np.ones(3, bool)] * 19) != usual
+
+
+@every_runtime
+def test_a_policy_that_needs_a_mask_cannot_be_run_without_one(exported, tmp_path):
+    policy, masks = untrained("dqn", UNIT, OFFSET, history=2), list(np.eye(3, dtype=bool))
+    policy.mask_from = "caller"
+    export = exported(policy, tmp_path)
+    assert assert_follows(export, policy, samples(UNIT, 3), masks) == [-1, 0, 1]
+    if exported is C:
+        assert "p_act(" not in (tmp_path / "p.h").read_text()
+        assert (export([0, 0]), export.fault) == (-1, True)  # with a null mask
+    else:
+        assert list(export.inputs) == ["observation", "memory", "action_mask"]
+
+
+@every_runtime
+def test_a_mask_in_the_observation_is_obeyed(exported, tmp_path):
+    policy = untrained("dqn", spaces.Dict(action_mask=spaces.MultiBinary(3), pose=UNIT), OFFSET, history=2)
+    policy.mask_from = "observation"
+    export, seen = (
+        exported(policy, tmp_path),
+        [{"action_mask": flags, "pose": [0, 1]} for flags in np.eye(3, dtype=int)],
+    )
+    assert assert_follows(export, policy, seen) == [-1, 0, 1]
+    export({"action_mask": [0, 0, 0], "pose": [0, 1]})
+    assert export.fault
+
+
+@every_runtime
+@pytest.mark.parametrize(
+    ("level", "dtype", "takes"),
+    [(20, np.float64, "float"), (1e9, np.float64, "double"), (-1e6, np.float32, "double"), (2e9, np.int64, "double")],
+)
+def test_readings_far_from_zero_are_taken_as_doubles(level, dtype, takes, exported, tmp_path):
+    readings = (level + np.random.default_rng(0).uniform(-3, 3, (20, 2))).astype(int if dtype is np.int64 else float)
+    space = spaces.Dict(gauges=box([-4e9] * 2, [4e9] * 2, dtype), room=STATES)
+    policy = untrained("td3", space, LOPSIDED, history=2)
+    policy.observations.measure_from(np.float32([level, level]))
+    export = exported(policy, tmp_path)
+    expected = assert_follows(export, policy, [{"gauges": reading, "room": 3} for reading in readings])
+    assert len(np.unique(expected, axis=0)) > 15
+    assert exported is not C or export.takes == takes
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -200,10 +246,12 @@ def test_limits_that_a_float_cannot_hold(exported, tmp_path):
         assert (action[0], np.sign(action[1])) == (sign * 0.1, sign)
 
 
-def test_onnx_needs_one_input_and_resets_each_row_apart(tmp_path):
+@pytest.mark.parametrize("runtime", [Onnx, OpenCV])
+def test_onnx_has_real_inputs_and_resets_each_row_apart(runtime, tmp_path):
     policy = untrained("ppo", UNIT, spaces.Tuple([LOPSIDED, OFFSET]), history=3)
-    export, (first, second) = Onnx(policy, tmp_path), np.split(np.array(samples(UNIT, 4)), 2)
-    assert [(port.name, port.shape) for port in export.session.get_inputs()] == [("observation", ["batch", 2])]
+    export, (first, second) = runtime(policy, tmp_path), np.split(np.array(samples(UNIT, 4)), 2)
+    assert list(export.inputs) == ["observation", "memory"]
+    assert not export.inputs.keys() & {constant.name for constant in onnx.load(export.file).graph.initializer}
     memory = export.batch(first)[1]["next_memory"]
     memory[1] = np.nan
     policy(first[0])

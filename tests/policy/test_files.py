@@ -37,6 +37,22 @@ POLICIES = {
 }
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    policy = POLICIES["plain"]
+    policy.save("~/run/policy.safetensors")
+    for place in ("~/run", "~/run/policy.safetensors"):
+        np.testing.assert_array_equal(upslope.load(place)([0, 1]), policy([0, 1]))
+    policy.export("~/p.h")
+    (tmp_path / "home" / "mine.h").write_text("int mine;")
+    with pytest.raises(upslope.UpslopeError):
+        policy.export("~/mine.h")
+    assert os.listdir(tmp_path) == ["home"]
+    assert sorted(os.listdir(tmp_path / "home")) == ["mine.h", "p.h", "run"]
+
+
 def document_with(name, path, value):
     document = copy.deepcopy(POLICIES[name].document())
     parent = at(document, path[:-1])
@@ -55,6 +71,9 @@ OWN = {"kind": "UserModule", "role": "actor", "inputs": 2, "outputs": 2, "weight
 # name: the policy, the place in its document, what is put there, and the reason given
 HOSTILE = {
     "names code": ("plain", (*FIRST, "kind"), "os.system", "no layer called"),
+    "short datum": ("plain", ("datum",), np.ones(1, np.float32), "expected shape"),
+    "odd channels": ("plain", ("channels",), ["middle"], "first or last"),
+    "needless mask": ("plain", ("mask_from",), "caller", "source of its masks"),
     "names a role": ("plain", FIRST, OWN | {"role": "__class__", "outputs": 3}, "unknown role"),
     "huge module": ("plain", FIRST, OWN | {"inputs": 2**25}, "does not take 2 inputs"),
     "wrong shape": ("plain", (*FIRST, "weight"), np.transpose, "expected shape"),
@@ -121,7 +140,7 @@ def test_the_policies_in_a_checkpoint_are_checked(name, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda arrays, header: header.update(version="2"), "format version 2.*Upgrade"),
+        (lambda arrays, header: header.update(version="99"), "format version 99.*Upgrade"),
         (lambda arrays, header: header.update(version="0"), "no format version 0"),
         (lambda arrays, header: header.update(upslope="checkpoint"), "not an upslope policy"),
         (lambda arrays, header: header.update(document="[" * 10**6), "damaged"),

@@ -1,5 +1,7 @@
 """Training on every kind of space, with no wrappers."""
 
+import dataclasses
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -170,3 +172,100 @@ def test_a_compiled_environment_with_nested_observations_and_masks():
     assert upslope.evaluate(run.policy, Doors).mean == 4
     assert upslope.evaluate(run.policy, GymnasiumEnv(Doors()), 5).mean == 4
     assert set(stored(run, "next_allowed").sum(-1).ravel()) == {2}
+
+
+@pytest.mark.parametrize(
+    ("shape", "given", "image", "channels"),
+    [
+        ((30, 40, 6), None, (30, 40, 6), "last"),
+        ((24, 32, 12), None, (24, 32, 12), "last"),
+        ((19, 9, 9), None, (9, 9, 19), "first"),
+        ((9, 9, 19), None, (9, 9, 19), "last"),
+        ((6, 30, 40), None, (30, 40, 6), "first"),
+        ((2, 3, 20, 30), None, (20, 30, 6), "first"),
+        ((2, 20, 30, 3), None, (20, 30, 6), "last"),
+        ((12, 6, 7), "first", (6, 7, 12), "first"),
+    ],
+)
+def test_an_images_channels_are_found_shown_and_stored(shape, given, image, channels, tmp_path, capsys):
+    env, settings = Sampler(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2)), {"channels": given}
+    upslope.train(env, "ppo", settings=settings | {"filters": (4,), "horizon": 64}, stop_at=0).policy.save(
+        tmp_path / "p"
+    )
+    assert f"channels={channels}" in capsys.readouterr().err
+    assert upslope.load(tmp_path / "p").observations.form.images == (image,)
+
+
+def test_a_policy_from_format_1_keeps_its_reading_of_an_image():
+    env = Sampler(spaces.Box(0, 255, (6, 8, 5), np.uint8), spaces.Discrete(2))
+    policy = train(env, dataclasses.replace(PPO, channels="first"), stop_at=0).policy
+    later = ("channels", "datum", "mask_from", "anchored")
+    old = upslope.Policy.from_document({k: v for k, v in policy.document().items() if k not in later}, None)
+    obs = env.observation_space.sample()
+    np.testing.assert_array_equal(old.probabilities(obs), policy.probabilities(obs))
+
+
+def test_a_long_history_of_few_states_gets_an_agent_that_can_hold_it():
+    env = Sampler(spaces.Discrete(12), spaces.Discrete(2))
+    chosen = [upslope.train(env, settings={"history": n}, stop_at=0, progress=False).agent.name for n in (2, 100)]
+    assert chosen == ["q-learning", "dqn"]
+
+
+def test_an_unsupported_part_is_named_with_the_way_round_it():
+    env = Sampler(spaces.Dict(view=UNIT, orders=spaces.Text(9)), UNIT)
+    with pytest.raises(upslope.UpslopeError, match=r"observation\['orders'\].*leave 'orders' out.*FilterObservation"):
+        train(env)
+    assert train(gymnasium.wrappers.FilterObservation(env, ["view"]), stop_at=0).steps == 0
+
+
+def test_a_space_of_the_old_gym_is_called_that():
+    old = type("Box", (), {"__module__": "gym.spaces.box"})
+    with pytest.raises(upslope.UpslopeError, match=r"action is a Box of the old gym.*import gymnasium as gym"):
+        train(Sampler(UNIT, old()))
+
+
+@pytest.mark.parametrize("outer", [lambda env: env, gymnasium.wrappers.RecordEpisodeStatistics])
+@pytest.mark.parametrize("vector", [False, True])
+def test_a_wrapper_whose_reset_takes_no_seed_is_named(outer, vector):
+    class Dated(gymnasium.Wrapper):
+        def reset(self):
+            return self.env.reset()
+
+    def env():
+        return outer(Dated(Sampler(UNIT, UNIT)))
+
+    with pytest.raises(upslope.UpslopeError, match=r"Dated needs reset\(self, \*, seed=None, options=None\)"):
+        train(gymnasium.vector.SyncVectorEnv([env]) if vector else env)
+
+
+def test_an_action_with_one_limit_is_explored_from_that_limit():
+    env = Sampler(UNIT, spaces.Box(273, np.inf, (1,)), lambda obs, action: -abs(action[0] - 275))
+    assert train(env, PPO, steps=6000).policy([0])[0] == pytest.approx(275, abs=0.3)
+
+
+class Noisy(upslope.Env):
+    """Keeps random keys of two kinds in its state."""
+
+    max_episode_steps: int | None = 5
+    observation_space = action_space = property(lambda self: UNIT)
+
+    def reset(self, key):
+        return {"level": jnp.zeros(1), "key": key, "own": jax.random.split(jax.random.key(1), 3)}
+
+    def observe(self, state):
+        return state["level"]
+
+    def step(self, state, action, key):
+        kept, used = jax.random.split(state["key"])
+        level = jax.random.uniform(used, (1,)) - jax.random.uniform(state["own"][0])
+        return state | {"level": level, "key": kept}, -abs(action - level)[0], False
+
+
+@slow
+def test_a_compiled_environment_with_keys_in_its_state_trains_and_resumes(tmp_path):
+    whole = train(Noisy, steps=300, eval_every=150)
+    train(Noisy, steps=300, eval_every=150, stop_at=102, out=tmp_path)
+    assert same_state(whole, upslope.resume(tmp_path, Noisy, progress=False))
+    assert len(np.unique(stored(whole, "reward"))) > 250
+    assert upslope.check(Noisy, steps=20).passed
+    assert upslope.train_many(Noisy, [(small(), 0)], steps=200, evaluations=2)[0].diverged_at is None

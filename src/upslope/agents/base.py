@@ -15,7 +15,7 @@ from upslope.errors import UpslopeError, unknown
 from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, Tree
-from upslope.parts.checks import Check, optional, whole
+from upslope.parts.checks import Check, one_of, optional, whole
 from upslope.parts.form import Form
 from upslope.parts.layers import Heads
 from upslope.parts.observations import Observations
@@ -31,8 +31,16 @@ class Task(NamedTuple):
     steps: int
 
     @classmethod
-    def of(cls, observation_space: Any, action_space: Any, history: int | None, num_envs: int, steps: int) -> "Task":
-        return cls(Observations(observation_space, history), Actions(action_space), num_envs, steps)
+    def of(
+        cls,
+        observation_space: Any,
+        action_space: Any,
+        history: int | None,
+        num_envs: int,
+        steps: int,
+        channels: str | None = None,
+    ) -> "Task":
+        return cls(Observations(observation_space, history, channels), Actions(action_space), num_envs, steps)
 
     @property
     def form(self) -> Form:
@@ -72,6 +80,9 @@ class Agent(eqx.Module):
     usual_steps: ClassVar[int] = 50_000  # the budget, if none is given
 
     history: int | None = setting(None, optional(whole(1, 1_000)), "Observations seen at once: 1, or 4 for images")
+    channels: str | None = setting(
+        None, optional(one_of("first", "last")), "Where an image's channels are, first or last: as its shape suggests"
+    )
 
     # An agent gives these two as settings or as constants. A type checker accepts both in place of a property.
     if TYPE_CHECKING:
@@ -122,7 +133,8 @@ class Agent(eqx.Module):
                 f"{self.name} needs {self.takes} actions, but the action space is {task.actions.space}. "
                 f"Use {suited_agent(task.observations, task.actions)}."
             )
-        agent = self.filled(history=task.form.history).suited_to(task)
+        ends = set(task.observations.channels) if task.form.images else set()
+        agent = self.filled(history=task.form.history, channels=ends.pop() if len(ends) == 1 else None).suited_to(task)
         if task.steps < (least := agent.steps_before_update(task)):
             raise UpslopeError(
                 f"A budget of {task.steps:,} steps is too small: with these settings {self.name} makes its first "

@@ -12,12 +12,15 @@ from upslope.cli.output import Json, answering
 def export(
     policy: Annotated[Path, typer.Argument(metavar="RUN_OR_POLICY", help="A run folder or a policy file.")],
     to: Annotated[Path, typer.Option(metavar="F.onnx|F.h", help="The file to write. Its suffix sets the format.")],
+    mask_input: Annotated[
+        bool, typer.Option("--mask-input", help="Take an action mask, even if the policy could act without one.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a policy as ONNX, or as one C header."""
     with answering(as_json) as answer:
         to = to.expanduser()
-        upslope.load(policy.expanduser()).export(to)
+        upslope.load(policy.expanduser()).export(to, mask_input=mask_input)
         size, is_c = to.stat().st_size, to.suffix.lower() == ".h"
         answer.data = {"out": str(to), "format": "c" if is_c else "onnx", "bytes": size}
         advice = " Its opening comment says how to call it." if is_c else ""

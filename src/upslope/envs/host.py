@@ -1,20 +1,23 @@
 """A Python environment as training and evaluation use it: checked, encoded, and able to recall where it is."""
 
 import copy
+import functools
+import inspect
 import math
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from upslope.envs import atari
+from upslope.envs import atari, masks
 from upslope.errors import EnvError, UpslopeError
 from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array
-from upslope.parts.observations import Observations
+from upslope.parts.observations import MASK, Observations
 
 LARGEST_REWARD = 1e30  # agents learn in float32, and sum rewards
 LONGEST_RECORD = 30_000  # steps of one episode kept for replay after a pause
+EMPTY_MASK = "the action mask allows no action, but the episode has not ended."
 
 Record = dict[str, Any] | None
 """What brings a new instance to where this one is: its saved state, or its episode's start and actions."""
@@ -25,6 +28,14 @@ class Reader:
 
     def __init__(self, observations: Observations, actions: Actions) -> None:
         self.observations, self.actions = observations, actions
+        self.observes_mask = bool(actions.choices and len(observations.mask_entries))
+
+    def opening_frame(self, obs: Any) -> Array:
+        """An episode's first frame. A run's first fixes the datum."""
+        if self.observations.awaits_reading:
+            self.frame(obs)
+            self.observations.measure_from_reading(obs)
+        return self.frame(obs)
 
     def frame(self, obs: Any) -> Array:
         try:
@@ -46,19 +57,38 @@ class Reader:
             raise EnvError(f"the reward is {reward}.")
         return math.copysign(LARGEST_REWARD, reward)
 
-    def allowed(self, info: Any, ended: bool = False) -> Array | None:
-        """The action mask in `info`, if it has one. An episode's last may allow nothing."""
-        if not (info and self.actions.choices and isinstance(info, dict)) or info.get("action_mask") is None:
+    def allowed(self, info: Any, ended: bool = False, frame: Array = None, asked: Any = None) -> Array | None:
+        """What every mask allows: that in `info`, that in the frame, and `asked` from `action_masks()`.
+
+        None if there is none. An episode's last may allow nothing.
+        """
+        if not self.actions.choices:
+            return None
+        given = [mask for mask in (info.get(MASK) if isinstance(info, dict) else None, asked) if mask is not None]
+        if self.observes_mask and frame is not None:
+            if self.observations.holds_mask_for(self.actions):
+                given.append(frame[self.observations.mask_entries])
+            elif not (given or ended):
+                raise misfit_mask(self.observations, self.actions)
+        if not given:
             return None
         try:
-            allowed = self.actions.allowed(info["action_mask"]).reshape(self.actions.options)
+            flags = [self.actions.allowed(mask).reshape(self.actions.options) for mask in given]
         except ValueError as error:
             raise EnvError(str(error)) from None
+        allowed = functools.reduce(np.logical_and, flags)
         if self.actions.leaves_a_choice(allowed):
             return allowed
         if not ended:
-            raise EnvError("the action mask allows no action, but the episode has not ended.")
+            raise EnvError(EMPTY_MASK)
         return None
+
+
+def misfit_mask(observations: Observations, actions: Actions) -> EnvError:
+    return EnvError(
+        f"the observation[{MASK!r}] has {len(observations.mask_entries)} entries, but {actions.space} has "
+        f"{actions.options} options. Give it a flag for each option, or another key if it is no mask."
+    )
 
 
 class HostEnv(Reader):
@@ -67,6 +97,9 @@ class HostEnv(Reader):
     def __init__(self, env: Any, observations: Observations, actions: Actions) -> None:
         super().__init__(observations, actions)
         self.env, self._saver = env, _saver(env)
+        self._ask = masks.mask_method(env) if actions.choices else None
+        if actions.choices:
+            masks.keep_observed_mask(env, actions.options)
         self._start: dict[str, Any] = {}
         self._taken: list[Array] = []
 
@@ -74,10 +107,15 @@ class HostEnv(Reader):
         self._start, self._taken = {"seed": seed, "generator": None, "emulator": None}, []
         if seed is None:
             self._start |= {"generator": self._generator(), "emulator": atari.emulator_state(self.env)}
-        result = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        try:
+            result = self.env.reset() if seed is None else self.env.reset(seed=seed)
+        except TypeError:
+            require_modern_resets(self.env, given_options=False)
+            raise
         if not (isinstance(result, tuple) and len(result) == 2):
             raise EnvError("reset() must return (observation, info), as in Gymnasium.")
-        return self.frame(result[0]), self.allowed(result[1])
+        frame = self.opening_frame(result[0])
+        return frame, self.mask(frame, result[1])
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, Array | None]:
         result = self.env.step(self.actions.decode(action))
@@ -90,8 +128,21 @@ class HostEnv(Reader):
             raise EnvError(
                 f"step() must return (observation, reward, terminated, truncated, info), as in Gymnasium ({error})."
             ) from None
-        allowed = self.allowed(info, terminated or truncated) if info else None
-        return self.frame(obs), self.reward(reward), terminated, truncated, allowed
+        frame = self.frame(obs)
+        allowed = self.mask(frame, info, terminated, truncated) if info or self._ask or self.observes_mask else None
+        return frame, self.reward(reward), terminated, truncated, allowed
+
+    def mask(self, frame: Array, info: Any, terminated: bool = False, truncated: bool = False) -> Array | None:
+        """What the environment allows, just after it gave these."""
+        # Nothing follows a terminal state, so `action_masks()` need not work in one.
+        asked = self._ask() if self._ask and not terminated else None
+        return self.allowed(info, terminated or truncated, frame, asked)
+
+    def datum(self) -> Array:
+        return self.observations.datum
+
+    def measure_from(self, datum: Array) -> None:
+        self.observations.measure_from(datum)
 
     def record(self) -> Record:
         if self._saver is not None:
@@ -160,6 +211,18 @@ def require_sound(record: Record, actions: Actions) -> None:
 def layers(env: Any) -> list[Any]:
     """An environment's wrappers, outermost first, and then the environment itself."""
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) else [env]
+
+
+def require_modern_resets(env: Any, given_options: bool) -> None:
+    """Each wrapper hands both keywords to the next, whether or not the outermost was `given_options`."""
+    for depth, layer in enumerate(layers(env)):
+        try:
+            inspect.signature(layer.reset).bind(seed=0, **({"options": None} if depth or given_options else {}))
+        except TypeError:
+            raise UpslopeError(
+                f"{type(layer).__name__} needs reset(self, *, seed=None, options=None), as in Gymnasium. "
+                f"A wrapper passes both on to the environment that it wraps."
+            ) from None
 
 
 def time_limits(env: Any) -> list[Any]:

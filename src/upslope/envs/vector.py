@@ -1,15 +1,18 @@
 """A Gymnasium vector environment as a fleet. All three autoreset modes give the same transitions."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import iterate
 
+from upslope.envs import masks
 from upslope.envs.fleet import Fleet, Opening, Outcome, blaming, joined_masks
-from upslope.envs.host import LARGEST_REWARD, Reader, Record
+from upslope.envs.host import LARGEST_REWARD, Reader, Record, require_modern_resets
 from upslope.errors import EnvError, UpslopeError
 from upslope.parts.arrays import Array
+from upslope.parts.observations import MASK
 
 
 class Vector(Fleet):
@@ -21,6 +24,9 @@ class Vector(Fleet):
         self._waits = self._mode is AutoresetMode.NEXT_STEP and not resets_some
         self._latest: Any = None  # the frames and info of a step that reset some environments
         self._ending_action: Any = None  # the last action, if it ended an episode
+        self._ask = masks.mask_asker(env) if reader.actions.choices else None
+        if reader.actions.choices:
+            masks.keep_observed_mask(env, reader.actions.options)
 
     def reset(self, seeds: dict[int, int | None]) -> list[Opening]:
         seed = next(iter(seeds.values()))
@@ -30,10 +36,30 @@ class Vector(Fleet):
             frames, info = self._latest
         else:
             self._use_up_autoresets(seed)
-            some = {"options": {"reset_mask": np.isin(range(self.count), list(seeds))}}
-            obs, info = self.env.reset(seed=seed, **(some if len(seeds) < self.count else {}))
+            obs, info = self._reset(seed, list(seeds))
             frames = self._frames(obs)
-        return [(frames[i], blaming(i, self._reader.allowed, _entry(info, i))) for i in seeds]
+            if self._reader.observations.awaits_reading:
+                self._reader.observations.measure_from_reading(obs)
+                frames = self._frames(obs)
+        asked = self._asked(list(seeds))
+        return [(frames[i], self._allowed(i, _entry(info, MASK, i), False, frames[i], asked.get(i))) for i in seeds]
+
+    def _reset(self, seed: int | None, members: list[int]) -> Any:
+        try:
+            if len(members) < self.count:
+                return _reset_some(self.env, seed, np.isin(range(self.count), members))
+            return self.env.reset(seed=seed)
+        except TypeError:
+            require_modern_resets(self.env, given_options=len(members) < self.count)
+            for member in getattr(self.env.unwrapped, "envs", ()):
+                require_modern_resets(member, given_options=True)
+            raise
+
+    def _asked(self, members: list[int]) -> dict[int, Any]:
+        return dict(zip(members, self._ask(members), strict=True)) if self._ask and members else {}
+
+    def _allowed(self, i: int, mask: Any, ended: bool, frame: Array, asked: Any) -> Array | None:
+        return blaming(i, self._reader.allowed, {MASK: mask}, ended, frame, asked)
 
     def _use_up_autoresets(self, seed: int | None) -> None:
         """Without shared memory, AsyncVectorEnv forgets to cancel them at a reset."""
@@ -52,18 +78,20 @@ class Vector(Fleet):
             rewards = np.array([blaming(i, self._reader.reward, reward) for i, reward in enumerate(rewards)])
         ended, frames = terminated | truncated, self._frames(obs)
         self._ending_action = action if ended.any() else None
-        masked = "action_mask" in info or "action_mask" in info.get("final_info", ())
-        infos = [_entry(info, i) for i in range(self.count)] if masked else []
-        if self._mode is AutoresetMode.SAME_STEP and ended.any():
-            if "final_obs" not in info:
-                raise EnvError("the vector environment resets in the same step, but its info has no final_obs.")
+        begun_again = ended & (self._mode is AutoresetMode.SAME_STEP)
+        if begun_again.any():
             self._latest, frames = (frames, info), frames.copy()
             for i in np.flatnonzero(ended).tolist():
-                frames[i] = blaming(i, self._reader.frame, info["final_obs"][i])
-                if masked:
-                    infos[i] = _entry(info.get("final_info", {}), i)
-        masks = [blaming(i, self._reader.allowed, one, ended[i]) for i, one in enumerate(infos)]
-        allowed = joined_masks(masks, self._reader.actions)
+                if (final := _entry(info, "final_obs", i)) is None:
+                    raise EnvError("the vector environment resets in the same step, but its info has no final_obs.")
+                frames[i] = blaming(i, self._reader.frame, final)
+        allowed = None
+        if self._ask or self._reader.observes_mask or _may_hold_masks(info):
+            asked, found = self._asked(np.flatnonzero(~(terminated | begun_again)).tolist()), []
+            for i in range(self.count):
+                mask = _final_mask(info, i) if begun_again[i] else _entry(info, MASK, i)
+                found.append(self._allowed(i, mask, ended[i], frames[i], asked.get(i)))
+            allowed = joined_masks(found, self._reader.actions)
         if self.count == 1:
             return frames[0], rewards[0], terminated[0], truncated[0], None if allowed is None else allowed[0]
         return frames, rewards, terminated, truncated, allowed
@@ -89,11 +117,46 @@ def _autoreset_mode(env: Any) -> Any:
     return AutoresetMode(stated)
 
 
-def _entry(info: dict[str, Any], i: int) -> dict[str, Any]:
-    """One environment's action mask, as its own info would hold it."""
+class _Options(dict[str, Any]):
+    """Reaches another process as None, once it is empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (dict, (dict(self),)) if self else (type(None), ())
+
+
+def _reset_some(env: Any, seed: int | None, which: Array) -> Any:
+    """Gymnasium takes its mask out of the options, and would hand each member the empty dict that is left."""
+    inner, options = env.unwrapped, _Options(reset_mask=which)
+    if not isinstance(inner, SyncVectorEnv):
+        return env.reset(seed=seed, options=options)
+
+    def stand_in(member: Any) -> Any:
+        return SimpleNamespace(reset=lambda seed, options: member.reset(seed=seed, options=options or None))
+
+    members, inner.envs = inner.envs, [stand_in(member) for member in inner.envs]
+    try:
+        return env.reset(seed=seed, options=options)
+    finally:
+        inner.envs = members
+
+
+def _may_hold_masks(info: Any) -> bool:
+    return isinstance(info, list) or MASK in info or MASK in info.get("final_info", ())
+
+
+def _final_mask(info: Any, i: int) -> Any:
+    if isinstance(info, list):
+        return info[i].get("final_info", {}).get(MASK)
+    return _entry(info.get("final_info", {}), MASK, i)
+
+
+def _entry(info: Any, key: str, i: int) -> Any:
+    """What one environment's own info would hold under `key`, or None. DictInfoToList gives a list of those."""
 
     def pick(batch: Any) -> Any:
-        return {key: pick(part) for key, part in batch.items()} if isinstance(batch, dict) else batch[i]
+        return {name: pick(part) for name, part in batch.items()} if isinstance(batch, dict) else batch[i]
 
-    given = "action_mask" in info and ("_action_mask" not in info or info["_action_mask"][i])
-    return {"action_mask": pick(info["action_mask"])} if given else {}
+    if isinstance(info, list):
+        return info[i].get(key)
+    given = key in info and (f"_{key}" not in info or info[f"_{key}"][i])
+    return pick(info[key]) if given else None

@@ -18,7 +18,7 @@ from typing import Any
 
 import cloudpickle
 
-from upslope.envs.fleet import Copies
+from upslope.envs.fleet import Copies, Opening
 from upslope.envs.host import HostEnv
 from upslope.envs.source import Source
 from upslope.errors import EnvError, UpslopeError
@@ -75,6 +75,7 @@ class Workers(Copies):
     def __init__(self, source: Source, count: int, observations: Observations, actions: Actions) -> None:
         super().__init__(count, actions)
         source.require_portable()
+        self._observations = observations
         pickled, context = cloudpickle.dumps((source, observations, actions)), multiprocessing.get_context("spawn")
         self._pipes: list[Any] = []
         processes: list[Any] = []
@@ -87,6 +88,18 @@ class Workers(Copies):
             self._pipes.append(ours)
             processes.append(process)
         atexit.register(self._stop)  # before multiprocessing's own exit, which would wait on a SIGTERM for ever
+
+    def reset(self, seeds: dict[int, int | None]) -> list[Opening]:
+        if not self._observations.awaits_reading:
+            return super().reset(seeds)
+        # Each worker has its own copy of the codec, and all must measure from the first one's reading.
+        first, *others = seeds
+        self.call("datum", dict.fromkeys(seeds, ()))  # any call makes them build their environments, side by side
+        opening = super().reset({first: seeds[first]})
+        (datum,) = self.call("datum", {first: ()})
+        self._observations.measure_from(datum)
+        self.call("measure_from", dict.fromkeys(others, (datum,)))
+        return opening + super().reset({i: seeds[i] for i in others})
 
     def call(self, method: str, arguments: dict[int, tuple[Any, ...]]) -> list[Any]:
         try:

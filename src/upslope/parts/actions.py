@@ -27,10 +27,12 @@ class Range(NamedTuple):
     half_range: Array
 
     @classmethod
-    def of(cls, path: Path, box: spaces.Box) -> "Range":
+    def of(cls, path: Path, box: spaces.Box, anchored: bool) -> "Range":
         low, high = limits(box)
         bounded = np.isfinite(low) & np.isfinite(high)
-        low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        # Exploring round zero would never reach a range such as 273 to infinity.
+        anchor = np.clip(0, low, high) if anchored else 0
+        low, high = np.where(bounded, low, anchor - 1.0), np.where(bounded, high, anchor + 1.0)
         return cls(path, box, (low + high) / 2, (high - low) / 2)
 
     def decode(self, action: Array) -> Array:
@@ -78,11 +80,13 @@ def _flattened(mask: Any) -> Array:
 
 
 class Actions:
-    def __init__(self, space: spaces.Space[Any]) -> None:
-        describe(space)  # refuse now a space that a policy file could not hold
+    """An entry that lacks a limit is measured from its value nearest zero or, if not `anchored`, from zero itself."""
+
+    def __init__(self, space: spaces.Space[Any], anchored: bool = True) -> None:
+        describe(space, "action")  # refuse now a space that a policy file could not hold
         found = list(leaves(space))
-        self.space, self._meaning = space, meaning(space)
-        self.ranges = [Range.of(path, leaf) for path, leaf in found if isinstance(leaf, spaces.Box)]
+        self.space, self.anchored, self._meaning = space, anchored, (meaning(space), anchored)
+        self.ranges = [Range.of(path, leaf, anchored) for path, leaf in found if isinstance(leaf, spaces.Box)]
         self.discrete = [
             Choices(path, leaf, *counts_and_starts(leaf)) for path, leaf in found if not isinstance(leaf, spaces.Box)
         ]
@@ -153,12 +157,12 @@ class Actions:
 
     @cached_property
     def _firsts(self) -> Array:
-        return np.cumsum(self.choices) - self.choices
+        return np.cumsum(self.choices, dtype=int) - np.array(self.choices, int)
 
     @cached_property
     def grid(self) -> tuple[Array, Array]:
         """For each choice, where its options' scores lie, and which of those places are more than padding."""
-        columns = np.arange(max(self.choices))
+        columns = np.arange(max(self.choices, default=0))
         exists = columns < np.array(self.choices)[:, None]
         return np.where(exists, self._firsts[:, None] + columns, 0), exists
 

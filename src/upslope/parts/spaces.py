@@ -67,8 +67,12 @@ def limits(box: spaces.Box) -> tuple[Array, Array]:
     return np.where(low <= -NO_LIMIT, -np.inf, low), np.where(high >= NO_LIMIT, np.inf, high)
 
 
-def describe(space: spaces.Space[Any]) -> dict[str, Any]:
-    """A space as plain data and arrays."""
+def called(what: str, path: Path) -> str:
+    return f"the {what}" + "".join(f"[{key!r}]" for key in path)
+
+
+def describe(space: spaces.Space[Any], what: str = "member", path: Path = ()) -> dict[str, Any]:
+    """A space as plain data and arrays. `what` and `path` say whose it is, should it be refused."""
     match space:
         case spaces.Box():
             return {"kind": "Box", "low": space.low, "high": space.high}
@@ -79,13 +83,26 @@ def describe(space: spaces.Space[Any]) -> dict[str, Any]:
         case spaces.MultiBinary():
             return {"kind": "MultiBinary", "shape": list(space.shape)}
         case spaces.Tuple():
-            return {"kind": "Tuple", "parts": [describe(part) for part in space.spaces]}
+            return {"kind": "Tuple", "parts": [describe(part, what, (*path, i)) for i, part in enumerate(space.spaces)]}
         case spaces.Dict() if all(isinstance(key, str | int) for key in space.spaces):
-            return {"kind": "Dict", "parts": [[key, describe(part)] for key, part in space.spaces.items()]}
-    raise UpslopeError(
-        f"{space!r} is not supported. Use Gymnasium's spaces of fixed size: Box, Discrete, MultiDiscrete, "
-        f"MultiBinary, Tuple, or Dict with words or numbers as its keys."
+            parts = [[key, describe(part, what, (*path, key))] for key, part in space.spaces.items()]
+            return {"kind": "Dict", "parts": parts}
+    raise _unsupported(space, what, path)
+
+
+def _unsupported(space: Any, what: str, path: Path) -> UpslopeError:
+    if any(kind.__module__.partition(".")[0] == "gym" for kind in type(space).__mro__):
+        return UpslopeError(
+            f"The space of {called(what, path)} is a {type(space).__name__} of the old gym package, and upslope takes "
+            f"Gymnasium's. Write `import gymnasium as gym` in the environment, or wrap it with the shimmy package."
+        )
+    advice = (
+        "Spaces must be Gymnasium's, and of fixed size: Box, Discrete, MultiDiscrete, MultiBinary, Tuple, or Dict "
+        "with words or numbers as its keys."
     )
+    if what == "observation" and path:
+        advice += f" To train without it, leave {path[0]!r} out with gymnasium.wrappers.FilterObservation."
+    return UpslopeError(f"The space of {called(what, path)}, {space!r}, is not supported. {advice}")
 
 
 def rebuild(description: dict[str, Any]) -> spaces.Space[Any]:
@@ -119,6 +136,6 @@ def meaning(space: spaces.Space[Any], with_limits: bool = True) -> tuple[Any, ..
 
 def require_same(expected: spaces.Space[Any], found: spaces.Space[Any], what: str) -> None:
     """Refuse a space whose members mean something else. An observation's stated limits may differ."""
-    describe(found)
+    describe(found, what)
     if meaning(expected, what == "action") != meaning(found, what == "action"):
         raise UpslopeError(f"The policy's {what} space is {expected}, but the environment's is {found}.")

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from upslope.errors import UpslopeError
 from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array
+from upslope.parts.images import has_channels
 from upslope.parts.layers import LAYERS, Beside, Heads, Network, Sizes
 from upslope.parts.observations import Observations
 from upslope.parts.spaces import MOST_DISCRETE_ENTRIES, describe, leaves, rebuild
@@ -30,29 +31,55 @@ class UserModule(NamedTuple):
     weights: list[Array]
 
 
-def of(observations: Observations, actions: Actions, heads: Heads, usual_masks: Array) -> dict[str, Any]:
+def of(
+    observations: Observations, actions: Actions, heads: Heads, usual_masks: Array, mask_from: str | None
+) -> dict[str, Any]:
     networks = {name: head for name, head in heads._asdict().items() if isinstance(head, tuple)}
     return {
         "observation_space": describe(observations.space),
         "action_space": describe(actions.space),
+        "anchored": actions.anchored,
         "history": observations.form.history,
+        "channels": list(observations.channels),
+        "datum": observations.datum if observations.datum.any() else None,
         "heads": {name: _described(head) for name, head in networks.items()},
         "stochastic": bool(heads.stochastic),
         "usual_masks": usual_masks,
+        "mask_from": mask_from,
     }
 
 
-def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Heads, Array]:
+def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Heads, Array, str | None]:
     """The inverse of `of`. It trusts nothing in `stored`, and raises ValueError or the like at the first fault."""
     history, stochastic, usual_masks = stored["history"], stored["stochastic"], stored["usual_masks"]
     require(type(history) is int and 1 <= history <= LONGEST_HISTORY, f"history must be 1 to {LONGEST_HISTORY:,}")
     require(isinstance(stochastic, bool), "stochastic must be true or false")
-    observations = Observations(_space(stored["observation_space"]), history)
-    actions = Actions(_space(stored["action_space"]))
+    anchored, mask_from = stored.get("anchored", False), stored.get("mask_from")  # format 1 has neither
+    require(isinstance(anchored, bool), "anchored must be true or false")
+    observations, actions = _observations(stored, history), Actions(_space(stored["action_space"]), anchored)
+    suited = {None: True, "caller": actions.choices, "observation": observations.holds_mask_for(actions)}
+    require(suited.get(mask_from), "the source of its masks does not suit its spaces")
     networks = {name: _rebuilt(head) for name, head in stored["heads"].items()}
     shapes.check(Heads(**networks, stochastic=stochastic), observations.form, actions, usual_masks)
     networks = {name: tuple(_with_code(layer, like) for layer in head) for name, head in networks.items()}
-    return observations, actions, Heads(**networks, stochastic=stochastic), usual_masks
+    return observations, actions, Heads(**networks, stochastic=stochastic), usual_masks, mask_from
+
+
+def _observations(stored: dict[str, Any], history: int) -> Observations:
+    space = _space(stored["observation_space"])
+    channels = stored["channels"] if "channels" in stored else _format_1_channels(space)
+    require(isinstance(channels, list) and set(channels) <= {"first", "last"}, "channels must be first or last")
+    observations = Observations(space, history, channels)
+    if (datum := stored.get("datum")) is not None:
+        shapes.checked_shape(datum, (observations.form.reals,))
+        observations.measure_from(datum)
+    return observations
+
+
+def _format_1_channels(space: Any) -> list[str]:
+    """Format 1 does not store them. Its policies were trained with these."""
+    layered = [leaf.shape for _, leaf in leaves(space) if has_channels(leaf)]
+    return ["first" if len(shape) == 3 and shape[0] < shape[1] and shape[2] > 4 else "last" for shape in layered]
 
 
 def _space(described: dict[str, Any]) -> Any:

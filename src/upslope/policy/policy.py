@@ -44,12 +44,19 @@ class Policy:
     """
 
     def __init__(
-        self, observations: Observations, actions: Actions, heads: Heads, origin: Origin, usual_masks: Array = None
+        self,
+        observations: Observations,
+        actions: Actions,
+        heads: Heads,
+        origin: Origin,
+        usual_masks: Array = None,
+        mask_from: str | None = None,
     ) -> None:
         self.observations, self.actions, self.heads, self.origin = observations, actions, heads, origin
         self.observation_space, self.action_space = observations.space, actions.space
         # For Discrete observations, the mask that each had in training. Nothing was learnt of the actions it ruled out.
         self.usual_masks = usual_masks
+        self.mask_from = mask_from  # "caller" or "observation", if it cannot act without a mask
         self.network: Network = (*heads.features, *heads.action)
         self.rng = np.random.default_rng()  # what `sample=True` draws from
         self._recent: Array = None
@@ -73,6 +80,7 @@ class Policy:
     def choose(self, x: Array, allowed: Array | None, rng: np.random.Generator | None = None) -> Array:
         """An action as agents give it, for encoded observations and masks: the best, or one drawn with `rng`."""
         output = forward(self.network, x)
+        allowed = self._own_mask(x) if allowed is None else allowed
         return self.actions.choose(output if rng is None else self._drawn(output, rng), allowed)
 
     def _drawn(self, output: Array, rng: np.random.Generator) -> Array:
@@ -174,16 +182,35 @@ class Policy:
         return self._recent if acted_on else self._following(frame)
 
     def _allowed(self, x: Array, mask: Any) -> Array | None:
-        if mask is None or not self.actions.choices:
-            return None if self.usual_masks is None else self.usual_masks[x[..., -1].astype(int)]
+        if not self.actions.choices:
+            return None
+        if mask is not None:
+            allowed = self._given_mask(x, mask)
+            allowed = allowed & self._own_mask(x) if self.mask_from == "observation" else allowed
+        elif self.mask_from == "caller":
+            raise UpslopeError(
+                "This policy was trained with action masks, and knows nothing of the actions that they forbade. Give "
+                "it the environment's mask, as in policy(obs, info['action_mask']) or policy(obs, env.action_masks())."
+            )
+        elif (allowed := self._own_mask(x)) is None:
+            return None
+        if not self.actions.leaves_a_choice(allowed):
+            raise UpslopeError("The action mask allows no action.")
+        return allowed
+
+    def _own_mask(self, x: Array) -> Array:
+        """The mask that follows from the observation, or None."""
+        if self.mask_from == "observation":
+            return self.observations.form.newest(x)[..., self.observations.mask_entries] != 0
+        return None if self.usual_masks is None else self.usual_masks[x[..., -1].astype(int)]
+
+    def _given_mask(self, x: Array, mask: Any) -> Array:
         try:
             allowed = self.actions.allowed(mask)
         except UpslopeError as error:
             raise _as_sentence(error) from None
         if _common_batch(x, allowed, "masks") != x.shape[:-1]:
             raise UpslopeError("There are more action masks than observations.")
-        if not self.actions.leaves_a_choice(allowed):
-            raise UpslopeError("The action mask allows no action.")
         return allowed
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -192,22 +219,25 @@ class Policy:
             raise UpslopeError(f"save needs the path of a file, not {path!r}.")
         storage.write(Path(path), "policy", self.document())
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole policy, from raw observation to legal action, as ONNX (`.onnx`) or a C header (`.h`)."""
+    def export(self, path: str | os.PathLike[str], *, mask_input: bool = False) -> None:
+        """Write the whole policy, from raw observation to legal action, as ONNX (`.onnx`) or a C header (`.h`).
+
+        With `mask_input`, the export must be given an action mask, even if the policy could act without one.
+        """
         from upslope.policy.exports import export
 
-        export(self, path)
+        export(self, path, mask_input)
 
     def document(self) -> dict[str, Any]:
         return {
-            **document.of(self.observations, self.actions, self.heads, self.usual_masks),
+            **document.of(self.observations, self.actions, self.heads, self.usual_masks, self.mask_from),
             "origin": vars(self.origin),
         }
 
     @classmethod
     def from_document(cls, stored: dict[str, Any], like: Any) -> "Policy":
-        observations, actions, heads, usual_masks = document.parts(stored, like)
-        return cls(observations, actions, heads, Origin.checked(stored["origin"]), usual_masks)
+        observations, actions, heads, usual_masks, mask_from = document.parts(stored, like)
+        return cls(observations, actions, heads, Origin.checked(stored["origin"]), usual_masks, mask_from)
 
 
 def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
@@ -217,7 +247,8 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
     """
     if not isinstance(path, str | os.PathLike):
         raise UpslopeError(f"load needs the path of a policy file or a run folder, not {path!r}.")
-    file = Path(path) / POLICY_FILE if os.path.isdir(path) else Path(path)
+    place = Path(path).expanduser()
+    file = place / POLICY_FILE if os.path.isdir(place) else place
     with storage.reading(file, "policy") as stored:
         return Policy.from_document(stored, like)
 

@@ -67,7 +67,7 @@ def check(heads: Heads, form: Form, actions: Actions, usual_masks: Array) -> Non
         gives("advantage", features, actions.reals, 2 * actions.reals)
     if usual_masks is not None:
         require(form.frame_size == len(form.categories) == 1 and actions.choices, "its masks do not suit its spaces")
-        _array(usual_masks, (form.categories[0], actions.options), np.bool_)
+        checked_shape(usual_masks, (form.categories[0], actions.options), np.bool_)
         require(actions.leaves_a_choice(usual_masks), "one of its masks allows no action")
 
 
@@ -78,16 +78,16 @@ def _after(layer: Any, signal: Signal) -> Signal:
     )
     match layer:
         case layers.Dense(weight, bias):
-            _array(weight, (width, *_array(bias, (None,))))
+            checked_shape(weight, (width, *checked_shape(bias, (None,))))
             return Signal(len(bias))
         case layers.Standardise(centre, spread):
-            _array(centre, (width,))
-            _array(spread, (width,))
+            checked_shape(centre, (width,))
+            checked_shape(spread, (width,))
             require(spread.all(), "it divides by zero")
         case layers.Scale(factor):
-            _array(factor, ())
+            checked_shape(factor, ())
         case layers.Compress(knee) | layers.Expand(knee):
-            _array(knee, ())
+            checked_shape(knee, ())
             require(knee > 0, "its knee is not positive")
         case layers.Relu() | layers.Tanh() | layers.Sigmoid() | layers.Norm():
             pass
@@ -102,7 +102,7 @@ def _after(layer: Any, signal: Signal) -> Signal:
         case layers.Tiles():
             return _after_tiles(layer, signal)
         case layers.Lookup(table):
-            return Signal(_array(table, (signal.rows, None))[1])
+            return Signal(checked_shape(table, (signal.rows, None))[1])
         case layers.Conv():
             return _after_conv(layer, width)
         case layers.Beside(cuts, networks):
@@ -113,7 +113,7 @@ def _after(layer: Any, signal: Signal) -> Signal:
         case _:  # a user's own module
             require(_sizes(Sizes((layer.inputs, layer.outputs)), 2)[0] == width, f"it does not take {width} inputs")
             for weight in layer.weights:
-                _array(weight, np.shape(weight))
+                checked_shape(weight, np.shape(weight))
             return Signal(layer.outputs)
     return Signal(width)
 
@@ -128,12 +128,12 @@ def _after_index(counts: Sizes, form: Form | None) -> Signal:
 
 def _after_tiles(tiles: layers.Tiles, signal: Signal) -> Signal:
     require(signal.form is not None, "its input is not the observation")
-    tilings, size = _array(tiles.offsets, (None, signal.width))
+    tilings, size = checked_shape(tiles.offsets, (None, signal.width))
     for array in (tiles.low, tiles.density):
-        _array(array, (size,))
+        checked_shape(array, (size,))
     words = {"strides": (size,), "starts": (tilings,), "mixers": (tilings, size + 1)}
     for name in (*words, "side", "direct", "hashed"):
-        _array(getattr(tiles, name), words.get(name, ()), np.uint32)
+        checked_shape(getattr(tiles, name), words.get(name, ()), np.uint32)
     side, direct, hashed = int(tiles.side), int(tiles.direct), int(tiles.hashed)
     last = int(tiles.starts.max()) + (side - 1) * int(tiles.strides.sum(dtype=np.uint64))
     require(side == 0 or max(last, side - 1) < direct, "it gives rows outside its table")
@@ -145,7 +145,7 @@ def _after_conv(conv: layers.Conv, inputs: int) -> Signal:
     frames, height, width, channels, stride, side = _sizes(conv.geometry, 6)
     require(frames * height * width * channels == inputs, f"its image does not have {inputs} entries")
     cell = frames * stride**2 * channels
-    _array(conv.weight, (cell * side**2, *_array(conv.bias, (None,))))
+    checked_shape(conv.weight, (cell * side**2, *checked_shape(conv.bias, (None,))))
     rows, columns, filters = conv.output_shape
     require(min(rows, columns) > 0, "its kernel is larger than its image")
     _within_limit((rows + side - 1) * columns * side * max(cell, filters))  # its strips, and their products
@@ -156,7 +156,7 @@ def _within_limit(width: int) -> None:
     require(1 <= width <= WIDEST, f"it needs a vector of {width:,} numbers, and the limits are 1 and {WIDEST:,}")
 
 
-def _array(array: Any, shape: tuple[int | None, ...], dtype: Any = np.float32) -> tuple[int, ...]:
+def checked_shape(array: Any, shape: tuple[int | None, ...], dtype: Any = np.float32) -> tuple[int, ...]:
     """The array's shape, once checked. None in `shape` stands for any length but zero."""
     require(isinstance(array, np.ndarray | np.generic) and array.dtype == dtype, f"expected {np.dtype(dtype)} numbers")
     fits = array.ndim == len(shape) and all(

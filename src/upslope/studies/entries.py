@@ -19,6 +19,7 @@ from upslope.studies.parcel import EnvParcel, Parcel
 from upslope.training.api import planned
 from upslope.training.plan import CHECKS, Plan, make_plan
 from upslope.training.rig import Rig
+from upslope.training.tasks import new_task
 
 CURVE_POINTS, LEAST_BETWEEN_POINTS = 10, 100
 
@@ -106,7 +107,7 @@ def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: 
             plan = _plan(rig, agent, {"eval_every": every} | shared | {"steps": budget})
             if plan.until_return is not None:
                 raise UpslopeError("A study gives every run its whole budget, so it cannot use until_return.")
-            task = Task.of(*spaces_of(rig.first), plan.agent.history, plan.num_envs, budget)
+            task = new_task(plan.agent, spaces_of(rig.first), plan.num_envs, budget)
             plan.agent.ready_for(task).init(task, np.random.default_rng(0))  # refuses now what no worker could do
             found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, packed))
     return found

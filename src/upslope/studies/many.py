@@ -19,7 +19,7 @@ import numpy as np
 
 from upslope.agents.base import Agent, Task
 from upslope.envs.base import Env
-from upslope.envs.source import Source, is_compiled
+from upslope.envs.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
 from upslope.parts import checks, machine
 from upslope.parts.arrays import Array, Tree
@@ -28,6 +28,7 @@ from upslope.training import compiled, compiled_evaluation, compiling
 from upslope.training.evaluation import EPISODE_CAP
 from upslope.training.plan import CHECKS
 from upslope.training.state import Learning, RunState, initial, on_device, policy_of
+from upslope.training.tasks import new_task
 from upslope.training.trainer import next_chunk
 
 WIDEST_LANE = 16  # members; more would spill out of a core's cache
@@ -151,9 +152,12 @@ class _Study:
     ) -> None:
         self.env, self.label, self.stops, self.episodes = env, label, stops, episodes
         self.on_progress, self.cancelled = on_progress or (lambda steps: None), threading.Event()
+        self._tasks: dict[Any, Task] = {}
 
     def task(self, agent: Agent) -> Task:
-        return Task.of(self.env.observation_space, self.env.action_space, agent.history, 1, int(self.stops[-1]))
+        if (kind := jax.tree.structure(agent)) not in self._tasks:
+            self._tasks[kind] = new_task(agent, spaces_of(self.env), 1, int(self.stops[-1]), self.env)
+        return self._tasks[kind]
 
     def run(self, members: list[tuple[Agent, int]], distinct: int) -> list[Member]:
         task = self.task(members[0][0])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from upslope.envs.host import HostEnv
 from upslope.envs.source import Source, is_compiled, is_vector, spaces_of
 from upslope.envs.to_gymnasium import GymnasiumEnv
 from upslope.errors import UpslopeError
@@ -60,16 +61,18 @@ def value(policy: Policy, obs: Any, mask: Any = None) -> Any:
 def _episode(policy: Policy, env: Any, seed: int, frames: list[Array]) -> tuple[list[float], list[float], bool]:
     """The value of every observation, the rewards between them, and whether the episode terminated."""
     policy.reset()
+    host = HostEnv(env, policy.observations, policy.actions)
     (obs, info), values, rewards = env.reset(seed=seed), [], list[float]()
     terminated = truncated = False
     while not (terminated or truncated or len(rewards) == EPISODE_CAP):
-        mask = (info or {}).get("action_mask")
+        mask = host.mask(frame := host.frame(obs), info)
         action = policy(obs, mask)
         values.append(value(policy, obs, mask))
-        frames.append(policy.observations.encode(obs)[:2])  # only maps use them
+        frames.append(frame[:2])  # only maps use them
         obs, reward, terminated, truncated, info = env.step(action)
         rewards.append(float(np.asarray(reward).item()))
-    return [*values, value(policy, obs)], rewards, bool(terminated)
+    last = value(policy, obs, host.mask(host.frame(obs), info, terminated, truncated))
+    return [*values, last], rewards, bool(terminated)
 
 
 def draw(played: dict[int, Played], axes: Any) -> None:

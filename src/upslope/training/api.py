@@ -151,7 +151,7 @@ def planned(rig: Rig, agent: Agent | str | None, given: dict[str, Any]) -> tuple
             tuned.pop("num_envs", None)
     settings = tuned | given
     if name is None and not tuned:
-        settings["agent"] = rig.suited_agent()
+        settings["agent"] = rig.suited_agent(given.get("history"))
     plan = make_plan(agent, settings)
     if isinstance(name, str | None) and "discount" in plan.agent.settings() and _is_mdp(rig.first):
         plan = make_plan(agent, {"discount": rig.first.discount} | settings)

@@ -11,7 +11,7 @@ import numpy as np
 from upslope.agents.base import Agent, Task
 from upslope.envs.base import Env
 from upslope.envs.batch import Batched, Row
-from upslope.envs.host import Record
+from upslope.envs.host import EMPTY_MASK, Record
 from upslope.errors import EnvError, diverged
 from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, Tree
@@ -21,7 +21,7 @@ from upslope.training import compiling, streams
 from upslope.training.state import Learning, RunState, digest, on_device, on_host
 from upslope.training.streams import Purpose
 
-FIELDS = ("first observation", "action", "reward", "observation")
+FIELDS = ("first observation", "action mask", "action", "reward", "observation")
 NO_FAULT = np.iinfo(np.uint32).max
 
 
@@ -57,10 +57,12 @@ def _collect(setup: Setup, state: RunState, behaviour: Tree, tick: Array) -> tup
     return state._replace(memory=jnp.where(ended[:, None], 0, memory), row=row), step
 
 
-def _faults(step: Transition, tick: Array) -> Array:
-    """For each of FIELDS and each environment, this tick if it is not finite."""
-    fields = (step.obs, step.action, step.reward[:, None], step.next_obs)
-    return jnp.where(jnp.stack([jnp.isfinite(x).all(-1) for x in fields]), np.uint32(NO_FAULT), tick.astype(jnp.uint32))
+def _faults(step: Transition, actions: Actions, tick: Array) -> Array:
+    """For each of FIELDS and each environment, this tick if it is not finite, or is a mask that allows nothing."""
+    first, *rest = (jnp.isfinite(x).all(-1) for x in (step.obs, step.action, step.reward[:, None], step.next_obs))
+    places, exists = actions.grid
+    free = (step.allowed[:, places] & exists[None]).any(-1).all(-1)
+    return jnp.where(jnp.stack([first, free, *rest]), np.uint32(NO_FAULT), tick.astype(jnp.uint32))
 
 
 def advance(setup: Setup, state: RunState, start: Array, stop: Array, halts: bool = False) -> tuple[RunState, Array]:
@@ -91,7 +93,7 @@ def advance(setup: Setup, state: RunState, start: Array, stop: Array, halts: boo
 
         def collect(tick: Array, before: RunState, faults: Array) -> tuple[RunState, Array]:
             after, step = _collect(setup, before, behaviour, tick)
-            faults = jnp.minimum(faults, _faults(step, tick))
+            faults = jnp.minimum(faults, _faults(step, setup.actions, tick))
             if halts:
                 kept = jax.tree.map(lambda *both: jnp.where(sound(faults), *both), after[2:4], before[2:4])
                 after = after._replace(memory=kept[0], row=kept[1])
@@ -167,6 +169,6 @@ class CompiledDriver:
             field, index = np.argwhere(faults == tick)[0].tolist()
             if FIELDS[field] == "action":
                 raise diverged(self.steps)
-            error = EnvError(f"the {FIELDS[field]} is not finite.")
+            error = EnvError(EMPTY_MASK if FIELDS[field] == "action mask" else f"the {FIELDS[field]} is not finite.")
             error.index = index
             raise error.at(count, tick + 1)

@@ -12,14 +12,16 @@ from upslope.envs.host import HostEnv, Reader
 from upslope.envs.source import Outside, Source, is_compiled, is_vector, spaces_of
 from upslope.envs.vector import Vector
 from upslope.errors import UpslopeError
+from upslope.parts import checks
 from upslope.parts.spaces import require_same
-from upslope.training import checkpoint, compiled, state
+from upslope.training import checkpoint, compiled, state, tasks
 from upslope.training.collector import Collector
 from upslope.training.plan import Plan
 from upslope.training.run import Run
 from upslope.training.stepping import SteppingDriver
 
 NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a new environment each time."
+FORMAT_1_LACKS = {".learning.masked": False}
 
 
 class Rig:
@@ -41,8 +43,9 @@ class Rig:
         self._envs.append(self.source.make())
         return self._envs[0]
 
-    def suited_agent(self) -> str:
-        return suited_agent(*Task.of(*spaces_of(self.first), None, 1, 1)[:2])
+    def suited_agent(self, history: Any = None) -> str:
+        history = checks.optional(checks.whole(1, 1_000))("history", history)
+        return suited_agent(*Task.of(*spaces_of(self.first), history, 1, 1)[:2])
 
     def build(self, plan: Plan, past: Run | None, replay_episode: bool) -> None:
         if past and past.live and past.source is self.source:
@@ -53,12 +56,19 @@ class Rig:
         if past:
             require_same(past.policy.observation_space, spaces[0], "observation")
             require_same(past.policy.action_space, spaces[1], "action")
-        self.task = Task.of(*spaces, plan.agent.history, plan.num_envs, plan.steps)
+        self.task = self._task(plan, spaces, past)
         self.plan = dataclasses.replace(plan, agent=plan.agent.ready_for(self.task))
         self.driver = self._new_driver(past, replay_episode)
         if plan.eval_every:
             self._open_eval_env()
         self.seconds_to_build = time.perf_counter() - self._began
+
+    def _task(self, plan: Plan, spaces: tuple[Any, Any], past: Run | None) -> Task:
+        # A loop of the user's own may have stopped before its first reading, and so have no datum yet.
+        if past and (past.steps or past.records):
+            return tasks.continued_task(past.policy, spaces, plan.num_envs, plan.steps)
+        env = self.first if is_compiled(self.first) else None
+        return tasks.new_task(plan.agent, spaces, plan.num_envs, plan.steps, env)
 
     def _fitted(self, plan: Plan, resuming: bool) -> Plan:
         """The plan, with as many environments as a vector environment holds."""
@@ -76,7 +86,7 @@ class Rig:
         agent, seed, steps, live = self.plan.agent, self.plan.seed, past.steps if past else 0, self._fleet
 
         def resumed(start: state.RunState) -> state.RunState:
-            return checkpoint.poured(past.arrays, start) if past else start
+            return checkpoint.poured(FORMAT_1_LACKS | past.arrays, start) if past else start
 
         start = state.initial(agent, self.task, seed)
         if not live and is_compiled(self.first):

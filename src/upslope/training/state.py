@@ -39,6 +39,7 @@ class Learning(NamedTuple):
     agent: Tree
     tally: Tally
     offered: Array  # with Discrete observations, the options that each one's action masks have allowed; else None
+    masked: Array  # whether a mask forbade something that `offered` does not foretell; None with no discrete actions
 
 
 class RunState(NamedTuple):
@@ -57,7 +58,7 @@ def initial(agent: Agent, task: Task, seed: int) -> RunState:
     agent_state = agent.init(task, streams.generator(seed, Purpose.WEIGHTS))
     zeros, counts = np.zeros(count, np.float32), np.zeros(count, np.int32)
     return RunState(
-        Learning(agent_state, Tally(zeros, zeros, counts), offered),
+        Learning(agent_state, Tally(zeros, zeros, counts), offered, np.zeros((), bool) if options else None),
         agent.behaviour(agent_state) if agent.overlap else None,
         nothing.action[0],
         Row(None, nothing.obs[0], counts, ~nothing.allowed[0]),
@@ -68,18 +69,35 @@ def initial(agent: Agent, task: Task, seed: int) -> RunState:
 def digest(agent: Agent, learning: Learning, rollout: Transition, steps: Array, keys: Array) -> Learning:
     """Learn from a full rollout that ended at `steps`."""
     tally, _ = jax.lax.scan(lambda tally, step: (tally.add(step), None), learning.tally, rollout)
-    if (offered := learning.offered) is not None:
-        offered = offered.at[rollout.obs[..., -1].astype(jnp.int32)].max(rollout.allowed & rollout.real[..., None])
+    offered, masked = _masks_met(learning, rollout)
     learnt = agent.learn(learning.agent, rollout, steps, streams.key(keys, Purpose.LEARNING, steps))
-    return Learning(learnt, tally, offered)
+    return Learning(learnt, tally, offered, masked)
+
+
+def _masks_met(learning: Learning, rollout: Transition) -> tuple[Array, Array]:
+    """`offered` and `masked` after this rollout."""
+    before, real = learning.offered, rollout.real[..., None]
+    if learning.masked is None:
+        return None, None
+    if before is None:
+        return None, learning.masked | (real & ~rollout.allowed).any()
+    states = rollout.obs[..., -1].astype(jnp.int32)
+    after = before.at[states].max(rollout.allowed & real)
+    narrower = after[states] != rollout.allowed
+    wider = (after[states] != before[states]) & before[states].any(-1, keepdims=True)
+    return after, learning.masked | (real & (narrower | wider)).any()
 
 
 def policy_of(agent: Agent, task: Task, learning: Learning, origin: Origin) -> Policy:
     """The policy to deploy, from a state of NumPy arrays, which it copies."""
+    parts = task.observations, task.actions, copied(agent.heads(learning.agent, task.actions.size)), origin
+    if task.observations.holds_mask_for(task.actions):
+        return Policy(*parts, mask_from="observation")
+    if learning.masked:
+        return Policy(*parts, mask_from="caller")
     offered = learning.offered
     usual = None if offered is None else offered | ~offered.any(1, keepdims=True)
-    heads = copied(agent.heads(learning.agent, task.actions.size))
-    return Policy(task.observations, task.actions, heads, origin, None if usual is None or usual.all() else usual)
+    return Policy(*parts, None if usual is None or usual.all() else usual)
 
 
 def on_device(tree: Tree) -> Tree:

@@ -13,6 +13,7 @@ from upslope.envs.host import Reader
 from upslope.envs.source import Outside
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 from upslope.parts.arrays import Array
+from upslope.parts.observations import MASK
 from upslope.policy.policy import Policy
 from upslope.training import api
 from upslope.training.collector import Collector
@@ -68,7 +69,7 @@ class Trainee:
             raise UpslopeError("A loop of your own drives one environment.")
         self._trainer, self._collector, self._reader = trainer, trainer.driver, Reader(*trainer.rig.task[:2])
         self._chosen: tuple[Array, Array] | None = None
-        self._in_episode, self._open = False, True
+        self._in_episode, self._observed_mask, self._open = False, False, True
         self._stack = stack.pop_all()
 
     @property
@@ -89,8 +90,14 @@ class Trainee:
         """The action to try now. The first call, and the first after an episode's end, begins an episode."""
         self._require(self._chosen is None, "act was called twice. Call observe in between, or abandon.")
         self._require(not self.finished, "Training has finished. Check `finished`, and act with `policy` after.")
-        frame, allowed = self._read("frame", obs), self._read("allowed", {"action_mask": action_mask})
+        frame = self._read("opening_frame", obs)
+        allowed = self._read("allowed", {MASK: action_mask}, False, frame)
         if self._in_episode:
+            self._require(
+                self._observed_mask or allowed is None or allowed.all(),
+                "act was given an action mask, but the observe before it was not. Give the mask to both: learning "
+                "needs to know what may follow each step.",
+            )
             self._collector.amend(frame, allowed)
         else:
             self._collector.start({0: (frame, allowed)})
@@ -104,11 +111,12 @@ class Trainee:
         self._require(self._chosen is not None, "observe needs a call of act before it.")
         assert self._chosen is not None
         ended = bool(terminated or truncated)
-        allowed = self._read("allowed", {"action_mask": action_mask}, ended)
-        outcome = self._read("frame", next_obs), self._read("reward", reward), np.bool_(terminated), np.bool_(truncated)
+        frame = self._read("frame", next_obs)
+        allowed = self._read("allowed", {MASK: action_mask}, ended, frame)
+        outcome = frame, self._read("reward", reward), np.bool_(terminated), np.bool_(truncated)
         with deferred(self._collector.about_to_learn):
             self._collector.keep(*self._chosen, (*outcome, allowed))
-            self._chosen, self._in_episode = None, not ended
+            self._chosen, self._in_episode, self._observed_mask = None, not ended, allowed is not None
         self._trainer.attend()
 
     def abandon(self) -> None:

@@ -14,29 +14,35 @@ from upslope.policy.policy import Policy
 SIGNATURES = {".h": (0, c_header.SIGNATURE.encode()), ".onnx": (2, b"\x12\x07upslope")}
 
 
-def export(policy: Policy, path: str | os.PathLike[str]) -> None:
+def export(policy: Policy, path: str | os.PathLike[str], mask_input: bool = False) -> None:
     """Write ONNX or a C header, by the suffix. It replaces an earlier export, and no other file."""
     if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in SIGNATURES:
         raise UpslopeError(f"Cannot export to {path}: the name must end in .onnx, or in .h for a C header.")
-    file, suffix = Path(path), Path(path).suffix.lower()
+    file, suffix = Path(path).expanduser(), Path(path).suffix.lower()
     for layer in policy.network:
         if type(layer).__name__ not in LAYERS:
             raise UpslopeError(
                 f"This policy's {layer.role} is your own code, which cannot be exported. Train with the default "
                 f"networks, or run the policy in Python with upslope.load(path, like=agent)."
             )
+    if mask_input and not policy.actions.choices:
+        raise UpslopeError("This policy's actions are continuous, so it has no use for a mask input.")
     _require_free(file, *SIGNATURES[suffix])
-    content = c_header.source(policy, file.stem).encode("ascii") if suffix == ".h" else _onnx(policy)
+    needs_mask = mask_input or policy.mask_from == "caller"
+    if suffix == ".h":
+        content = c_header.source(policy, file.stem, needs_mask).encode("ascii")
+    else:
+        content = _onnx(policy, needs_mask)
     with storage.replacing(file) as temporary:
         temporary.write_bytes(content)
 
 
-def _onnx(policy: Policy) -> bytes:
+def _onnx(policy: Policy, needs_mask: bool) -> bytes:
     if importlib.util.find_spec("onnx") is None:
         raise UpslopeError("Exporting to ONNX needs the onnx package: pip install 'upslope[onnx]'")
     from upslope.policy.exports.onnx_model import model
 
-    return model(policy).SerializeToString()
+    return model(policy, needs_mask).SerializeToString()
 
 
 def _require_free(file: Path, offset: int, signature: bytes) -> None:

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from upslope.errors import UpslopeError
 from upslope.parts.actions import Choices, Range
+from upslope.parts.datum import needs_doubles
 from upslope.parts.spaces import Path, counts_and_starts, leaves
 from upslope.policy.exports.bounds import finite_bounds
 from upslope.policy.exports.c_code import C_TYPES, INDENT, Code, forward
@@ -22,10 +23,10 @@ MOST_STACK = 8192  # bytes; larger working arrays are static
 MOST_ENTRIES_LISTED = 12  # of one Box or MultiDiscrete, in the opening comment
 
 
-def source(policy: Policy, stem: str) -> str:
+def source(policy: Policy, stem: str, needs_mask: bool) -> str:
     if policy.observations.form.images:
         raise UpslopeError("A C header takes vector observations only, and this policy sees images. Export to .onnx.")
-    return _Header(policy, identifier(stem)).text()
+    return _Header(policy, identifier(stem), needs_mask).text()
 
 
 def identifier(stem: str) -> str:
@@ -86,12 +87,13 @@ def _layout(array: str, space: Any) -> list[str]:
 
 
 class _Header:
-    def __init__(self, policy: Policy, name: str) -> None:
-        self.policy, self.name, self.code = policy, name, Code(name)
+    def __init__(self, policy: Policy, name: str, needs_mask: bool) -> None:
+        self.policy, self.name, self.code, self.needs_mask = policy, name, Code(name), needs_mask
         self.form, self.actions = policy.observations.form, policy.actions
-        # The policy itself rounds every Box observation to float32, so only large categories need a double.
         categories = [part.space for part in policy.observations.parts if part.counts is not None]
         self.observation_dtype = _array_type(categories, integers=False)
+        if needs_doubles(policy.observations.datum, policy.heads.features, self.form).any():
+            self.observation_dtype = np.dtype(np.float64)
         self.action_dtype = _array_type([leaf for _, leaf in leaves(policy.action_space)], integers=True)
         self.remembered = self.form.size - self.form.frame_size
 
@@ -116,7 +118,7 @@ class _Header:
 
     @property
     def working_bytes(self) -> int:
-        return 4 * sum(length for _, length in self.code.buffers.values())
+        return sum(length if kind == "uint8_t" else 4 * length for kind, length in self.code.buffers.values())
 
     def comment(self) -> str:
         name, policy, origin = self.name, self.policy, self.policy.origin
@@ -124,7 +126,7 @@ class _Header:
         def paragraph(text: str) -> list[str]:
             return ["", *textwrap.wrap(text, 110)]
 
-        lines = ["", f"{INDENT}{self.signature()};"]
+        lines = ["", f"{INDENT}{self.signature(self.needs_mask)};"]
         lines += paragraph("It takes the raw observation and writes a legal action, in the environment's own units:")
         lines += ["", *_layout("observation", policy.observation_space), *_layout("action", policy.action_space)]
         lines += paragraph(
@@ -133,11 +135,15 @@ class _Header:
             "gets its value nearest zero, and each discrete choice its first allowed option."
         )
         if self.actions.choices:
-            lines += ["", f"{INDENT}{self.signature(masked=True)};"]
+            if not self.needs_mask:
+                lines += ["", f"{INDENT}{self.signature(masked=True)};"]
+            null = "a fault too: the policy cannot act without one" if self.needs_mask else "no mask"
             lines += paragraph(
                 f"The mask has {self.actions.options} flags, one for each option of each discrete choice in turn, and "
-                f"nonzero allows. A mask that leaves a choice no option is a fault. A null mask is no mask."
+                f"nonzero allows. A mask that leaves a choice no option is a fault. A null mask is {null}."
             )
+        if policy.mask_from == "observation":
+            lines += paragraph("The observation's own 'action_mask' is always obeyed.")
         if self.remembered:
             lines += paragraph(
                 f"The policy sees its last {self.form.history} observations. Keep a {name}_memory for each plant, and "
@@ -177,7 +183,7 @@ class _Header:
         declared += ["int32_t i, j = 0, k = 0;", "int fault = 0;", "(void)j, (void)k;"]
         body = "\n".join([*(INDENT + line for line in declared), *self.code.lines])
         pieces = [textwrap.dedent(finite), f"static inline {self.signature(masked)} {{\n{body}\n}}"]
-        if masked:
+        if masked and not self.needs_mask:
             call = f"{name}_act_masked({'memory, ' * bool(self.remembered)}observation, 0, action)"
             pieces.append(f"static inline {self.signature()} {{\n    return {call};\n}}")
         return pieces
@@ -213,11 +219,16 @@ class _Header:
         code.add("return fault;")
 
     def read_observation(self) -> None:
-        code, places, first = self.code, _places(self.policy.observation_space)[0], self.remembered
+        code, places, seen = self.code, _places(self.policy.observation_space)[0], self.policy.observations
         code.add("/* The observation */")
-        for part in (part for part in self.policy.observations.parts if part.size):
-            value, entry = f"observation[{places[part.path]} + i]", f"x[{first} + i]"
+        for part, span in seen.spans():
+            if not part.size:
+                continue
+            value, entry = f"observation[{places[part.path]} + i]", f"x[{self.remembered + span.start} + i]"
             with code.block(f"for (i = 0; i < {part.size}; i++)"):
+                if seen.offsets[span].any():
+                    datum = code.constant("datum", seen.offsets[span].astype(self.observation_dtype))
+                    value = f"({value} - {datum}[i])"
                 if part.counts is not None:
                     assert part.starts is not None
                     value = f"({value} - {code.constant('starts', part.starts.astype(self.observation_dtype))}[i])"
@@ -225,13 +236,19 @@ class _Header:
                 if part.counts is not None:
                     counts = code.constant("counts", part.counts.astype(np.float32))
                     code.add(f"fault |= {entry} < 0 || {entry} >= {counts}[i] || {entry} > floorf({entry});")
-            first += part.size
 
     def check_mask(self) -> str:
         """Returns the array of how many options each choice has."""
         code, counts = self.code, self.code.constant("options", np.array(self.actions.choices, np.int32))
         code.add("/* The mask */")
-        if self.policy.usual_masks is not None:
+        if self.needs_mask:
+            code.add("fault |= !mask;")
+        if self.policy.mask_from == "observation":
+            entries = code.constant("mask_entries", self.remembered + self.policy.observations.mask_entries)
+            allowed = code.buffer("allowed", self.actions.options, "uint8_t")
+            code.each(self.actions.options, f"{allowed}[i] = fabsf(x[{entries}[i]]) > 0 && (!mask || mask[i])")
+            code.add(f"mask = {allowed};")
+        elif self.policy.usual_masks is not None:
             usual = code.constant("usual_masks", self.policy.usual_masks.astype(np.uint8))
             code.add(f"if (!mask && !fault) mask = {usual} + (int32_t)x[{self.remembered}] * {self.actions.options};")
         code.add(f"""

@@ -4,10 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from onnx import ModelProto, helper
 
 import upslope
 from upslope.parts.actions import Range
+from upslope.parts.datum import needs_doubles
 from upslope.parts.spaces import Path, leaves
 from upslope.policy.exports.bounds import finite_bounds
 from upslope.policy.exports.onnx_graph import Graph, element_type, forward
@@ -17,8 +19,8 @@ from upslope.policy.shapes import Signal
 OPSET, IR_VERSION = 13, 7  # those of ONNX 1.8, from 2020
 
 
-def model(policy: Policy) -> ModelProto:
-    return _Builder(policy).model()
+def model(policy: Policy, needs_mask: bool) -> ModelProto:
+    return _Builder(policy, needs_mask).model()
 
 
 def _names(root: str, space: Any) -> dict[Path, str]:
@@ -32,15 +34,16 @@ def _names(root: str, space: Any) -> dict[Path, str]:
     return {path: name for name, path in paths.items()}
 
 
-def _port(name: str, dtype: Any, shape: tuple[int, ...], rows: str = "batch") -> Any:
-    return helper.make_tensor_value_info(name, element_type(dtype), [rows, *map(int, shape)])
+def _port(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
+    return helper.make_tensor_value_info(name, element_type(dtype), ["batch", *map(int, shape)])
 
 
 class _Builder:
     """Flags such as `valid` are [batch, 1], so that they broadcast along a row."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, needs_mask: bool) -> None:
         self.policy, self.form, self.actions, self.graph = policy, policy.observations.form, policy.actions, Graph()
+        self.needs_mask = needs_mask
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
 
@@ -49,7 +52,7 @@ class _Builder:
         frame, valid = self.frame()
         x, remembered = frame, (form.history - 1) * form.frame_size
         if remembered:
-            memory, _ = self.optional("memory", np.float32(np.nan), remembered)
+            memory = self.take("memory", np.float32, (remembered,))
             opening = graph("Tile", frame, [1, form.history - 1])
             x = graph.join([graph("Where", graph("IsNaN", memory), opening, memory), frame])
         if self.actions.choices:
@@ -74,16 +77,22 @@ class _Builder:
 
     def frame(self) -> tuple[str, str]:
         """The frame, which is zeros for a row that is no observation, and whether each row is one."""
-        graph, space, pieces, checks = self.graph, self.policy.observation_space, [], []
-        names = _names("observation", space)
-        self.inputs += [_port(names[path], leaf.dtype, leaf.shape) for path, leaf in leaves(space)]
-        for part in self.policy.observations.parts:
+        graph, seen, pieces, checks = self.graph, self.policy.observations, [], []
+        names, fine = _names("observation", seen.space), np.zeros(self.form.frame_size, bool)
+        fine[seen.real_entries] = needs_doubles(seen.datum, self.policy.heads.features, self.form)
+        doubled = {part.path for part, span in seen.spans() if fine[span].any()}
+        for path, leaf in leaves(seen.space):
+            self.take(names[path], np.float64 if path in doubled and leaf.dtype.kind == "f" else leaf.dtype, leaf.shape)
+        for part, span in seen.spans():
             if not part.size:
                 continue
-            x = graph.cast(names[part.path], np.float32 if part.counts is None else np.int64)
+            dtype = np.int64 if part.counts is not None else np.float64 if part.path in doubled else np.float32
+            x = graph.cast(names[part.path], dtype)
             if part.axes:
                 x = graph("Transpose", x, perm=[0, *(axis + 1 for axis in part.axes)])
             x = graph.reshape(x, part.size)
+            if seen.offsets[span].any():
+                x = graph.cast(graph("Sub", x, seen.offsets[span].astype(dtype)), np.float32)
             if part.counts is None:
                 checks.append(self.finite(x))
             else:
@@ -97,26 +106,25 @@ class _Builder:
     def finite(self, x: str) -> str:
         return self.graph.all(self.graph("Less", self.graph("Abs", x), math.inf))
 
-    def optional(self, name: str, usual: np.generic, width: int) -> tuple[str, str]:
-        """An input, or one row of `usual` if it is left out; and whether it was given. Its default has no rows."""
-        graph = self.graph
-        self.inputs.append(_port(name, usual.dtype, (width,), rows=f"{name}_batch"))
-        graph.constant(np.zeros((0, width), usual.dtype), name)
-        rows = graph.cut(graph("Shape", name), 0, 1, axis=0)
-        missing = graph("Equal", rows, 0)
-        padded = graph("Concat", name, graph("Expand", usual, [1, width]), axis=0)
-        return graph("Slice", padded, [0], graph("Add", rows, graph.cast(missing, np.int64)), [0]), graph(
-            "Not", missing
-        )
+    def take(self, name: str, dtype: Any, shape: tuple[int, ...]) -> str:
+        self.inputs.append(_port(name, dtype, shape))
+        return name
 
-    def allowed(self, frame: str, valid: str) -> str:
-        """Flags as [batch or 1, choices, options]."""
-        graph, (places, exists) = self.graph, self.actions.grid
-        mask, given = self.optional("action_mask", np.True_, self.actions.options)
-        if self.policy.usual_masks is not None:
-            usual = graph("Gather", self.policy.usual_masks, graph.cast(graph.reshape(frame), np.int64))
-            mask = graph("And", mask, graph("Or", usual, graph("Or", given, graph("Not", valid))))
-        return graph("And", graph("Gather", mask, places, axis=1), exists)
+    def allowed(self, frame: str, known: str) -> str:
+        """Flags as [batch or 1, choices, options]. `known` says for which rows the frame is an observation."""
+        graph, policy, (places, exists) = self.graph, self.policy, self.actions.grid
+        masks = [self.take("action_mask", np.bool_, (self.actions.options,))] if self.needs_mask else []
+        if policy.mask_from == "observation":
+            masks.append(
+                graph("Greater", graph("Abs", graph("Gather", frame, policy.observations.mask_entries, axis=1)), 0.0)
+            )
+        elif policy.usual_masks is not None and not self.needs_mask:
+            usual = graph("Gather", policy.usual_masks, graph.cast(graph.reshape(frame), np.int64))
+            masks.append(graph("Or", usual, graph("Not", known)))
+        allowed = graph.constant(exists[None])
+        for mask in masks:
+            allowed = graph("And", graph("Gather", mask, places, axis=1), allowed)
+        return allowed
 
     def best(self, output: str, allowed: str) -> str:
         scores = self.graph("Gather", output, self.actions.reals + self.actions.grid[0], axis=1)
@@ -134,7 +142,10 @@ class _Builder:
                 )
         names = _names("action", self.actions.space)
         for path, leaf in leaves(self.actions.space):
-            self.give(names[path], graph.cast(values[path], leaf.dtype), leaf.dtype, leaf.shape)
+            # Choices are int64 already, and tract cannot give out the result of a cast to that.
+            ready = leaf.dtype == np.int64 and not isinstance(leaf, spaces.Box)
+            x = values[path] if ready else graph.cast(values[path], leaf.dtype)
+            self.give(names[path], x, leaf.dtype, leaf.shape)
 
     def scaled(self, part: Range, x: str, valid: str) -> str:
         graph, (low, high) = self.graph, finite_bounds(part.space)

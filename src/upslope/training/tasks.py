@@ -1,0 +1,44 @@
+"""The task that an agent is given, with the datum that suits the way it reads observations."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from upslope.agents.base import Agent, Task
+from upslope.envs.base import Env
+from upslope.parts import datum
+from upslope.parts.actions import Actions
+from upslope.parts.layers import Standardise
+from upslope.parts.observations import Observations
+from upslope.policy.policy import Policy
+
+
+def new_task(agent: Agent, spaces: tuple[Any, Any], num_envs: int, steps: int, compiled: Env | None = None) -> Task:
+    """Tiles measure from the limits, and running statistics from the first reading. All else sees raw observations."""
+    task = Task.of(*spaces, agent.history, num_envs, steps, agent.channels)
+    seen, reals = task.observations, task.form.reals
+    if not reals:
+        return task
+    seen.measure_from(datum.from_limits(*(end[seen.real_entries] for end in seen.limits())))
+    agent = agent.ready_for(task)
+    # A budget of one rollout keeps any replay buffer tiny.
+    state = agent.init(task._replace(steps=agent.horizon * num_envs), np.random.default_rng(0))
+    layer = datum.first_layer(agent.heads(state, task.actions.size).features, task.form)
+    if layer is None or isinstance(layer, Standardise):
+        seen.measure_from(np.zeros(reals, np.float32))
+    if isinstance(layer, Standardise):
+        if compiled is None:
+            seen.awaits_reading = True
+        elif any(datum.is_wide(part.space.dtype) for part in seen.parts if part.is_real):
+            # The datum is compiled in, so every seed takes the same one.
+            seen.measure_from_reading(jax.jit(lambda: compiled.observe(compiled.reset(jax.random.key(0))))())
+    return task
+
+
+def continued_task(policy: Policy, spaces: tuple[Any, Any], num_envs: int, steps: int) -> Task:
+    """A run goes on reading observations as its policy does."""
+    before = policy.observations
+    observations = Observations(spaces[0], before.form.history, before.channels)
+    observations.measure_from(before.datum)
+    return Task(observations, Actions(spaces[1], policy.actions.anchored), num_envs, steps)
