@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.agents import ACTIONS_TAKEN, suited_agent
+from upslope.agents.other_names import PER_DIMENSION, counterpart
 from upslope.errors import UpslopeError, unknown
 from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.actions import Actions
@@ -109,12 +110,19 @@ class Agent(eqx.Module):
         known = [*(field.name for field in dataclasses.fields(cls)), *also]
         for name in names:
             if name not in known:
+                if advice := counterpart(name, known):
+                    raise UpslopeError(f"Unknown {cls.name} setting {name!r}. {advice}")
                 raise unknown(f"{cls.name} setting", name, known)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             if check := field.metadata.get("check"):
-                object.__setattr__(self, field.name, check(field.name, getattr(self, field.name)))
+                try:
+                    object.__setattr__(self, field.name, check(field.name, getattr(self, field.name)))
+                except UpslopeError as error:
+                    if field.name == "target_entropy":
+                        raise UpslopeError(f"{error} {PER_DIMENSION}.") from None
+                    raise
 
     def settings(self) -> Mapping[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
