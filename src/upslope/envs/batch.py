@@ -37,6 +37,10 @@ class Batched(NamedTuple):
     env: Env
     observations: Observations
     actions: Actions
+    key_kind: str  # the generator that the environment's keys belong to
+
+    def _own(self, keys: Array) -> Array:
+        return jax.random.wrap_key_data(jax.random.key_data(keys), impl=self.key_kind)
 
     def _look(self, states: Tree) -> tuple[Array, Array]:
         def one(state: Tree) -> tuple[Array, Array]:
@@ -67,12 +71,13 @@ class Batched(NamedTuple):
         return jax.tree.map(restored, jax.eval_shape(jax.vmap(self.env.reset), keys), states)
 
     def reset(self, keys: Array) -> Row:
-        states = jax.vmap(self.env.reset)(keys)
+        states = jax.vmap(self.env.reset)(self._own(keys))
         frames, allowed = self._look(states)
         return Row(_plain(states), self.observations.form.first(frames), jnp.zeros(len(keys), jnp.int32), allowed)
 
     def step(self, row: Row, output: Array, keys: Array) -> tuple[Row, Transition]:
         """Advance every environment by the actions for `output`, with one key each. None is yet reset."""
+        keys = self._own(keys)
 
         def one(state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
             state, reward, terminated = self.env.step(state, self.actions.decode(action), key)

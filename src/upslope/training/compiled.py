@@ -36,7 +36,7 @@ class Setup(NamedTuple):
 
     @property
     def batched(self) -> Batched:
-        return Batched(self.env.thaw(), self.observations, self.actions)
+        return self.env.batched(self.observations, self.actions)
 
 
 def _env_keys(setup: Setup, purpose: Purpose, tick: Array, count: int) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.envs.base import Env
-from upslope.envs.batch import Batched, Row
+from upslope.envs.batch import Row
 from upslope.errors import EnvError
 from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, Tree
@@ -49,7 +49,7 @@ def episodes(
     sample: bool = False,
 ) -> Outcome:
     """One episode in each of `count` environments, so that short episodes are not over-counted."""
-    envs = Batched(frozen.thaw(), *codecs)
+    envs = frozen.batched(*codecs)
 
     def step(carry: tuple[Array, Row, Array, Outcome]) -> tuple[Array, Row, Array, Outcome]:
         tick, row, excess, (returns, lengths, ended) = carry
@@ -89,7 +89,7 @@ def play(policy: Policy, env: Env, count: int, seed: int, cap: int, sample: bool
 
 def first_episode(policy: Policy, env: Env, seed: int, cap: int, sample: bool = False) -> Iterator[Tree]:
     """The states of the first episode that `play` scores, in NumPy."""
-    envs, keys = Batched(env, policy.observations, policy.actions), streams.key_data(seed)
+    envs, keys = compiling.Frozen.of(env).batched(policy.observations, policy.actions), streams.key_data(seed)
 
     @jax.jit
     def step(row: Row, tick: Array) -> tuple[Row, Array]:
@@ -109,7 +109,7 @@ def first_episode(policy: Policy, env: Env, seed: int, cap: int, sample: bool = 
 
 def step_seconds(env: Env, observations: Observations, actions: Actions) -> float:
     """The time of one random step, with its reset, inside a compiled loop."""
-    envs, keys = Batched(env, observations, actions), streams.key_data(0)
+    envs, keys = compiling.Frozen.of(env).batched(observations, actions), streams.key_data(0)
 
     def step(row: Row, tick: Array) -> tuple[Row, Array]:
         output = jax.random.uniform(streams.key(keys, Purpose.ACTING, tick), (1, actions.outputs), minval=-1)

@@ -5,7 +5,7 @@ import gc
 import hashlib
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -14,11 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.envs.base import Env
+from upslope.envs.batch import Batched
 from upslope.envs.source import is_built_in
 from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.actions import Actions
 from upslope.parts.arrays import Array, Tree
-from upslope.training import disk
+from upslope.parts.observations import Observations
+from upslope.training import disk, streams
 
 OPTIONS = {
     # Halves the time to compile. The work is in library matrix products, which it leaves as fast.
@@ -90,7 +92,8 @@ def jit(*, small: bool = False, **arguments: Any) -> Callable[[Callable[..., Any
     return functools.partial(Jitted, compiler_options=OPTIONS | IN_LINE if small else OPTIONS, **arguments)
 
 
-_calls: list[dict[int, tuple[Env, str]]] = []  # for each of ours under way, the environments traced in it, by id
+# For each of our calls under way, the environments traced in it, by id.
+_calls: list[dict[int, tuple[Env, tuple[str, str]]]] = []
 
 
 @contextmanager
@@ -122,6 +125,7 @@ class Frozen(eqx.Module):
     rest: Any = eqx.field(static=True)
     # Equal fields are not enough to share a program: the code may read a global that has changed since.
     computation: str = eqx.field(static=True)
+    key_kind: str = eqx.field(static=True)
 
     @classmethod
     def of(cls, env: Env) -> "Frozen":
@@ -129,27 +133,49 @@ class Frozen(eqx.Module):
         leaves, structure = jax.tree.flatten(rest)
         traced = _calls[0] if _calls else {}
         if id(env) not in traced:
-            traced[id(env)] = env, "" if is_built_in(env) else _computation(arrays, rest)
-        return cls(jax.device_put(arrays), (tuple(leaves), structure), traced[id(env)][1])
+            traced[id(env)] = env, ("", streams.PHILOX) if is_built_in(env) else _traced(arrays, rest)
+        return cls(jax.device_put(arrays), (tuple(leaves), structure), *traced[id(env)][1])
 
     def thaw(self) -> Tree:
         leaves, structure = self.rest
         return eqx.combine(self.arrays, structure.unflatten(leaves))
 
+    def batched(self, observations: Observations, actions: Actions) -> Batched:
+        return Batched(self.thaw(), observations, actions, self.key_kind)
 
-def _computation(arrays: Tree, rest: Tree) -> str:
+
+def _traced(arrays: Tree, rest: Tree) -> tuple[str, str]:
+    """An environment's computation, and the kind of key that it gets.
+
+    Philox is quicker, but `jax.random.poisson` refuses it, and it cannot be mixed with keys of the user's own making.
+    """
+    with suppress(Exception):  # any other fault comes up again below
+        return _computation(arrays, rest, streams.PHILOX), streams.PHILOX
+    return _computation(arrays, rest, streams.THREEFRY), streams.THREEFRY
+
+
+def _computation(arrays: Tree, rest: Tree, key_kind: str) -> str:
     """A digest of all that an environment computes from its arrays, and of the constants that it uses."""
     actions = Actions(eqx.combine(arrays, rest).action_space)
 
     def play(arrays: Tree, seed: Array, action: Array) -> Tree:
-        env, key = eqx.combine(arrays, rest), jax.random.key(seed)
+        env, key = eqx.combine(arrays, rest), jax.random.key(seed, impl=key_kind)
         state = env.reset(key)
-        results = env.observe(state), env.action_mask(state), env.step(state, actions.decode(action), key)
-        return eqx.filter(results, eqx.is_array_like)
+        step = env.step(state, actions.decode(action), key)
+        if key_kind == streams.PHILOX and _key_types(state) != _key_types(step[0]):
+            raise TypeError("The state holds a key of ours at one time, and one of its own at another.")
+        return eqx.filter((env.observe(state), env.action_mask(state), step), eqx.is_array_like)
 
     traced = jax.make_jaxpr(play)(arrays, np.int32(0), np.zeros(actions.size, np.float32))
     digest = hashlib.sha256(str(traced).encode())
     for constant in traced.consts:
-        is_key = jnp.issubdtype(constant.dtype, jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+        digest.update(np.asarray(jax.random.key_data(constant) if _is_key(constant) else constant).tobytes())
     return digest.hexdigest()
+
+
+def _key_types(state: Tree) -> list[Any]:
+    return [leaf.dtype for leaf in jax.tree.leaves(state) if _is_key(leaf)]
+
+
+def _is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)

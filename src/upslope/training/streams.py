@@ -6,6 +6,8 @@ import numpy as np
 
 from upslope.parts.arrays import Array
 
+PHILOX, THREEFRY = "philox4x32", "threefry2x32"  # the generator that we use, and JAX's default
+
 
 class Purpose(enum.IntEnum):
     WEIGHTS = 0
@@ -43,4 +45,4 @@ def key(data: Array, purpose: Purpose, index: Array) -> Array:
     import jax
 
     offset = jax.numpy.asarray(index).astype(np.uint32) * np.array([0, 1], np.uint32)
-    return jax.random.wrap_key_data(data[int(purpose)] + offset, impl="philox4x32")
+    return jax.random.wrap_key_data(data[int(purpose)] + offset, impl=PHILOX)
