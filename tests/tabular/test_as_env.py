@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import sparse
 
 import upslope
 from upslope.tabular import MDP, solve
@@ -39,6 +40,12 @@ def test_time_limits():
     assert MDP.from_env("FrozenLake-v1").as_env().max_episode_steps == 100
     limits = [MDP([[[1]]], [[0]], discount).as_env().max_episode_steps for discount in (0, 0.99, 1)]
     assert limits == [100, 500, 1000]
+
+
+@pytest.mark.parametrize(("start", "limit"), [(0, 2_998), (None, 1_000)])
+def test_the_usual_time_limit_leaves_no_state_out_of_reach(start, limit):
+    line = MDP(sparse.eye_array(1_500, k=1), np.ones((1_500, 1)), 0.9999, start=start, terminal=[1_499])
+    assert line.as_env().max_episode_steps == limit
 
 
 def test_q_learning_finds_the_solved_values(mdp):

@@ -48,6 +48,22 @@ def test_values_satisfy_the_environments_own_table(name):
     assert solution.values == pytest.approx(solution.q.max(1))
 
 
+def test_a_wrapper_that_the_table_knows_nothing_of_is_refused():
+    lake, wrappers = gymnasium.make("FrozenLake-v1"), gymnasium.wrappers
+    for changed in (wrappers.TransformReward(lake, lambda reward: reward - 1), wrappers.StickyAction(lake, 0.5)):
+        with pytest.raises(UpslopeError, match=f"wrapped in {type(changed).__name__}"):
+            MDP.from_env(wrappers.RecordEpisodeStatistics(changed))
+    assert MDP.from_env(wrappers.TimeLimit(wrappers.RecordEpisodeStatistics(lake), 500)).time_limit == 100
+
+
+@pytest.mark.parametrize("column", ["terminated", "Done"])
+def test_a_file_may_say_which_outcomes_end_the_episode(read, column):
+    header = HEADER.replace("\n", f",{column}\n")
+    assert solve(read(header + "a,go,b,1,1\nb,go,a,0.5,2,TRUE\nb,go,a,0.5,2,0\n")).values[0] == pytest.approx(16 / 7)
+    with pytest.raises(UpslopeError, match=r"line 2: .* true or false, not 'soon'"):
+        read(header + "a,go,b,1,1,soon\n")
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -19,8 +19,11 @@ GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is a little over one, or over a thousand
 
 
-def read(path: Path, columns: tuple[str, ...]) -> tuple[list[tuple[int, list[str]]], str]:
-    """Each row's line number and its cells in the order of `columns`; and the delimiter."""
+def read(path: Path, columns: tuple[str, ...], optional: tuple[str, ...]) -> tuple[list[tuple[int, list[str]]], str]:
+    """Each row's line number and its cells in the order of `columns`; and the delimiter.
+
+    A last cell is from the first of `optional` that the file has, and may be empty.
+    """
     try:
         text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -30,6 +33,7 @@ def read(path: Path, columns: tuple[str, ...]) -> tuple[list[tuple[int, list[str
     delimiter, header_line, header = _header(path, text, columns)
     names = list(map(_tidy, columns))
     places = list(map(header.index, names))
+    extra = next((header.index(name) for name in optional if name in header), None)
     rows = []
     for line, cells in _rows(path, text, delimiter):
         if line <= header_line or not any(cells):
@@ -45,7 +49,7 @@ def read(path: Path, columns: tuple[str, ...]) -> tuple[list[tuple[int, list[str
         if hidden := INVISIBLE.search("".join(picked)):
             raise UpslopeError(f"{path}, line {line}: a cell holds the invisible character {hidden[0]!r}. Remove it.")
         if all(picked):
-            rows.append((line, picked))
+            rows.append((line, [*picked, cells[extra] if extra is not None and extra < len(cells) else ""]))
         elif any(picked) and not cells[0].startswith("#"):
             raise UpslopeError(f"{path}, line {line}: the {columns[picked.index('')]} is empty.")
     if not rows:

@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from scipy.sparse import csgraph
 
 from upslope.envs.base import Env
 from upslope.errors import UpslopeError
 from upslope.parts.arrays import Array
+from upslope.tabular import graph
 from upslope.tabular.mdp import MDP
 from upslope.tabular.tables import per_entry
 
@@ -46,8 +48,9 @@ class TabularEnv(Env):
         self.start_thresholds = jnp.asarray((mdp.start.cumsum() / mdp.start.cumsum()[-1]).astype(np.float32))
         self.bisections = int(np.diff(moves.indptr).max()).bit_length()
         self.discount = mdp.discount
-        usual = mdp.time_limit or max(SHORTEST, math.floor(5 / max(1 - mdp.discount, 5 / LONGEST) + 0.5))
-        self.max_episode_steps = usual if max_episode_steps is None else max_episode_steps
+        if max_episode_steps is None:
+            max_episode_steps = mdp.time_limit or _usual_limit(mdp)
+        self.max_episode_steps = max_episode_steps
 
     @property
     def observation_space(self) -> spaces.Discrete:
@@ -73,3 +76,11 @@ class TabularEnv(Env):
 
     def action_mask(self, state: Array) -> Array:
         return self.available[state]
+
+
+def _usual_limit(mdp: MDP) -> int:
+    """Never so short that a state is out of reach."""
+    links = graph.links(mdp.transitions, np.arange(mdp.num_states).repeat(mdp.num_actions))
+    steps = csgraph.dijkstra(links, indices=np.flatnonzero(mdp.start), unweighted=True, min_only=True)
+    farthest = int(steps[np.isfinite(steps)].max())
+    return max(SHORTEST, math.floor(5 / max(1 - mdp.discount, 5 / LONGEST) + 0.5), 2 * farthest)

@@ -16,6 +16,8 @@ from upslope.tabular.outcomes import Outcome, tabulate
 from upslope.tabular.tables import SUM_TOLERANCE
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward")
+ENDING_COLUMNS = ("terminated", "done")  # as in a copy of Gymnasium's table P
+FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
 
 
 class Row(NamedTuple):
@@ -25,6 +27,7 @@ class Row(NamedTuple):
     next_state: str
     probability: float
     reward: float
+    terminated: bool
 
 
 def read(file: str | os.PathLike[str], discount: float, start: Any) -> MDP:
@@ -39,7 +42,7 @@ def read(file: str | os.PathLike[str], discount: float, start: Any) -> MDP:
     if start is not None and str(start) not in states:
         raise UpslopeError(f"start is {start!r}, but {path} has no such state.")
     outcomes: list[Outcome] = [
-        (states[row.state], actions[row.action], states[row.next_state], row.probability, row.reward, False)
+        (states[row.state], actions[row.action], states[row.next_state], row.probability, row.reward, row.terminated)
         for row in rows
     ]
     parts = tabulate(outcomes, len(states), len(actions))
@@ -54,8 +57,8 @@ def read(file: str | os.PathLike[str], discount: float, start: Any) -> MDP:
 
 
 def _rows(path: Path) -> list[Row]:
-    table, delimiter = csv_cells.read(path, COLUMNS)
-    mark = csv_cells.decimal_mark((cell for _, cells in table for cell in cells[3:]), delimiter)
+    table, delimiter = csv_cells.read(path, COLUMNS, ENDING_COLUMNS)
+    mark = csv_cells.decimal_mark((cell for _, cells in table for cell in cells[3:5]), delimiter)
 
     def number(line: int, column: str, cell: str) -> float:
         # No probability is in the thousands, so its mark is never in doubt.
@@ -68,9 +71,13 @@ def _rows(path: Path) -> list[Row]:
             raise UpslopeError(f"{path}, line {line}: the probability {cell!r} is not from 0 to 1, or 0% to 100%.")
         return value
 
+    def outcome(line: int, chance: str, reward: str, ends: str) -> tuple[float, float, bool]:
+        if ends.lower() not in FLAGS:
+            raise UpslopeError(f"{path}, line {line}: whether the episode ends must be true or false, not {ends!r}.")
+        return number(line, "probability", chance), number(line, "reward", reward), FLAGS[ends.lower()]
+
     return [
-        Row(line, state, action, successor, number(line, "probability", chance), number(line, "reward", reward))
-        for line, (state, action, successor, chance, reward) in table
+        Row(line, state, action, successor, *outcome(line, *rest)) for line, (state, action, successor, *rest) in table
     ]
 
 

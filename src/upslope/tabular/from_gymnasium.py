@@ -3,13 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gymnasium import spaces
+from gymnasium import spaces, wrappers
 
+from upslope.envs.host import layers, time_limits
 from upslope.envs.source import Source
 from upslope.errors import UpslopeError
 from upslope.tabular.grid import Grid
 from upslope.tabular.mdp import MDP
 from upslope.tabular.outcomes import Outcome, tabulate
+
+# Wrappers that leave every transition as the table has it.
+WATCHING = (
+    *(wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics),
+    *(wrappers.RecordVideo, wrappers.RenderCollection, wrappers.HumanRendering),
+)
 
 
 def read(env: Any, discount: float, env_args: Mapping[str, Any]) -> MDP:
@@ -36,6 +43,11 @@ def _read(env: Any, name: str, discount: float) -> MDP:
         )
     if getattr(core, "fickle_passenger", False):
         raise UpslopeError(f"{name} leaves a fickle passenger out of its table P, so it cannot be solved exactly.")
+    if changing := [layer for layer in layers(env) if layer is not core and type(layer) not in WATCHING]:
+        raise UpslopeError(
+            f"{name} is wrapped in {type(changing[0]).__name__}, of which its table P knows nothing. "
+            f"To solve it without its wrappers, give env.unwrapped."
+        )
     states, actions = (range(int(space.start), int(space.start + space.n)) for space in both)
     parts = tabulate(_outcomes(core.P, states, actions, name), len(states), len(actions))
     # `terminated` belongs to a transition, not a state. A state is terminal only if nothing can happen in it.
@@ -43,7 +55,8 @@ def _read(env: Any, name: str, discount: float) -> MDP:
     terminal = ((going_on == 0) & (parts["rewards"] == 0)).all(1)
     start = getattr(core, "initial_state_distrib", None)
     mdp = MDP(**parts, discount=discount, start=start, terminal=terminal, states=states, actions=actions)
-    mdp.time_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    limits = [layer._max_episode_steps for layer in time_limits(env)]
+    mdp.time_limit = min(limits, default=getattr(getattr(env, "spec", None), "max_episode_steps", None))
     mdp.grid = _grid(core)
     return mdp
 
