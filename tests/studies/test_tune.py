@@ -63,6 +63,11 @@ def test_no_step_that_is_tried_overshoots_its_target(agent, setting, highest):
     assert search_spaces.usual_space(ready, [])[setting][1] == highest
 
 
+def test_a_narrow_range_is_searched_between_its_ends():
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    assert len({search_spaces.suggest(study.ask(), "discount", (0.9999, 0.99999)) for _ in range(20)}) > 10
+
+
 @pytest.mark.slow
 def test_a_search_that_met_an_outage_ends_as_if_it_had_not(tmp_path):
     def tune(out, on_run=None):

@@ -96,7 +96,9 @@ def suggest(trial: Any, name: str, span: Range) -> Any:
     low, high = span
     if isinstance(low, int):
         return trial.suggest_int(name, low, high, log=low > 0)
-    return min(high, max(low, float(f"{trial.suggest_float(name, low, high, log=low > 0):.4g}")))
+    # Four digits, or enough to tell values apart in a range such as a discount's 0.9999 to 0.99999.
+    digits = max(4, 1 + math.ceil(math.log10(max(abs(low), abs(high)) / (high - low))))
+    return min(high, max(low, float(f"{trial.suggest_float(name, low, high, log=low > 0):.{digits}g}")))
 
 
 def _clean(agent: Agent, name: str, value: Any) -> Any:

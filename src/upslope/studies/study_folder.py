@@ -4,15 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from upslope.errors import UpslopeError
 from upslope.parts.storage import FORMAT_VERSION, replacing
 from upslope.policy.policy import load
 from upslope.studies import data_files, format_one
 from upslope.studies.identity import Identity
 from upslope.studies.jobs import Job, Result
-from upslope.training.folder import LOCK_FILE
+from upslope.training.folder import locked
 
 STUDY_FILE, RUNS_FOLDER = "study.json", "runs"
 
@@ -32,14 +30,11 @@ class StudyFolder:
             "remembered": {},
         }
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            self._require_same_study(identity)
-            self._lock = filelock.FileLock(path / LOCK_FILE)
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise UpslopeError(f"Another study is writing to {path}.") from None
+            if path.is_dir():
+                self._require_same_study(identity)
         except OSError as error:
-            raise UpslopeError(f"Cannot use {path} for a study: {error}") from None
+            raise UpslopeError(f"Cannot use {path} as a study folder: {error}") from None
+        self._lock = locked(path, "study")
 
     def _require_same_study(self, identity: Identity) -> None:
         path = self.path
