@@ -50,8 +50,8 @@ def train(
     """Train a policy.
 
     Args:
-        env: A Gymnasium id, `"module:factory"`, `"file.py:factory"`, a class, a factory, an instance, a vector
-            environment or an MDP.
+        env: A Gymnasium id, `"package:id"` for one that a package registers, `"module:factory"`,
+            `"file.py:factory"`, a class, a factory, an instance, a vector environment or an MDP.
         agent: A name, which takes the environment's recipe if it has one, or an object, used exactly as given.
         steps: The budget of environment steps; the recipe's, or the agent's usual one.
         seed: Fixes every random choice; 0 by default.
