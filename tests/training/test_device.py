@@ -12,10 +12,12 @@ from chores import Chore, train
 
 import upslope
 from upslope.training import device
+from upslope.training.collector import Collector
 
 TWO_DEVICES = """
 import jax, upslope
 from chores import Chore, CompiledChore, train
+from upslope.studies import many
 from upslope.training import compiled_evaluation, trainer
 
 jax.config.update("jax_default_device", jax.devices()[1])
@@ -30,6 +32,12 @@ compiled_evaluation._episodes = lambda *arguments: note(episodes(*arguments))
 for env in (Chore, CompiledChore):
     run = train(env, stop_at=200)
     upslope.evaluate(upslope.resume(run, progress=False).policy, env, 5, max_steps=5)
+with upslope.Trainee(Chore.observation_space, Chore.action_space, steps=400, progress=False) as trainee:
+    trainee.act(0)
+    trainee.observe(0, 1.0)
+advance = many._advance
+many._advance = lambda *arguments: note(advance(*arguments))
+upslope.train_many(CompiledChore(length=2), [(upslope.QLearning(), 0)], steps=64, evaluations=2)
 assert used == {0}, used
 used.clear()
 train(CompiledChore, settings={"device": "cpu:2"})
@@ -51,6 +59,14 @@ def test_the_device_is_chosen_during_a_run_and_left_as_found():
     assert set(seen) == {jax.devices("cpu")[0]}
     with upslope.Trainee(Chore.observation_space, Chore.action_space, progress=False):
         assert jax.config.jax_default_device is None
+
+
+def test_a_trainee_chooses_the_device_for_each_call(monkeypatch):
+    seen, choose = [], Collector.choose
+    monkeypatch.setattr(Collector, "choose", lambda self: seen.append(jax.config.jax_default_device) or choose(self))
+    with upslope.Trainee(Chore.observation_space, Chore.action_space, progress=False) as trainee:
+        trainee.act(0)
+    assert seen == [jax.devices("cpu")[0]]
 
 
 def test_an_accelerator_multiplies_in_full_float32(monkeypatch):

@@ -42,6 +42,7 @@ def reproduce(
         from upslope.studies import variance
         from upslope.studies.paper import bandit, control, octopus
         from upslope.studies.paper.protocol import Lab
+        from upslope.training import device
         from upslope.training.folder import fresh
 
         run = {
@@ -51,7 +52,7 @@ def reproduce(
             "octopus": functools.partial(octopus.reproduce, hard=hard),
         }
         began = time.perf_counter()
-        with fresh(out, Path("results"), experiment) as folder:
+        with fresh(out, Path("results"), experiment) as folder, device.on():
             lab = Lab(folder, progress=True)
             run[experiment](lab, quick, sweep)  # type: ignore[operator]
         files = sorted(str(path) for path in folder.iterdir())

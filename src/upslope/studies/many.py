@@ -24,7 +24,7 @@ from upslope.errors import UpslopeError
 from upslope.parts import checks, machine
 from upslope.parts.arrays import Array, Tree
 from upslope.policy.policy import Origin, Policy
-from upslope.training import compiled, compiled_evaluation, compiling
+from upslope.training import compiled, compiled_evaluation, compiling, device
 from upslope.training.evaluation import EPISODE_CAP
 from upslope.training.plan import CHECKS
 from upslope.training.state import Learning, RunState, initial, on_device, policy_of
@@ -47,6 +47,7 @@ class Member:
     policy: Policy | None
 
 
+@device.on()
 def train_many(
     env: Any,
     members: Iterable[tuple[Agent, int]],
@@ -159,6 +160,7 @@ class _Study:
             self._tasks[kind] = new_task(agent, spaces_of(self.env), 1, int(self.stops[-1]), self.env)
         return self._tasks[kind]
 
+    @device.on()  # each thread chooses for itself
     def run(self, members: list[tuple[Agent, int]], distinct: int) -> list[Member]:
         task = self.task(members[0][0])
         setups = [compiled.set_up(agent, task, self.env, seed) for agent, seed in members]

@@ -13,7 +13,7 @@ from upslope.parts.arrays import Array
 from upslope.parts.spaces import require_same
 from upslope.policy.policy import Policy
 from upslope.studies.charts import colour
-from upslope.training import curve
+from upslope.training import curve, device
 from upslope.training.evaluation import EPISODE_CAP
 
 EPISODES, STEPS = 20, 3_000  # no new episode begins past this many steps
@@ -25,6 +25,7 @@ class Played(NamedTuple):
     frames: Array  # the observations met, encoded
 
 
+@device.on()
 def play(policy: Policy, source: Source, discount: float) -> Played:
     """Where a time limit cuts an episode off, the critic's last value stands in for the rest.
 

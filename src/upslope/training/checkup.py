@@ -7,6 +7,7 @@ import copy
 import statistics
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,7 +69,7 @@ def check(env: Any, *, env_args: Mapping[str, Any] | None = None, steps: int | N
     """
     steps, seed = checks.optional(checks.whole(1))("steps", steps), checks.whole(0, 2**30)("seed", seed)
     source = Source(env, env_args)
-    with source.opened() as instance:
+    with source.opened() as instance, _on_cpu(instance):
         seen, actions = Readings(spaces_of(instance)[0]), Actions(spaces_of(instance)[1])
         agent = recipes.suited(source, None).get("agent") or suited_agent(seen, actions)
         report = Checkup(source.name, seen.space, actions.space, agent)
@@ -78,6 +79,14 @@ def check(env: Any, *, env_args: Mapping[str, Any] | None = None, steps: int | N
         except EnvError as error:
             report.faults.append(str(error))
     return report
+
+
+def _on_cpu(env: Any) -> AbstractContextManager[None]:
+    if not is_compiled(env):  # checking it then needs no JAX
+        return nullcontext()
+    from upslope.training import device
+
+    return device.on()
 
 
 def _examine(report: Checkup, env: Any, seen: Readings, actions: Actions, steps: int | None, seed: int) -> None:

@@ -1,10 +1,11 @@
 """Learning inside a loop that the user owns, for hardware and outside simulators."""
 
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -15,11 +16,24 @@ from upslope.errors import DivergenceError, EnvError, UpslopeError
 from upslope.parts.arrays import Array
 from upslope.parts.observations import MASK
 from upslope.policy.policy import Policy
-from upslope.training import api
+from upslope.training import api, device
 from upslope.training.collector import Collector
 from upslope.training.run import Run
 from upslope.training.signals import deferred
 from upslope.training.trainer import Trainer
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _on_its_device(method: Method) -> Method:
+    """The caller's own JAX code runs between calls, so each call chooses the run's device anew."""
+
+    @functools.wraps(method)
+    def placed(self: "Trainee", *arguments: Any, **options: Any) -> Any:
+        with device.on(self._trainer.device_name):
+            return method(self, *arguments, **options)
+
+    return cast(Method, placed)
 
 
 class Trainee:
@@ -56,12 +70,14 @@ class Trainee:
         *,
         steps: int | None = None,
         like: Agent | None = None,
+        device: str = device.CPU,
         progress: bool = True,
     ) -> Self:
         """Continue a run, or the one in a folder, at a fresh episode. `steps` sets a new total budget."""
         self = cls.__new__(cls)
         with ExitStack() as stack:
-            self._begin(stack, api.resumed_trainer(stack, run, Outside, steps, None, None, like, False, progress))
+            trainer = api.resumed_trainer(stack, run, Outside, steps, None, None, like, False, progress, device)
+            self._begin(stack, trainer)
         return self
 
     def _begin(self, stack: ExitStack, trainer: Trainer) -> None:
@@ -86,6 +102,7 @@ class Trainee:
         """What has been learnt so far, with no exploration."""
         return self._trainer.policy()
 
+    @_on_its_device
     def act(self, obs: Any, action_mask: Any = None) -> Any:
         """The action to try now. The first call, and the first after an episode's end, begins an episode."""
         self._require(self._chosen is None, "act was called twice. Call observe in between, or abandon.")
@@ -104,6 +121,7 @@ class Trainee:
         self._in_episode, self._chosen = True, self._collector.choose()
         return self._collector.actions.decode(self._chosen[0])
 
+    @_on_its_device
     def observe(
         self, next_obs: Any, reward: float, terminated: bool = False, truncated: bool = False, action_mask: Any = None
     ) -> None:
