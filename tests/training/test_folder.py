@@ -72,6 +72,22 @@ def test_a_policy_or_checkpoint_held_to_the_end_is_an_error_that_says_what_is_sa
     assert caught.value.run.steps == 400
 
 
+def test_events_that_tensorboard_holds_are_disowned_on_resuming(tmp_path, monkeypatch):
+    events = pytest.importorskip("tensorboardX.proto.event_pb2")
+    train(Chore, out=tmp_path, stop_at=200, tensorboard=True)
+    unlink = Path.unlink
+
+    def refuse(path, **options):
+        if "tfevents" in path.name:
+            raise PermissionError(errno.EACCES, "The file is being used by another process")
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", refuse)
+    upslope.resume(tmp_path, Chore, tensorboard=True, progress=False)
+    restart = events.Event(session_log=events.SessionLog(status=events.SessionLog.START)).SerializeToString()
+    assert restart in max((tmp_path / "tensorboard").iterdir()).read_bytes()
+
+
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
 @pytest.mark.parametrize("looks_taken", [False, True])
 def test_a_file_system_without_locks_is_named_as_the_cause(number, looks_taken, tmp_path, monkeypatch):

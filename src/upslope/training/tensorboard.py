@@ -17,10 +17,13 @@ def logging_hook(stack: ExitStack, trainer: Trainer, then: Hook | None) -> Hook:
         from tensorboardX import SummaryWriter
     except ImportError:
         raise UpslopeError("TensorBoard needs a package that is missing: pip install tensorboardX") from None
-    folder = trainer.folder.path / EVENTS_FOLDER
+    folder, purge_from = trainer.folder.path / EVENTS_FOLDER, None
     for earlier in folder.glob("events.out.tfevents.*") if trainer.metrics else ():
-        earlier.unlink()  # it may run past the checkpoint, or lack rows that were logged without TensorBoard
-    writer = stack.enter_context(SummaryWriter(str(folder.resolve()), flush_secs=5))
+        try:
+            earlier.unlink()  # it may run past the checkpoint, or lack rows that were logged without TensorBoard
+        except PermissionError:  # on Windows, TensorBoard has it open
+            purge_from = 0
+    writer = stack.enter_context(SummaryWriter(str(folder.resolve()), purge_step=purge_from, flush_secs=5))
 
     def log(row: dict[str, Any]) -> None:
         for name, value in row.items():
