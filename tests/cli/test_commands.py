@@ -165,6 +165,13 @@ def test_the_closing_lines_name_the_best_policy_if_it_is_better_on_fresh_episode
     assert "Policy: runs/Souring-1/best.safetensors" in out
 
 
+def test_slow_episodes_are_not_played_again_for_the_best_policy(command, monkeypatch):
+    monkeypatch.setattr(closing, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(closing, "SLOW_SHARE", 0)
+    out = command("train", "chores:Souring", "--steps", "2000", "--set", "eval_every=200", "--set", "discount=0")
+    assert "in best.safetensors, scored higher during the run" in out
+
+
 def test_the_closing_lines_give_the_sampled_score_where_it_differs(command):
     tiny = ["--agent", "a2c", "--set", "hidden=4", "--set", "learning_rate=0", "--steps", "400"]
     found = command("train", "chores:Alternate", *tiny, "--out", "run", "--json")

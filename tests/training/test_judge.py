@@ -56,6 +56,13 @@ def test_an_endless_task_is_evaluated_briefly_and_marked(capsys, tmp_path):
         assert list(csv.DictReader(file))[-1]["eval_capped"] == "1"
 
 
+def test_an_endless_vectors_copies_share_the_cap():
+    def make():
+        return gymnasium.vector.SyncVectorEnv([lambda: Chore(wage=1)] * 2)
+
+    assert evaluations(train(make, steps=4_000, eval_every=4_000)) == [(200, 2)]
+
+
 def test_the_time_left_counts_the_evaluations_to_come(monkeypatch):
     shown = {}
     monkeypatch.setattr(trainer, "RATE_SECONDS", 0)

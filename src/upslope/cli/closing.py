@@ -87,6 +87,8 @@ def _tell_latest(answer: Answer, run: "Run") -> None:
 
 
 def _tell_scores(answer: Answer, run: "Run", closing: "Closing") -> None:
+    from upslope.training.folder import BEST_FILE
+
     answer.data |= scores(closing.last)
     answer.lines.append(score_line(closing.last))
     if closing.sampled:
@@ -106,3 +108,7 @@ def _tell_scores(answer: Answer, run: "Run", closing: "Closing") -> None:
                 f"That is the last policy. The one from step {step:,} is better on {episodes}: "
                 f"{ahead}, against {behind}."
             )
+    elif (step := run.best_policy.origin.steps) != run.steps:  # episodes are too slow to play more of
+        answer.lines.append(
+            f"That is the last policy. The one from step {step:,}, in {BEST_FILE}, scored higher during the run."
+        )

@@ -1,6 +1,7 @@
 """What a finished run's policies score, for the command's closing lines."""
 
 import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,8 @@ from upslope.training.run import Run
 
 EPISODES, STEPS, SECONDS = 100, 20_000, 10.0  # for the last policy's score
 ENDLESS_EPISODES = 2
-SIDE_SHARE = 0.25  # of the last policy's allowance, for each of the other scores
+SIDE_SHARE = 0.125  # of the last policy's allowance, for each of the other scores
+SLOW_SECONDS, SLOW_SHARE = 1.0, 0.05  # an episode longer than both, the second of the run's time, gets no other scores
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,10 @@ def closing_scores(run: Run) -> Closing:
     source = run.eval_source or run.source
     assert source is not None
     with source.opened() as env:
+        began = time.perf_counter()
         last = _score(run, run.policy, env, run.plan.seed)
+        if (time.perf_counter() - began) / len(last.returns) > max(SLOW_SECONDS, SLOW_SHARE * run.seconds):
+            return Closing(last, None, None)
         return Closing(last, _sampled(run, env, last), _contest(run, env))
 
 
@@ -41,7 +46,7 @@ def _score(
     steps, seconds = min(max(STEPS, run.steps // 10), 4 * run.steps), max(SECONDS, run.seconds / 5)
     cap = evaluation.cap_for(run.policy, env)
     if evaluation.seems_endless(run.policy, env):
-        cap = endless_cap(run.plan.eval_every)
+        cap = endless_cap(run.plan.eval_every, env)
         steps = ENDLESS_EPISODES * cap
     return evaluation.score(policy, env, most, seed, cap, share * steps, seconds=share * seconds, sample=sample)
 

@@ -7,6 +7,7 @@ import statistics
 import time
 from typing import Any
 
+from upslope.envs.source import is_vector
 from upslope.policy.policy import Policy
 from upslope.training import evaluation
 from upslope.training.evaluation import Evaluation
@@ -19,9 +20,10 @@ QUICK_EPISODES, QUICK_STEPS = 5, 1_000  # an evaluation's default size, and the 
 SHORTEST_CAP = 100
 
 
-def endless_cap(eval_every: int) -> int:
+def endless_cap(eval_every: int, env: Any) -> int:
     """Where a run cuts off the episodes of a task that seems endless, so that they are a small share of its steps."""
-    return min(max(SHORTEST_CAP, eval_every // 10), evaluation.EPISODE_CAP)
+    copies = env.num_envs if is_vector(env) else 1  # each of which plays an episode
+    return min(max(SHORTEST_CAP, eval_every // (10 * copies)), evaluation.EPISODE_CAP)
 
 
 class Judge:
@@ -93,7 +95,7 @@ class Judge:
     def _set_terms(self, latest: Policy) -> None:
         env = self._rig.eval_env
         self._endless = evaluation.seems_endless(latest, env)
-        self._cap = endless_cap(self._plan.eval_every) if self._endless else evaluation.cap_for(latest, env)
+        self._cap = endless_cap(self._plan.eval_every, env) if self._endless else evaluation.cap_for(latest, env)
 
     def _score_best(self, best: Policy) -> float:
         self._best_result = self._score(best)

@@ -27,6 +27,7 @@ from upslope.training.signals import pause_requests
 from upslope.training.state import copied, on_device, on_host, policy_of
 
 CHUNK_SECONDS, RATE_SECONDS = 0.2, 0.1
+FEWEST_RATES = 5  # before which their median may be of compiling, and the time left far too long
 USUAL_INTERVAL, LONGEST_INTERVAL = 30.0, 50.0  # seconds between checkpoints; the longest leaves time to write one
 LARGE_STATE, LARGEST_KEPT_IN_MEMORY = 100_000_000, 2**24  # bytes
 
@@ -132,6 +133,8 @@ class Trainer:
     def _show_progress(self, steps: int, now: float) -> None:
         self._rates.append((steps - self._rate_from[0]) / (now - self._rate_from[1]))
         self._rate_from, every = (steps, now), self.plan.eval_every
+        if len(self._rates) < FEWEST_RATES and steps < self._end:
+            return
         rate = statistics.median(self._rates)  # which ignores the stretches that compiled
         evaluations = math.ceil(self._end / every) - steps // every if every and steps < self._end else 0
         score = latest_return_text(self.metrics[-1000:], every)
