@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999", "#7b3294", "#8c510a")
 BAND_RESAMPLES, MOST_POINTS = 1_000, 50
+RING: dict[str, Any] = {"marker": "o", "markersize": 10, "markerfacecolor": "none", "linestyle": ""}  # a cut-off score
 
 
 class Picture(Figure):
@@ -59,6 +60,10 @@ def _band(axes: Any, runs: "list[Result]", column: int, colour: str) -> None:
     values = np.array([_at(grid, one[:, column], one[:, 2], run) for one, run in zip(curves, runs, strict=True)])
     middle, low, high = np.array([statistics.iqm_estimate(point[None], BAND_RESAMPLES) for point in values.T]).T
     axes.plot(grid, middle, color=colour, marker=".")
+    cut = [point[column] for run in runs for point in run.curve if point[0] in run.capped_steps]
+    if cut:
+        nearest = np.unique(abs(grid - np.array(cut)[:, None]).argmin(1))
+        axes.plot(grid[nearest], middle[nearest], color=colour, **RING)
     # An interval that reaches down to a failed run has no lower end.
     lowest = values[np.isfinite(values)].min()
     axes.fill_between(grid, np.maximum(low, lowest), high, color=colour, alpha=0.18, linewidth=0)
@@ -75,5 +80,7 @@ def _final(axes: Any, runs: "list[Result]", index: int) -> None:
     scores, style = np.array([run.rank for run in runs]), {"color": colour(index), "linestyle": ""}
     places, failed = index + np.linspace(-0.25, 0.25, len(runs) + 2)[1:-1], np.isinf(scores)
     axes.plot(places, scores, marker="o", markersize=4, alpha=0.6, **style)
+    capped = np.array([bool(run.capped) for run in runs])
+    axes.plot(places[capped], scores[capped], color=colour(index), **RING)
     axes.plot(places[failed], np.full(failed.sum(), 0.02), marker="x", transform=axes.get_xaxis_transform(), **style)
     axes.plot([index - 0.35, index + 0.35], [statistics.iqm(scores)] * 2, color=colour(index))

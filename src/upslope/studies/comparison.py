@@ -13,7 +13,7 @@ from upslope.parts.arrays import Array
 from upslope.studies import report, statistics
 from upslope.studies.entries import Entry
 from upslope.studies.jobs import Result
-from upslope.studies.sheets import Sheet, interval, number, write_csv
+from upslope.studies.sheets import Sheet, interval, marked, number, write_csv
 from upslope.studies.study_folder import policy_file, write_text
 
 REPORT_FILE = "report.html"
@@ -29,6 +29,7 @@ class Score:
     high: float
     runs: int
     failed: int
+    capped: int  # runs whose score includes an episode that was cut off
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,13 @@ class Pair:
     high: float
     p_value: float  # corrected for the number of pairs on this environment
     separated: bool
+    capped: int  # runs of either whose score includes an episode that was cut off
 
     @property
     def verdict(self) -> str:
         if self.separated:
-            return f"{self.agent} is better than {self.other}"
-        return f"these seeds cannot separate {self.agent} and {self.other}"
+            return marked(f"{self.agent} is better than {self.other}", self.capped)
+        return marked(f"these seeds cannot separate {self.agent} and {self.other}", self.capped)
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,12 +72,16 @@ class Comparison:
         if len(envs) > 1:
             groups = {None: statistics.normalised(ranks)} | groups
         scores = [
-            Score(env, agent, *statistics.iqm_estimate(own), own.size, int(np.isinf(own).sum()))
+            Score(
+                env, agent, *statistics.iqm_estimate(own), own.size, int(np.isinf(own).sum()), _capped(runs, env, agent)
+            )
             for env, group in groups.items()
             for agent, own in zip(agents, group, strict=True)
         ]
-        pairs = [pair for env, group in groups.items() for pair in _pairs(env, dict(zip(agents, group, strict=True)))]
-        return cls(runs, scores, pairs, [*_notes(ranks, episodes), *_caveats(runs)], settings)
+        pairs = [
+            pair for env, group in groups.items() for pair in _pairs(runs, env, dict(zip(agents, group, strict=True)))
+        ]
+        return cls(runs, scores, pairs, [*_notes(ranks, episodes), *_caveats(runs, episodes)], settings)
 
     def runs_of(self, env: str, agent: str) -> list[Result]:
         return _of(self.runs, env, agent)
@@ -83,7 +89,13 @@ class Comparison:
     def sheets(self, env: str | None) -> list[Sheet]:
         """The tables for one environment, or for all together."""
         scores = [
-            (one.agent, number(one.iqm), interval(one.low, one.high), str(one.runs), str(one.failed))
+            (
+                one.agent,
+                marked(number(one.iqm), one.capped),
+                interval(one.low, one.high),
+                str(one.runs),
+                str(one.failed),
+            )
             for one in self.scores
             if one.env == env
         ]
@@ -113,7 +125,7 @@ class Comparison:
         runs = [
             {"env": run.env, "agent": run.agent, "seed": run.seed, "score": run.score, "error": run.error}
             | {"steps": run.curve[-1][0] if run.curve else None, "seconds": run.curve[-1][1] if run.curve else None}
-            | {"policy": None if run.error else policy_file(run)}
+            | {"policy": None if run.error else policy_file(run), "episodes": run.episodes, "capped": run.capped}
             for run in self.runs
         ]
         return {
@@ -128,6 +140,7 @@ class Comparison:
         data = self.data()
         data["curves"] = [
             {"env": run.env, "agent": run.agent, "seed": run.seed, "step": step, "seconds": seconds, "return": value}
+            | {"capped": None if run.version == 1 else step in run.capped_steps}
             for run in self.runs
             for step, seconds, value in run.curve
         ]
@@ -140,14 +153,20 @@ def _of(runs: list[Result], env: str, agent: str) -> list[Result]:
     return [run for run in runs if (run.env, run.agent) == (env, agent)]
 
 
-def _pairs(env: str | None, scores: dict[str, Array]) -> Iterator[Pair]:
+def _capped(runs: list[Result], env: str | None, *agents: str) -> int:
+    return sum(bool(run.capped) for run in runs if env in (None, run.env) and run.agent in agents)
+
+
+def _pairs(runs: list[Result], env: str | None, scores: dict[str, Array]) -> Iterator[Pair]:
     names = list(itertools.combinations(scores, 2))
     p_values = statistics.holm([statistics.p_value(scores[one], scores[other]) for one, other in names])
     for (one, other), p_value in zip(names, p_values, strict=True):
         chance, low, high = statistics.improvement(scores[one], scores[other])
         if chance < 0.5:
             one, other, chance, low, high = other, one, 1 - chance, 1 - high, 1 - low
-        yield Pair(env, one, other, chance, low, high, p_value, p_value < statistics.LEVEL)
+        yield Pair(
+            env, one, other, chance, low, high, p_value, p_value < statistics.LEVEL, _capped(runs, env, one, other)
+        )
 
 
 def _notes(ranks: Array, episodes: int) -> Iterator[str]:
@@ -166,7 +185,14 @@ def _notes(ranks: Array, episodes: int) -> Iterator[str]:
         yield f"With only {seeds} seeds, the intervals miss the truth more often than 1 time in 20."
 
 
-def _caveats(runs: list[Result]) -> Iterator[str]:
+def _caveats(runs: list[Result], episodes: int) -> Iterator[str]:
+    if capped := sum(bool(run.capped) for run in runs):
+        yield (
+            f"In {capped:,} of {len(runs):,} runs an episode was cut off unfinished, so the scores marked (cut off) "
+            f"are not whole returns. Train for longer than an episode, or give the task a time limit."
+        )
+    if fewer := [run.episodes for run in runs if run.episodes and run.episodes < episodes]:
+        yield f"In {len(fewer):,} runs no training episode ended, and as few as {min(fewer):,} were scored."
     earlier = sum(run.version == 1 for run in runs)
     if earlier:
         yield (

@@ -16,6 +16,7 @@ from upslope.errors import UpslopeError
 from upslope.studies.fingerprint import Fingerprint
 from upslope.studies.jobs import Job
 from upslope.studies.parcel import EnvParcel, Parcel
+from upslope.training import device
 from upslope.training.api import planned
 from upslope.training.plan import CHECKS, Plan, make_plan
 from upslope.training.rig import Rig
@@ -71,6 +72,7 @@ class Entry:
         return [Job(self.env, self.agent, seed, episodes, *parcels, self.changes) for seed in seeds]
 
 
+@device.on()
 def entries(
     envs: Any,
     agents: Any,
@@ -82,6 +84,8 @@ def entries(
     shared = dict(settings or {}) | ({} if steps is None else {"steps": steps})
     if "seed" in shared:
         raise UpslopeError("A study chooses its own seeds, so seed is not one of its settings.")
+    if "device" in shared:
+        raise UpslopeError("A study runs on the CPU, one run to a core, so device is not one of its settings.")
     sources = _labelled("environment", envs, lambda env: _source(env, env_args), lambda source: source.name)
     agents = _labelled("agent", agents, lambda agent: agent, _label)
     return [entry for name, source in sources.items() for entry in _entries_on(name, source, agents, shared)]

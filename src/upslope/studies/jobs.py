@@ -21,10 +21,11 @@ from upslope.policy.policy import Policy
 from upslope.studies import data_files
 from upslope.studies.parcel import EnvParcel, Parcel
 from upslope.training.api import train
-from upslope.training.evaluation import score
+from upslope.training.evaluation import CAP_KEY, episode_cap, score, seems_endless
 from upslope.training.plan import CHECKS, Plan
 
 ATTEMPTS = 3  # at a run whose worker dies
+ENDLESS_SHARE = 0.2  # of the budget: past so many steps, the score of a task that seems endless begins no new episode
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,10 @@ class Result:
     seed: int
     key: str  # names its files in the study's folder
     score: float | None = None  # the final policy's mean return
+    episodes: int | None = None  # behind the score; format 1 did not keep this or the next
+    capped: int | None = None  # how many of them were cut off before they ended
     curve: list[tuple[int, float, float]] = field(default_factory=list, repr=False)  # steps, seconds and return
+    capped_steps: list[int] = field(default_factory=list, repr=False)  # the curve's points with a cut-off episode
     error: str | None = None
     trace: str | None = field(default=None, repr=False)
     diverged: bool = field(default=False, repr=False)  # the one failure that is sure to happen again
@@ -103,12 +107,18 @@ def perform(job: Job) -> Result:
             def record(row: dict[str, Any]) -> None:
                 if row["eval_return"] is not None:
                     result.curve.append((row["step"], round(seconds(), 3), row["eval_return"]))
+                if row["eval_capped"]:
+                    result.capped_steps.append(row["step"])
 
             run = train(source.make, plan.agent, settings=settings, on_metrics=record, progress=False)
         with source.opened() as env:
-            result.score = score(run.policy, env, job.episodes, job.seed).mean
+            # Fewer episodes, and not shorter ones: another run of the study may be one that learnt to end them.
+            allowance = ENDLESS_SHARE * plan.steps if seems_endless(run.policy, env) else math.inf
+            found = score(run.policy, env, job.episodes, job.seed, allowance=allowance)
+        result.score, result.episodes, result.capped = found.mean, len(found.returns), found.capped
+        cap = {CAP_KEY: steps} if (steps := episode_cap(run.policy)) else {}
         result.policy = run.policy
-        result.policy.origin = dataclasses.replace(run.policy.origin, env=job.packed_env.label)
+        result.policy.origin = dataclasses.replace(run.policy.origin, env=job.packed_env.label | cap)
     except Exception as error:
         error.__notes__ = []  # the trainer's say how to resume a run that stays in this worker
         explained = isinstance(error, UpslopeError)

@@ -25,7 +25,8 @@ from upslope.parts import checks, machine
 from upslope.parts.arrays import Array, Tree
 from upslope.policy.policy import Origin, Policy
 from upslope.training import compiled, compiled_evaluation, compiling, device
-from upslope.training.evaluation import EPISODE_CAP
+from upslope.training.evaluation import CAP_KEY, EPISODE_CAP
+from upslope.training.lengths import cap_record
 from upslope.training.plan import CHECKS
 from upslope.training.state import Learning, RunState, initial, on_device, policy_of
 from upslope.training.tasks import new_task
@@ -45,6 +46,7 @@ class Member:
     lengths: Array
     diverged_at: int | None  # the first of `steps` at which its numbers, or its environment's, were not finite
     policy: Policy | None
+    capped: Array  # at each of `steps`, how many episodes were cut off before they ended
 
 
 @device.on()
@@ -120,9 +122,9 @@ def _advance(setup: compiled.Setup, state: RunState, start: Array, stop: Array) 
     )
 
 
-@compiling.jit(static_argnames=("episodes", "cap"))
-def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, cap: int) -> tuple[Array, Array, Array]:
-    def one(setup: compiled.Setup, state: RunState) -> tuple[Array, Array, Array]:
+@compiling.jit(static_argnames="episodes")
+def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, caps: Array) -> tuple[Array, ...]:
+    def one(setup: compiled.Setup, state: RunState, cap: Array) -> tuple[Array, ...]:
         agent, learnt = setup.agent, state.learning.agent
         heads = agent.heads(learnt, setup.actions.size)
         finite = jnp.stack(
@@ -137,9 +139,9 @@ def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, cap: int) -
             episodes,
             cap * finite,
         )
-        return outcome[0].mean(), outcome[1].mean(), finite
+        return outcome[0].mean(), outcome[1].mean(), (~outcome[2]).sum(), finite
 
-    return jax.vmap(one, (_setup_axes(), _axes(state)))(setup, state)
+    return jax.vmap(one, (_setup_axes(), _axes(state), 0))(setup, state, caps)
 
 
 class _Study:
@@ -175,6 +177,8 @@ class _Study:
         )
         del states
         step, chunk, sound, curves = 0, 1, np.ones(len(members), bool), []
+        limit = self.env.max_episode_steps
+        longest, opened = np.full(len(members), limit or 0), np.zeros(len(members), int)
         for stop in self.stops:
             while step < stop:
                 if self.cancelled.is_set():
@@ -184,22 +188,33 @@ class _Study:
                 sound &= np.asarray(faults).min((1, 2)) == compiled.NO_FAULT
                 step, chunk = step + taken, next_chunk(chunk, taken, time.perf_counter() - began)
                 self.on_progress(int(taken) * distinct)
-            returns, lengths, finite = jax.device_get(
-                _evaluate(setup, state, self.episodes, self.env.max_episode_steps or EPISODE_CAP)
-            )
+            if not limit:  # no episode was longer than the span between the starts of those under way
+                before, opened = opened, step - np.array(state.row.age)[:, 0]
+                longest = np.maximum(longest, opened - before)
+            records = [cap_record(int(steps)) for steps in longest]
+            caps = np.array([limit or record.get(CAP_KEY, EPISODE_CAP) for record in records], np.int32)
+            returns, lengths, capped, finite = jax.device_get(_evaluate(setup, state, self.episodes, caps))
             sound &= finite & np.isfinite(returns)
-            curves.append(np.where(sound, [returns, lengths], np.nan))
+            curves.append(np.where(sound, [returns, lengths, capped], np.nan))
         learnt = jax.device_get(state.learning)
         return [
-            self._member(*member, np.array(curves)[..., i], jax.tree.map(lambda x, i=i: x[i] if x.ndim else x, learnt))
+            self._member(
+                *member,
+                np.array(curves)[..., i],
+                jax.tree.map(lambda x, i=i: x[i] if x.ndim else x, learnt),
+                records[i],
+            )
             for i, member in enumerate(members)
         ]
 
-    def _member(self, agent: Agent, seed: int, curve: Array, learnt: Learning) -> Member:
-        returns, lengths = curve.astype(float).T
+    def _member(self, agent: Agent, seed: int, curve: Array, learnt: Learning, record: dict[str, int]) -> Member:
+        returns, lengths, capped = curve.astype(float).T
+        capped = np.nan_to_num(capped).astype(int)
         if np.isnan(returns[-1]):
             return Member(
-                agent, seed, self.stops, returns, lengths, int(self.stops[np.argmax(np.isnan(returns))]), None
+                agent, seed, self.stops, returns, lengths, int(self.stops[np.argmax(np.isnan(returns))]), None, capped
             )
-        policy = policy_of(agent, self.task(agent), learnt, Origin(agent.name, int(self.stops[-1]), self.label))
-        return Member(agent, seed, self.stops, returns, lengths, None, policy)
+        policy = policy_of(
+            agent, self.task(agent), learnt, Origin(agent.name, int(self.stops[-1]), self.label | record)
+        )
+        return Member(agent, seed, self.stops, returns, lengths, None, policy, capped)

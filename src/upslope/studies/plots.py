@@ -21,7 +21,7 @@ from upslope.training.folder import METRICS_FILE, SETTINGS_FILE
 from upslope.training.run import Run
 
 FORMATS = (".png", ".svg", ".pdf")
-NOT_DIAGNOSTICS = ("step", "seconds", "episodes", "updates", "train_return", "eval_return")
+NOT_DIAGNOSTICS = ("step", "seconds", "episodes", "updates", "train_return", "eval_return", "eval_capped")
 TITLES = {"temperature": "Entropy weight"}  # SAC's α, which a reader would take for the plant's temperature
 COLUMNS, MOST_RUNS, MOST_MAPPED = 3, 30, 4
 
@@ -81,8 +81,8 @@ def _open(run: Any, env: Any, env_args: Mapping[str, Any] | None) -> Shown:
         label = str(run.out or f"{run.agent.name} on {run.policy.origin.env['name']}, seed {run.plan.seed}")
         metrics, settings, policy = run.metrics, run.settings, run.policy
         source = run.source if env is None and not env_args and run.source and not run.source.instance else None
-    elif isinstance(run, str | os.PathLike) and (Path(run) / METRICS_FILE).is_file():
-        label, metrics, settings = str(run), _read(Path(run) / METRICS_FILE), config.read(Path(run) / SETTINGS_FILE)[0]
+    elif isinstance(run, str | os.PathLike) and ((folder := Path(run).expanduser()) / METRICS_FILE).is_file():
+        label, metrics, settings = str(run), _read(folder / METRICS_FILE), config.read(folder / SETTINGS_FILE)[0]
     else:
         raise UpslopeError(f"{run} is not a run, or a run folder with {METRICS_FILE}.")
     try:
@@ -131,6 +131,9 @@ def _series(axes: Any, shown: list[Shown], name: str, **style: Any) -> list[floa
 def _returns(shown: list[Shown], axes: Any) -> None:
     values = _series(axes, shown, "train_return", alpha=0.3, linewidth=1)
     values += _series(axes, shown, "eval_return", marker="o", markersize=4)
+    curve.mark_cut_off(axes, [row for one in shown for row in one.metrics])
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(frameon=False)
     curve.fit_returns(axes, values)
     _finish(axes, "return (pale: training episodes)")
 

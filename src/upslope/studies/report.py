@@ -20,7 +20,7 @@ STYLE = """<style>
 </style>"""
 CAPTION = (
     "Lines are the interquartile mean (IQM) over seeds, and bands its 95% interval. Seconds leave out compiling. "
-    "On the right, a dot is one run and a cross a failed one."
+    "On the right, a dot is one run and a cross a failed one. A ring marks a score with an episode that was cut off."
 )
 
 

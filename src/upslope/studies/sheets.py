@@ -30,6 +30,10 @@ def number(value: float, style: str = ".4g") -> str:
     return "failed" if value == -math.inf else format(value, ",.0f" if 1e3 <= abs(value) < 1e12 else style)
 
 
+def marked(text: str, capped: int) -> str:
+    return f"{text} (cut off)" if capped else text
+
+
 def interval(low: float, high: float, style: str = ".4g") -> str:
     if math.isnan(low):
         return "none, from one seed"

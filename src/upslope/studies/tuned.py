@@ -11,7 +11,7 @@ from upslope.agents.base import Agent
 from upslope.studies import report
 from upslope.studies.comparison import Comparison
 from upslope.studies.entries import Entry
-from upslope.studies.sheets import Sheet, write_csv
+from upslope.studies.sheets import Sheet, marked, write_csv
 from upslope.studies.study_folder import write_text
 
 TUNED, DEFAULTS = "tuned", "defaults"
@@ -26,6 +26,7 @@ class Trial:
     scores: list[float] = field(default_factory=list)  # one for each seed that it finished
     state: str = "running"  # and then complete, pruned or failed
     error: str | None = None
+    capped: int = 0  # scores that include an episode that was cut off
 
     @property
     def mean(self) -> float:
@@ -33,7 +34,8 @@ class Trial:
 
     def row(self) -> dict[str, Any]:
         mean = None if self.state == "failed" else self.mean
-        return {"trial": self.number, "state": self.state, "seeds": len(self.scores), "mean": mean, **self.changes}
+        about = {"trial": self.number, "state": self.state, "seeds": len(self.scores), "mean": mean}
+        return about | self.changes | {"capped": self.capped}
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,6 +61,11 @@ class Tuned:
 
     @property
     def verdict(self) -> str:
+        capped = self.check.pairs[0].capped or any(trial.capped for trial in self.trials)
+        return self._outcome + (" Some scores are of episodes that were cut off unfinished." if capped else "")
+
+    @property
+    def _outcome(self) -> str:
         if self.improved:
             return "On fresh seeds the tuned settings are better than the defaults."
         if self.check.pairs[0].separated:
@@ -76,6 +83,9 @@ class Tuned:
 
     def _trials_html(self) -> str:
         rows = [trial.row() for trial in self.trials]
+        for row in rows:
+            if (capped := row.pop("capped")) and row["mean"] is not None:
+                row["mean"] = marked(f"{row['mean']:.5g}", capped)
         cells = [[f"{cell:.5g}" if isinstance(cell, float) else str(cell) for cell in row.values()] for row in rows]
         heading = f"<h2>Trials</h2><p>The best was trial {self.best.number}. {self.verdict}</p>"
         return heading + Sheet(tuple(rows[0]), cells).html()

@@ -137,6 +137,7 @@ class _Search:
                     trial.state, trial.error = "failed", result.error
                 else:
                     trial.scores.append(result.score)
+                    trial.capped += bool(result.capped)
                     one.report(statistics.fmean(trial.scores), index)
                     trial.state = "complete" if not left else "pruned" if one.should_prune() else "running"
                 self.study.expected -= left * (trial.state != "running")

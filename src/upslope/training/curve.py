@@ -42,8 +42,7 @@ def draw(metrics: list[dict[str, Any]], title: str, path: Path) -> None:
         if points := [(row["step"], row[column]) for row in metrics if row[column] is not None]:
             axes.plot(*zip(*points, strict=True), **style)
             values += [value for _, value in points]
-    if cut := [(row["step"], row["eval_return"]) for row in metrics if row.get("eval_capped")]:
-        axes.plot(*zip(*cut, strict=True), **CUT_OFF)
+    mark_cut_off(axes, metrics)
     axes.ticklabel_format(axis="y", useOffset=False)
     fit_returns(axes, values)
     if axes.lines:
@@ -54,6 +53,11 @@ def draw(metrics: list[dict[str, Any]], title: str, path: Path) -> None:
     label_steps(axes)
     tidy(axes)
     figure.savefig(path, format="png")
+
+
+def mark_cut_off(axes: Any, metrics: list[dict[str, Any]]) -> None:
+    if cut := [(row["step"], row["eval_return"]) for row in metrics if row.get("eval_capped")]:
+        axes.plot(*zip(*cut, strict=True), **CUT_OFF)
 
 
 def literal(text: str) -> str:

@@ -9,6 +9,11 @@ from upslope.training.stepping import SteppingDriver
 LOOK_EVERY = 2_000  # steps of each environment
 
 
+def cap_record(longest: int) -> dict[str, int]:
+    """What a policy's origin holds of its longest training episode. It is nothing if none has ended."""
+    return {CAP_KEY: min(max(EPISODE_CAP, 2 * longest), LARGEST_CAP)} if longest else {}
+
+
 class Lengths:
     """Finds the longest episode from the environments' ages, at fixed steps, so that the drivers pay nothing for it.
 
@@ -27,9 +32,7 @@ class Lengths:
         self._longest, self._began = self._longest_by_now(), self._beginnings()
 
     def record(self) -> dict[str, int]:
-        """What a policy's origin holds of this. It is nothing while, for all that is known, episodes never end."""
-        longest = self._longest_by_now()
-        return {CAP_KEY: min(max(EPISODE_CAP, 2 * longest), LARGEST_CAP)} if longest else {}
+        return cap_record(self._longest_by_now())
 
     def _longest_by_now(self) -> int:
         return max(self._longest, int((self._beginnings() - self._began).max())) if self.look_every else self._longest
