@@ -192,7 +192,7 @@ def _caveats(runs: list[Result], episodes: int) -> Iterator[str]:
             f"are not whole returns. Train for longer than an episode, or give the task a time limit."
         )
     if fewer := [run.episodes for run in runs if run.episodes and run.episodes < episodes]:
-        yield f"In {len(fewer):,} runs no training episode ended, and as few as {min(fewer):,} were scored."
+        yield f"Where no training episode ended, a run was scored on fewer episodes: as few as {min(fewer):,}."
     earlier = sum(run.version == 1 for run in runs)
     if earlier:
         yield (
