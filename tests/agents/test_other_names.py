@@ -19,6 +19,9 @@ from upslope.training.plan import CHECKS, make_plan
         ("ppo", "ent_coef", "`entropy_weight`"),
         ("sac", "ent_coef", "`temperature`.*`target_entropy` is per dimension"),
         ("dqn", "target_update_interval", "`target_period`, in updates"),
+        ("dqn", "n_steps", "`n_step`"),
+        ("ppo", "n_steps", "`horizon`"),
+        ("dqn", "max_grad_norm", "`longest_gradient`, which is not one of this agent's"),
         ("ppo", "total_timesteps", "`steps`"),
     ],
 )

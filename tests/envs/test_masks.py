@@ -10,6 +10,7 @@ import pytest
 from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from probes import small, stored, train
+from toys import Sampler
 
 import upslope
 from upslope.envs.source import Source
@@ -82,9 +83,7 @@ def assert_obeys(env, **options):
     return run
 
 
-@pytest.mark.parametrize(
-    "form", [name if name in ("method", "flattened observation") else pytest.param(name, marks=slow) for name in FORMS]
-)
+@pytest.mark.parametrize("form", [name if name == "method" else pytest.param(name, marks=slow) for name in FORMS])
 def test_every_form_is_obeyed_in_training_evaluation_checks_and_plots(form):
     run = assert_obeys(FORMS[form])
     assert (stored(run, "next_allowed").sum(-1) == 2).all()
@@ -101,8 +100,9 @@ def test_every_agent_obeys(name, env):
     assert train(env, small(name), steps=512, eval_every=256).mean_return <= 9
 
 
+@slow
 @pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)
-@pytest.mark.parametrize("member", [Asked, pytest.param(Observed, marks=slow), pytest.param(flattened, marks=slow)])
+@pytest.mark.parametrize("member", [Asked, Observed, flattened])
 @pytest.mark.parametrize("wrapper", [None, wrappers.vector.DictInfoToList])
 def test_vectors_obey(mode, member, wrapper):
     assert_obeys(lambda: (wrapper or (lambda env: env))(SyncVectorEnv([member] * 2, autoreset_mode=mode)))
@@ -151,6 +151,21 @@ def test_an_observed_mask_of_the_wrong_size_is_refused():
     env.action_space = spaces.Discrete(5)
     with pytest.raises(upslope.EnvError, match=r"observation\['action_mask'\] has 4 entries, but Discrete\(5\)"):
         train(env, DQN)
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "message"),
+    [
+        (spaces.Discrete(3), np.float32([0, -np.inf, 0]), "holds -inf. Give 1 for an allowed action"),
+        (spaces.MultiDiscrete([2, 2]), [0, -1e9, 0, 0], "holds -1000000000.0"),
+        (spaces.MultiBinary(2), [True, False], "would force every switch"),
+    ],
+)
+def test_a_mask_that_would_be_misread_is_refused(space, mask, message):
+    env = Sampler(spaces.Discrete(2), space)
+    env.action_masks = lambda: mask
+    with pytest.raises(upslope.EnvError, match=message):
+        train(env, small("ppo"))
 
 
 def test_a_loop_of_your_own_must_give_its_masks_to_observe():

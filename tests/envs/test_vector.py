@@ -131,3 +131,16 @@ class Particular(Counter):
 def test_a_member_that_is_reset_alone_gets_no_options(mode, apart):
     kind = functools.partial(gymnasium.vector.AsyncVectorEnv, context="spawn") if apart else SyncVectorEnv
     train_and_evaluate(kind([functools.partial(Particular, length) for length in (3, 5)], autoreset_mode=mode))
+
+
+def test_a_vector_that_resets_in_the_same_step_without_saying_so_is_refused():
+    inner = counters("sync", AutoresetMode.SAME_STEP)
+
+    class Silent(gymnasium.vector.VectorEnv):
+        reset, step = inner.reset, inner.step
+
+    env = Silent()
+    for name in ("num_envs", "observation_space", "single_observation_space", "action_space", "single_action_space"):
+        setattr(env, name, getattr(inner, name))
+    with pytest.raises(upslope.EnvError, match=r"info has final_obs, so it resets in the same step.*SAME_STEP"):
+        train(env, DQN, steps=256)

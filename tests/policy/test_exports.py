@@ -138,10 +138,11 @@ def image_policy(name):
 
 
 @pytest.mark.parametrize("name", ["atari", "channels first", "stacked", "flags", "with vectors"])
-def test_images_go_to_onnx_and_not_to_c(name, tmp_path):
+@pytest.mark.parametrize("runtime", [Onnx, OpenCV])
+def test_images_go_to_onnx_and_not_to_c(name, runtime, tmp_path):
     image_policy(name).save(tmp_path / "p")
     policy = upslope.load(tmp_path / "p")
-    expected = assert_follows(Onnx(policy, tmp_path), policy, samples(policy.observation_space, 6))
+    expected = assert_follows(runtime(policy, tmp_path), policy, samples(policy.observation_space, 6))
     assert np.ptp(expected, axis=0)[2] > 1e-3 * 200
     with pytest.raises(upslope.UpslopeError, match=r"images.*\.onnx"):
         policy.export(tmp_path / "p.h")

@@ -105,6 +105,7 @@ def test_other_agents_and_a_space_that_claims_float32(name):
     assert_trims(train(Clock, small(name), env_args={"dtype": np.float32}, steps=6000).policy)
 
 
+@slow
 def test_tiles_lie_between_limits_that_float32_cannot_tell_apart():
     near, far = (train(Clock, small("copdac-q"), env_args={"nominal": at, "bounded": True}) for at in (0.0, 4e9))
     drifts = np.linspace(-4, 4, 30)[:, None]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.agents import ACTIONS_TAKEN, suited_agent
-from upslope.agents.other_names import PER_DIMENSION, counterpart
+from upslope.agents.other_names import OURS, PER_DIMENSION, counterpart
 from upslope.errors import UpslopeError, unknown
 from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.actions import Actions
@@ -110,8 +110,8 @@ class Agent(eqx.Module):
         known = [*(field.name for field in dataclasses.fields(cls)), *also]
         for name in names:
             if name not in known:
-                if advice := counterpart(name, known):
-                    raise UpslopeError(f"Unknown {cls.name} setting {name!r}. {advice}")
+                if name in OURS:
+                    raise UpslopeError(f"Unknown {cls.name} setting {name!r}. {counterpart(name, known)}")
                 raise unknown(f"{cls.name} setting", name, known)
 
     def __post_init__(self) -> None:

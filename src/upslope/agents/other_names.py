@@ -12,7 +12,7 @@ OURS: dict[str, dict[str, str]] = {
     "net_arch": {"hidden": ""},
     "learning_starts": {"warmup": ""},
     "train_freq": {"horizon": ""},
-    "n_steps": {"horizon": ""},
+    "n_steps": {"n_step": ", the length of a return", "horizon": ""},
     "gradient_steps": {"updates_per_step": ", for each environment step"},
     "n_epochs": {"epochs": ""},
     "clip_range": {"clip": ""},
@@ -30,9 +30,9 @@ OURS: dict[str, dict[str, str]] = {
 }
 
 
-def counterpart(name: str, known: Collection[str]) -> str | None:
-    """A sentence on which of the `known` settings does the job of `name`, if that is one of theirs."""
-    for ours, remark in OURS.get(name, {}).items():
+def counterpart(name: str, known: Collection[str]) -> str:
+    """A sentence on which of the `known` settings does the job of `name`, which is one of theirs."""
+    for ours, remark in OURS[name].items():
         if ours in known:
             return f"Here that is `{ours}`{remark}."
-    return None
+    return f"Here that is `{ours}`, which is not one of this agent's settings."

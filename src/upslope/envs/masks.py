@@ -65,6 +65,10 @@ def _observed_flags(env: Any) -> int:
 class _MaskInInfo:
     env: Any
 
+    @property
+    def spec(self) -> Any:
+        return self.env.spec  # `gymnasium.make` rebuilds the user's wrappers from it
+
     def reset(self, **options: Any) -> Any:
         obs, info = self.env.reset(**options)
         return obs, self._with_mask(obs, info)

@@ -18,7 +18,8 @@ from upslope.parts.observations import MASK
 class Vector(Fleet):
     def __init__(self, env: Any, reader: Reader) -> None:
         self.env, self.count, self.members, self._reader = env, env.num_envs, [env], reader
-        self._mode = _autoreset_mode(env)
+        self._stated_mode = _autoreset_mode(env)
+        self._mode = self._stated_mode or AutoresetMode.NEXT_STEP
         # Only these are known to reset some environments and leave the rest. Others spend a step on each reset.
         resets_some = type(env) is SyncVectorEnv or (type(env) is AsyncVectorEnv and env.shared_memory)
         self._waits = self._mode is AutoresetMode.NEXT_STEP and not resets_some
@@ -79,6 +80,8 @@ class Vector(Fleet):
         ended, frames = terminated | truncated, self._frames(obs)
         self._ending_action = action if ended.any() else None
         begun_again = ended & (self._mode is AutoresetMode.SAME_STEP)
+        if self._stated_mode is None and self._ending_action is not None:
+            _require_no_reset_yet(info, int(ended.argmax()))
         if begun_again.any():
             self._latest, frames = (frames, info), frames.copy()
             for i in np.flatnonzero(ended).tolist():
@@ -113,8 +116,18 @@ class Vector(Fleet):
 
 def _autoreset_mode(env: Any) -> Any:
     # Before Gymnasium 1.4 the metadata may be shared, and state the mode of whichever was built last.
-    stated = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-    return AutoresetMode(stated)
+    stated = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+    return stated and AutoresetMode(stated)
+
+
+def _require_no_reset_yet(info: Any, i: int) -> None:
+    """One that states no mode is taken to reset at the next step. A final observation in `info` belies that."""
+    for key in ("final_obs", "final_observation", "terminal_observation"):
+        if key in (info[i] if isinstance(info, list) else info):
+            raise EnvError(
+                f"the vector environment's info has {key}, so it resets in the same step. Set its "
+                f"metadata['autoreset_mode'] to AutoresetMode.SAME_STEP, and give that observation as final_obs."
+            )
 
 
 class _Options(dict[str, Any]):

@@ -70,13 +70,25 @@ class Choices(NamedTuple):
         if mask is None:
             return np.ones(self.counts.sum(), bool)
         if isinstance(self.space, spaces.MultiBinary) and np.shape(mask) == self.space.shape:
+            if np.asarray(mask).dtype == np.bool_:
+                raise UpslopeError(
+                    f"a mask of booleans would force every switch of {self.space}. Give 0 or 1 to force a switch and "
+                    f"2 to leave it free, or two flags for each."
+                )
             return (np.reshape(mask, (-1, 1)) != [1, 0]).ravel()  # 0 or 1 forces that value, and 2 leaves it free
         return _flattened(mask)
 
 
 def _flattened(mask: Any) -> Array:
     nested = isinstance(mask, tuple | list) and not np.isscalar(mask[0])
-    return np.concatenate([_flattened(part) for part in mask]) if nested else np.ravel(mask) != 0
+    return np.concatenate([_flattened(part) for part in mask]) if nested else _flags(np.ravel(mask))
+
+
+def _flags(mask: Array) -> Array:
+    # Read as flags, a mask that is meant to be added to logits would allow just what it forbids.
+    if mask.dtype.kind == "f" and not mask.min(initial=0) >= 0:
+        raise UpslopeError(f"the action mask holds {mask.min()}. Give 1 for an allowed action, and 0 for any other.")
+    return mask != 0
 
 
 class Actions:
@@ -137,12 +149,14 @@ class Actions:
         """One flag for each option, from a mask that is nested like the space or already flat."""
         try:
             if isinstance(mask, np.ndarray) and mask.shape[-1:] == (self.options,):
-                return mask != 0
+                return _flags(mask)
             nested = isinstance(mask, dict) or (isinstance(mask, tuple) and isinstance(self.space, spaces.Tuple))
             if nested or self.discrete[0].space is self.space:
                 flags = np.concatenate([part.allowed(at(mask, part.path)) for part in self.discrete])
             else:
                 flags = _flattened(mask)
+        except UpslopeError:
+            raise
         except (TypeError, ValueError, LookupError) as error:
             raise UpslopeError(f"the action mask {mask!r} does not fit {self.space}.") from error
         if len(flags) != self.options:
