@@ -73,6 +73,13 @@ def test_ordinary_float64_readings_need_no_doubles(tmp_path):
     assert_trims(export, 20.0)
 
 
+@needs_gcc
+def test_a_reading_that_never_varied_is_not_magnified(tmp_path):
+    policy = train(Clock, PPO, env_args={"nominal": 101_325.0, "error": 0.0}).policy
+    assert policy([101_300.0]) == pytest.approx(policy([101_325.0]), abs=0.01)
+    assert C(policy, tmp_path).takes == "float"
+
+
 def test_a_resumed_run_measures_from_the_same_datum(folder, tmp_path):
     train(Clock, PPO, out=tmp_path, stop_at=500)
     resumed = upslope.resume(tmp_path, Clock, replay_episode=True, progress=False)
