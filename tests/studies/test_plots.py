@@ -76,6 +76,8 @@ def test_tensorboard_and_the_hook_get_each_row_once_across_a_resume(tmp_path):
 def test_only_a_terminal_gets_control_codes(terminal, capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
     monkeypatch.setenv("TERM", "xterm")
+    if terminal:
+        monkeypatch.setenv("FORCE_COLOR", "1")  # for Rich before 14
     progress = Progress(True)
     for done in range(1, 1001):
         progress.show(done, 1000, f"{done} done")
