@@ -44,6 +44,30 @@ class Shop(upslope.Env):
         return state, jnp.sum(self.draw(key)), False
 
 
+class Carrying(Shop):
+    """Draws from a key in its state."""
+
+    def reset(self, key):
+        return key
+
+    def step(self, state, action, key):
+        later, now = jax.random.split(state)
+        return later, self.draw(now), False
+
+    def observe(self, state):
+        return 0
+
+
+class Mixing(Carrying):
+    """Begins with a key of its own, and goes on with those that it is given."""
+
+    def reset(self, key):
+        return jax.random.key(7)
+
+    def step(self, state, action, key):
+        return key, 6 * jax.random.uniform(state), False
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_every_function_can_be_traced(name):
@@ -54,7 +78,7 @@ def test_every_function_can_be_traced(name):
         jax.eval_shape(lambda: envs.step(envs.reset(keys), np.zeros((1, 2), np.float32), keys))
 
 
-@pytest.mark.parametrize("kind", [Shop])
+@pytest.mark.parametrize("kind", [Shop, *(pytest.param(kind, marks=pytest.mark.slow) for kind in (Carrying, Mixing))])
 def test_draws_that_need_jaxs_default_keys_have_their_true_mean(kind, tmp_path):
     train(kind, upslope.QLearning(), steps=2_000, stop_at=1_000, out=tmp_path)
     run = upslope.resume(tmp_path, env=kind, progress=False)

@@ -25,12 +25,12 @@ def _layout(states: Tree) -> list[str]:
     return [f"{x.dtype}{list(x.shape[1:])}" for x in jax.tree.leaves(states)]
 
 
-def _is_key(x: Array) -> bool:
-    return jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+def is_key(x: Array) -> bool:
+    return isinstance(x, jax.Array | jax.ShapeDtypeStruct) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
 def _plain(states: Tree) -> Tree:
-    return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, states)
+    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, states)
 
 
 class Batched(NamedTuple):
@@ -64,7 +64,7 @@ class Batched(NamedTuple):
         """The inverse of `_plain`."""
 
         def restored(like: Array, x: Array) -> Array:
-            return jax.random.wrap_key_data(x, dtype=like.dtype) if _is_key(like) else x
+            return jax.random.wrap_key_data(x, dtype=like.dtype) if is_key(like) else x
 
         if not any(x.dtype == jnp.uint32 for x in jax.tree.leaves(states)):
             return states

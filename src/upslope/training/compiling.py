@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.envs.base import Env
-from upslope.envs.batch import Batched
+from upslope.envs.batch import Batched, is_key
 from upslope.envs.source import is_built_in
 from upslope.parts import pytrees  # noqa: F401
 from upslope.parts.actions import Actions
@@ -169,13 +169,9 @@ def _computation(arrays: Tree, rest: Tree, key_kind: str) -> str:
     traced = jax.make_jaxpr(play)(arrays, np.int32(0), np.zeros(actions.size, np.float32))
     digest = hashlib.sha256(str(traced).encode())
     for constant in traced.consts:
-        digest.update(np.asarray(jax.random.key_data(constant) if _is_key(constant) else constant).tobytes())
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key(constant) else constant).tobytes())
     return digest.hexdigest()
 
 
 def _key_types(state: Tree) -> list[Any]:
-    return [leaf.dtype for leaf in jax.tree.leaves(state) if _is_key(leaf)]
-
-
-def _is_key(value: Any) -> bool:
-    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    return [leaf.dtype for leaf in jax.tree.leaves(state) if is_key(leaf)]
