@@ -138,4 +138,5 @@ def same_state(one, other):
 def stored(run, field):
     """One field of the transitions in a run's replay buffer, as [rows, environments, ...]."""
     written = run.arrays[".learning.agent.replay.written"]
-    return run.arrays[f".learning.agent.replay.rows.{field}"][:written]
+    rows = run.arrays[f".learning.agent.replay.rows.{field}"][:written]
+    return rows + run.arrays[".learning.agent.units.rewards.datum"] if field == "reward" else rows

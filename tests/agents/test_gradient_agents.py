@@ -116,7 +116,8 @@ def test_an_update_matches_float64(case):
     state, actions = agent.init(task, rng), task.actions
     # Weights far from a uniform policy, and moments that make Adam's step depend on the gradient's size.
     actor, critic = jax.tree.map(lambda x: x + 0.5 * rng.random(x.shape, np.float32) if x.ndim else x, state[:2])
-    state = state._replace(actor=actor, critic=critic, own=state.own and state.own._replace(average=np.float32(0.3)))
+    own = state.own._replace(average=np.float32(0.3)) if agent.name == "reinforce" else state.own
+    state = state._replace(actor=actor, critic=critic, own=own)
     allowed = np.ones((2, STEPS, actions.options), bool)
     allowed[:, ::2, -1] = False
     steps = task.zeros(STEPS)._make(
@@ -125,7 +126,7 @@ def test_an_update_matches_float64(case):
             np.hstack([rng.normal(size=(STEPS, actions.reals)), rng.integers(2, size=(STEPS, len(actions.choices)))]),
             rng.normal(size=STEPS),
             rng.normal(size=(STEPS, OBS)),
-            *(TERMINATED, TRUNCATED, AGES, *allowed),
+            *(TERMINATED, TRUNCATED, AGES, *allowed, np.zeros(STEPS)),
         ]
     )
     learnt = jax.jit(kind.learn)(agent, state, jax.tree.map(lambda x: x[:, None], steps), STEPS, jax.random.key(0))

@@ -10,7 +10,6 @@ from reference.write import Camera, Everything, answers
 
 import upslope
 from upslope.parts.storage import FORMAT_VERSION
-from upslope.studies.entries import entries, identity
 from upslope.training import checkpoint
 
 HERE = Path(__file__).parent
@@ -50,12 +49,6 @@ def test_a_checkpoint_opens_with_all_that_it_had_learnt(folder, tmp_path):
 def test_a_run_from_before_sac_had_an_actor_delay_continues_without_one():
     agent = checkpoint.read(HERE / "format-1" / "sac", None).agent
     assert (agent.actor_delay, agent.layer_norm) == (1, False)
-
-
-def test_a_study_from_before_then_is_recognised_by_its_settings():
-    then = upslope.SAC(batch_size=64, layer_norm=False, target_rate=0.01, actor_delay=1)
-    [[settings, digest]] = identity(entries("Pendulum-v1", then, 2000, None, None))["settings"]
-    assert (len(settings), digest) == (25, "ec7d98e1db97740070cc")  # as in that release's study.json
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from upslope.parts import checks, returns
 from upslope.parts.arrays import Array
 from upslope.parts.layers import Heads
 from upslope.parts.transition import Transition
+from upslope.parts.units import Units
 
 
 class A2C(GradientAgent):
@@ -37,18 +38,18 @@ class A2C(GradientAgent):
         q, scores = (self.run(state, head, obs) for head in (self.critic_head(state), state.actor.learner.network[0]))
         return q, (jax.nn.softmax(state.actions.scores(scores, allowed)[..., 0, :]) * q).sum(-1)
 
-    def improve(self, state: State, rollout: Transition, rate: Array, key: Array) -> State:
+    def improve(self, state: State, rollout: Transition, units: Units, rate: Array, key: Array) -> State:
         if self.q_critic:
             q, value = self.q_and_v(state, rollout.obs, rollout.allowed)
             estimate = jnp.take_along_axis(q, rollout.action.astype(np.int32), -1)[..., 0]
             next_value = self.q_and_v(state, rollout.next_obs, rollout.next_allowed)[1]
         else:
             estimate, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
-        errors = returns.td_errors(rollout.reward, estimate, next_value, rollout.terminated, self.discount)
+        errors = returns.td_errors(self.centred(state, rollout), estimate, next_value, rollout.terminated, self.discount)
         correction = returns.to_go(errors, returns.continues(rollout.age), self.discount * self.trace_decay)
         advantage = estimate - value if self.q_critic else correction
         state, samples = self.prepared(state, rollout, rollout.real, advantage, estimate + correction)
-        return self.adapted(self.step_both(state, samples, rate), rollout)
+        return self.step_both(state, samples, rate)._replace(units=units)
 
     def heads(self, state: State, action_size: int) -> Heads:
         heads = super().heads(state, action_size)

@@ -97,7 +97,8 @@ class DQN(ReplayAgent):
         target = self.target(nets, batch)
 
         def loss(network: Network) -> tuple[Array, Array]:
-            squares = self.scale.squared_error(taken(forward(network, batch.obs), batch.action), target)
+            output = taken(forward(network, batch.obs), batch.action)
+            squares = self.scale.squared_error(output, target, batch.largest_error)
             return (batch.weight * squares).mean(), squares
 
         (critic_loss, squares), gradient = jax.value_and_grad(loss, has_aux=True)(nets.critics.network)
@@ -108,4 +109,4 @@ class DQN(ReplayAgent):
 
     def heads(self, state: State, action_size: int) -> Heads:
         values = (*state.nets.critics.using(state.average), *self.in_reward_units(state))
-        return Heads(state.units.features(self.normalise), values)
+        return Heads(state.units.features(self.normalise), values, offset=state.units.scale.offset)

@@ -14,11 +14,12 @@ from upslope.parts.arrays import Array, Tree, library
 from upslope.parts.distributions import log_probability_and_entropy, normal_and_gumbel
 from upslope.parts.layers import Heads, Network, Standardise, forward, row
 from upslope.parts.learner import Learner
+from upslope.parts.moments import Moments
 from upslope.parts.networks import forward_in_pieces
 from upslope.parts.transition import Transition
-from upslope.parts.units import Moments, Units
+from upslope.parts.units import Units
 
-TARGETS_REMEMBERED = 10_000  # by the critic's scale, so that it follows the policy as that improves
+STEPS_REMEMBERED = 10_000  # by the scales of targets and advantages, which so follow the policy as it improves
 LAST_RATE = 0.1  # the share of the step size that is left at the end of its schedule
 
 
@@ -69,7 +70,7 @@ class GradientAgent(Agent):
     activation: str = setting("tanh", checks.one_of(*networks.ACTIVATIONS), "tanh, sigmoid or relu")
     noise: float = setting(0.6, checks.positive, "Continuous actions: the first deviation, in half action ranges")
     entropy_weight: float = setting(0.0, checks.number(0), "The bonus for the policy's entropy")
-    longest_gradient: float = setting(0.5, checks.positive, "Longer gradients are shortened to this")
+    longest_gradient: float = setting(0.5, checks.positive, "The limit on a gradient's length; outliers raise it")
     normalise: bool = setting(True, checks.flag, "Adapt to the units of observations and returns")
     clip_rewards: bool = setting(False, checks.flag, "Learn from the sign of each reward, as is usual for Atari")
     actor: networks.Factory | None = setting(None, networks.factory, "Builds your own actor module")
@@ -78,8 +79,8 @@ class GradientAgent(Agent):
     # What each algorithm adds.
 
     @abc.abstractmethod
-    def improve(self, state: State, rollout: Transition, rate: Array, key: Array) -> State:
-        """Learn from a rollout with the step size `rate`. `state.units` is still what the policy acted on."""
+    def improve(self, state: State, rollout: Transition, units: Units, rate: Array, key: Array) -> State:
+        """Learn from a rollout, and move on from the units that the policy acted in to `units`, which take it in."""
 
     def critic_outputs(self, task: Task) -> int:
         """One for V, one an action for Q, or none."""
@@ -96,7 +97,7 @@ class GradientAgent(Agent):
         """From values to the critic's outputs."""
         mean, xp = state.targets.mean, library(state.targets.mean)
         spread = xp.sqrt(state.targets.variance + 1e-4 * mean**2)
-        return Standardise(mean, xp.where(spread > 0, spread, 1))
+        return Standardise(mean, xp.where(spread > 0, spread, state.units.scale.unit))
 
     def critic_head(self, state: State) -> Network:
         centre, spread = self.value_scale(state)
@@ -112,16 +113,16 @@ class GradientAgent(Agent):
         """The state with its statistics brought up to date, and samples in the units that those set."""
         weight, target = weight.ravel().astype(jnp.float32), target.reshape(-1, 1)
         if self.normalise:
-            remembered = state.targets._replace(weight=jnp.minimum(state.targets.weight, TARGETS_REMEMBERED))
-            state = state._replace(targets=remembered.update(target, weight))
+            state = state._replace(targets=state.targets.recent(STEPS_REMEMBERED).update(target, weight))
         scale, flat = self.value_scale(state), jax.tree.map(lambda x: x.reshape(len(weight), *x.shape[2:]), rollout)
         advantage = advantage.ravel() / scale.spread[0]
         return state, Samples(
             flat.obs, flat.action, flat.allowed, weight / jnp.maximum(weight.sum(), 1), advantage, scale(target)[:, 0]
         )
 
-    def adapted(self, state: State, rollout: Transition) -> State:
-        return state._replace(units=state.units.update(rollout)) if self.normalise else state
+    def centred(self, state: State, rollout: Transition) -> Array:
+        """Rewards whose sums are values less the offset."""
+        return state.units.scale.centred(rollout.reward, rollout.terminated)
 
     def likelihood(self, state: State, policy: tuple[Network, Array], samples: Samples) -> tuple[Array, Array]:
         """log π(a|s), and the entropy of π(·|s)."""
@@ -140,7 +141,8 @@ class GradientAgent(Agent):
             return -samples.weight @ (self.gain(log_prob, samples) + self.entropy_weight * entropy), entropy
 
         (value, entropy), gradient = jax.value_and_grad(loss, has_aux=True)(actor.learner.network)
-        return Actor(actor.learner.descend(gradient, rate, self.longest_gradient), value, samples.weight @ entropy)
+        learner = actor.learner.descend(gradient, rate, self.gradient_limit(samples, samples.advantage))
+        return Actor(learner, value, samples.weight @ entropy)
 
     def fit(self, state: State, critic: Critic, samples: Samples, rate: Array) -> Critic:
         """One step down the critic's squared error."""
@@ -150,7 +152,13 @@ class GradientAgent(Agent):
             z = z if z.shape[1] == 1 else jnp.take_along_axis(z, samples.action.astype(np.int32), 1)
             return samples.weight @ (z[:, 0] - samples.target) ** 2
 
-        return Critic(*critic.learner.minimise(loss, rate, self.longest_gradient))
+        return Critic(*critic.learner.minimise(loss, rate, self.gradient_limit(samples, samples.target)))
+
+    def gradient_limit(self, samples: Samples, standardised: Array) -> Array:
+        """It rises with a rare large return, which would otherwise count for less than it costs or pays."""
+        if not self.normalise:
+            return self.longest_gradient
+        return self.longest_gradient * jnp.maximum(1, jnp.where(samples.weight > 0, abs(standardised), 0).max())
 
     def step_both(self, state: State, samples: Samples, rate: Array) -> State:
         critic = state.critic and self.fit(state, state.critic, samples, rate)
@@ -173,7 +181,7 @@ class GradientAgent(Agent):
         return State(
             Actor(Learner.of((actor, np.full(task.actions.reals, np.log(self.noise), np.float32)))),
             Critic(Learner.of(critic)) if critic else None,
-            Units.empty(task.form),
+            Units.empty(task.form, task.num_envs),
             Moments.empty(1),
             task.actions,
             np.where(np.arange(task.actions.outputs) < task.actions.reals, self.noise, 1).astype(np.float32),
@@ -192,12 +200,17 @@ class GradientAgent(Agent):
         if self.clip_rewards:
             rollout = rollout._replace(reward=jnp.sign(rollout.reward))
         left = jnp.where(self.anneal_steps > 0, remaining(step - rollout.age.size, self.anneal_steps), 1)
-        state = self.improve(state, rollout, self.learning_rate * (LAST_RATE + (1 - LAST_RATE) * left), key)
+        units = state.units
+        if self.normalise:
+            units, rollout = units.update(rollout, self.discount, optimistic=False)
+        state = state._replace(units=state.units._replace(scale=units.scale))
+        state = self.improve(state, rollout, units, self.learning_rate * (LAST_RATE + (1 - LAST_RATE) * left), key)
         return state._replace(noise=jnp.exp(jnp.pad(state.actor.learner.network[1], (0, state.actions.options))))
 
     def heads(self, state: State, action_size: int) -> Heads:
         features, value = state.units.features(self.normalise), self.critic_head(state) if state.critic else None
-        return Heads(features, state.actor.learner.network[0], value=value, stochastic=True)
+        actor, offset = state.actor.learner.network[0], state.units.scale.offset
+        return Heads(features, actor, value=value, stochastic=True, offset=offset)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         actor, of_critic = state.actor, {"critic_loss": state.critic.loss} if state.critic else {}

@@ -127,7 +127,7 @@ class OnlineAgent(Agent):
         elif self.features:
             coding = (networks.UserModule.build(self.features, "features", size),)
         # Tiles and the user's features take raw observations, and keep no statistics of them.
-        units = Units.empty(Form() if coding else task.form)
+        units = Units.empty(Form() if coding else task.form, task.num_envs)
         x = forward(coding or units.features(), np.zeros(size, np.float32))
 
         def new(role: str, outputs: int, extra_inputs: int = 0, last: Network = ()) -> tuple[Table | Net, Array]:
@@ -149,9 +149,6 @@ class OnlineAgent(Agent):
     def _features(self, state: State) -> Network:
         return state.coding or state.units.features(self.normalise)
 
-    def _value_unit(self, state: State) -> Array:
-        return state.units.reward_size() if self.normalise else np.float32(1)
-
     def behaviour(self, state: State) -> Network:
         return (*self._features(state), *state.functions.actor.layers(state.weights.theta))
 
@@ -160,12 +157,13 @@ class OnlineAgent(Agent):
 
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
         if self.normalise:
-            state = state._replace(units=state.units.update(rollout))
+            units, rollout = state.units.update(rollout, self.discount, cautious=True)
+            state = state._replace(units=units)
         features = self._features(state)
         steps = Step(
             x=forward(features, rollout.obs),
             action=rollout.action,
-            reward=rollout.reward / self._value_unit(state),
+            reward=state.units.scale.scaled(rollout.reward, rollout.terminated),
             next_x=forward(features, rollout.next_obs),
             discount=jnp.where(rollout.terminated, 0, self.discount),
             first=rollout.age == 0,
@@ -182,9 +180,9 @@ class OnlineAgent(Agent):
         return for_each_step(rollout, take, state)
 
     def heads(self, state: State, action_size: int) -> Heads:
-        found, unit = self.estimates(state.functions, state.weights, action_size), Scale(self._value_unit(state))
+        found, unit = self.estimates(state.functions, state.weights, action_size), Scale(state.units.scale.unit)
         critics: dict[str, Any] = {name: (*head, unit) for name, head in found.items() if name != "action"}
-        return Heads(self._features(state), found["action"], **critics)
+        return Heads(self._features(state), found["action"], **critics, offset=state.units.scale.offset)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
-        return {"td_error": state.td_error * self._value_unit(state)}
+        return {"td_error": state.td_error * state.units.scale.unit}

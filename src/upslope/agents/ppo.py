@@ -1,8 +1,8 @@
 """PPO: Schulman et al., "Proximal Policy Optimization Algorithms" (2017), algorithm 1 with the clipped objective,
 and generalised advantage estimation (Schulman et al. 2016).
 
-Departures: advantages are standardised over the rollout, not each minibatch, so a minibatch may be of any size; and
-the actor and the critic, which share no weights, have their gradients shortened separately.
+Departures: advantages are standardised over recent rollouts, not each minibatch, so a minibatch may be of any size;
+and the actor and the critic, which share no weights, have their gradients shortened separately.
 """
 
 from collections.abc import Callable
@@ -10,13 +10,15 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from upslope.agents.base import setting
-from upslope.agents.gradient_agent import GradientAgent, Samples, State
+from upslope.agents.base import Task, setting
+from upslope.agents.gradient_agent import STEPS_REMEMBERED, GradientAgent, Samples, State
 from upslope.parts import checks, returns
 from upslope.parts.arrays import Array, Tree
+from upslope.parts.moments import Moments
 from upslope.parts.transition import Transition
-from upslope.parts.units import Moments
+from upslope.parts.units import Units
 
 
 class PPO(GradientAgent):
@@ -30,10 +32,19 @@ class PPO(GradientAgent):
     trace_decay: float = setting(0.95, checks.fraction, "Weight of later TD errors in an advantage (λ)")
     clip: float = setting(0.2, checks.positive, "How far the probability ratio may gain by moving (ε)")
 
+    def init(self, task: Task, rng: np.random.Generator) -> State:
+        return super().init(task, rng)._replace(own=Moments.empty())
+
     def advantages(self, rollout: Transition, value: Array, next_value: Array) -> Array:
         """Â = Σ (γλ)ᵏ δₜ₊ₖ: equation 11."""
         errors = returns.td_errors(rollout.reward, value, next_value, rollout.terminated, self.discount)
         return returns.to_go(errors, returns.continues(rollout.age), self.discount * self.trace_decay)
+
+    def standardised(self, spread: Moments, advantage: Array, real: Array) -> tuple[Moments, Array]:
+        """By one rollout's deviation alone, a crash would count for no more than the small gain that risks it."""
+        advantage -= Moments.empty().update(advantage, real).mean
+        spread = spread.recent(STEPS_REMEMBERED if self.normalise else 0).update(advantage, real)
+        return spread, advantage / jnp.where(spread.variance > 0, jnp.sqrt(spread.variance), 1)
 
     def gain(self, log_prob: Array, samples: Samples) -> Array:
         """Equation 7. The bound keeps a ratio that is hugely too large from overflowing."""
@@ -41,16 +52,14 @@ class PPO(GradientAgent):
         gain, clipped = ratio * samples.advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * samples.advantage
         return jnp.where(gain <= clipped, gain, jax.lax.stop_gradient(clipped))
 
-    def improve(self, state: State, rollout: Transition, rate: Array, key: Array) -> State:
+    def improve(self, state: State, rollout: Transition, units: Units, rate: Array, key: Array) -> State:
         value, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
-        advantage = self.advantages(rollout, value, next_value)
+        advantage = self.advantages(rollout._replace(reward=self.centred(state, rollout)), value, next_value)
         state, samples = self.prepared(state, rollout, rollout.real, advantage, value + advantage)
-        spread = Moments.empty().update(samples.advantage, samples.weight)
-        samples = samples._replace(
-            advantage=(samples.advantage - spread.mean) / (jnp.sqrt(spread.variance) + 1e-6),
-            log_prob=self.likelihood(state, state.actor.learner.network, samples)[0],
-        )
-        state = self.adapted(state, rollout)  # the ratio now covers the change of units too
+        spread, advantage = self.standardised(state.own, advantage.ravel(), rollout.real.ravel())
+        log_prob = self.likelihood(state, state.actor.learner.network, samples)[0]
+        samples = samples._replace(advantage=advantage, log_prob=log_prob)
+        state = state._replace(units=units, own=spread)  # the ratio now covers the change of units too
         minibatches = self.minibatches(len(samples.weight), key)
 
         def passes(step: Callable[..., Tree], learner: Tree) -> Tree:

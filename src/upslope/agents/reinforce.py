@@ -15,6 +15,7 @@ from upslope.agents.gradient_agent import GradientAgent, State
 from upslope.parts import checks, returns
 from upslope.parts.arrays import Array
 from upslope.parts.transition import Transition
+from upslope.parts.units import Units
 
 AVERAGE_RATE = 0.2  # how far the moving average goes towards each update's mean return
 
@@ -45,8 +46,8 @@ class Reinforce(GradientAgent):
         carried = Carried(steps._replace(next_obs=None), steps.terminated, np.float32(0))
         return state._replace(actor=actor, critic=critic, own=carried)
 
-    def improve(self, state: State, rollout: Transition, rate: Array, key: Array) -> State:
-        state, carried = self.adapted(state, rollout), state.own
+    def improve(self, state: State, rollout: Transition, units: Units, rate: Array, key: Array) -> State:
+        state, carried = state._replace(units=units), state.own
         steps = jax.tree.map(lambda *parts: jnp.concatenate(parts), carried.steps, rollout._replace(next_obs=None))
         waiting, goes_on = jnp.concatenate([carried.waiting, rollout.real]), returns.continues(steps.age)
         ends = (~goes_on).at[-1].set(rollout.terminated[-1] | rollout.truncated[-1])
@@ -54,13 +55,16 @@ class Reinforce(GradientAgent):
         leaving = jnp.arange(len(ends))[:, None] < self.horizon
         ready = waiting & (finished | leaving)
 
-        outcome = returns.to_go(steps.reward, goes_on, self.discount)
+        # The estimators with no baseline are as published: a wage adds to their variance.
+        published = steps.reward + state.units.rewards.datum
+        reward = self.centred(state, steps) if self.estimator in returns.WITH_BASELINE else published
+        outcome = returns.to_go(reward, goes_on, self.discount)
         baseline, td_error = carried.average, None
         if state.critic:
             baseline = self.values(state, steps.obs)
             # Like the returns that V is fitted to, this stops at a time limit.
-            td_error = returns.td_errors(steps.reward, baseline, jnp.roll(baseline, -1, 0), ~goes_on, self.discount)
-        psi = returns.psi(self.estimator, steps.reward, steps.age, self.discount, baseline, td_error)
+            td_error = returns.td_errors(reward, baseline, jnp.roll(baseline, -1, 0), ~goes_on, self.discount)
+        psi = returns.psi(self.estimator, reward, steps.age, self.discount, baseline, td_error)
         state, samples = self.prepared(state, steps, ready, psi, outcome)
         stepped = self.step_both(state, samples, rate)
 

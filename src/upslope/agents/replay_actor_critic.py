@@ -48,8 +48,9 @@ class ReplayActorCritic(ReplayAgent):
         """One step of regressing every critic's Q(s, a) on `target`."""
 
         def loss(members: list[Network]) -> Array:
-            errors = [self.scale.squared_error(z, target) for z in critics.outputs(members, batch.obs, batch.action)]
-            return (batch.weight * sum(errors)).mean()
+            outputs = critics.outputs(members, batch.obs, batch.action)
+            squares = sum(self.scale.squared_error(z, target, batch.largest_error) for z in outputs)
+            return (batch.weight * squares).mean()
 
         return learner.minimise(loss, self.learning_rate)
 
@@ -67,8 +68,8 @@ class ReplayActorCritic(ReplayAgent):
 
     def heads(self, state: State, action_size: int) -> Heads:
         action = self.greedy(state.nets.actor.using(state.average), action_size)
-        q = (*state.nets.critics.network[0], *self.in_reward_units(state))
-        return Heads(state.units.features(self.normalise), action, q)
+        q = (*state.nets.critics.using(state.average_critics)[0], *self.in_reward_units(state))
+        return Heads(state.units.features(self.normalise), action, q, offset=state.units.scale.offset)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {**super().diagnostics(state), "actor_loss": state.nets.actor_loss}

@@ -17,13 +17,14 @@ from upslope.parts.distributions import uniform_and_normal
 from upslope.parts.layers import Network, Scale, forward
 from upslope.parts.learner import Learner
 from upslope.parts.replay import Batch, Replay
+from upslope.parts.rewards import RewardScale
 from upslope.parts.transition import Transition
 from upslope.parts.units import Units
 
 # Drawing batches together saves kernel launches, while they still fit in a cache.
 BATCHES_AT_ONCE, NUMBERS_AT_ONCE = 32, 2**18
 VALUE_UNIT = np.float32(2)  # typical rewards to one unit of value
-# The deployed network averages the last tenth of the updates, up to a thousand of them.
+# The deployed networks average the last tenth of the updates, up to a thousand of them.
 AVERAGE_SHARE, AVERAGE_UPDATES = 0.1, 1_000
 IMAGE_BUFFER_BYTES = 2**31  # by default
 
@@ -33,6 +34,7 @@ class State(NamedTuple):
     replay: Replay
     units: Units
     average: Tree  # of the acting network's recent weights, which smooths out the optimiser's jitter
+    average_critics: Tree  # likewise, unless they are the acting network
 
 
 class ReplayAgent(Agent):
@@ -90,12 +92,12 @@ class ReplayAgent(Agent):
     def scale(self) -> critics.ValueScale:
         return critics.ValueScale(wide=self.normalise)
 
-    def _value_unit(self, units: Units) -> Array:
-        return VALUE_UNIT * units.reward_size() if self.normalise else np.float32(1)
+    def reward_scale(self, units: Units) -> RewardScale:
+        return units.scale._replace(unit=VALUE_UNIT * units.scale.unit) if self.normalise else units.scale
 
     def in_reward_units(self, state: State) -> Network:
-        """The layers from a critic's output to a value."""
-        return (*self.scale.layers(), Scale(self._value_unit(state.units)))
+        """The layers from a critic's output to a value, less the offset."""
+        return (*self.scale.layers(), Scale(self.reward_scale(state.units).unit))
 
     # The Agent interface.
 
@@ -110,7 +112,8 @@ class ReplayAgent(Agent):
             self.new_replay(task, min(self.buffer_size, task.steps) // task.num_envs),
             self.init_nets(task, rng),
         )
-        return State(nets, replay, Units.empty(task.form), self.acting(nets).weights)
+        acting, units = self.acting(nets), Units.empty(task.form, task.num_envs)
+        return State(nets, replay, units, acting.weights, None if acting is nets.critics else nets.critics.weights)
 
     def steps_before_update(self, task: Task) -> int:
         rollout = self.horizon * task.num_envs
@@ -122,7 +125,8 @@ class ReplayAgent(Agent):
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
         if self.clip_rewards:
             rollout = rollout._replace(reward=jnp.sign(rollout.reward))
-        replay, units = state.replay.add(rollout), state.units.update(rollout)
+        units, rollout = state.units.update(rollout, self.discount) if self.normalise else (state.units, rollout)
+        replay = state.replay.add(rollout)
         # Counted in whole numbers, so that a fractional rate neither drifts nor depends on the chunking.
         share, per = Fraction(self.updates_per_step).limit_denominator(1000).as_integer_ratio()
         rounds, rest = jnp.divmod(jnp.maximum(step - self.warmup, 0), per)
@@ -145,22 +149,24 @@ class ReplayAgent(Agent):
 
         nets, priorities = jax.lax.fori_loop(0, -(-updates // at_once), run_block, (state.nets, replay.priorities))
         window = jnp.minimum(AVERAGE_UPDATES, AVERAGE_SHARE * nets.critics.updates)
-        average = self.acting(nets).pull(state.average, jnp.minimum(1, updates / jnp.maximum(window, 1)))
-        return State(nets, replay._replace(priorities=priorities), units, average)
+        rate = jnp.minimum(1, updates / jnp.maximum(window, 1))
+        average = self.acting(nets).pull(state.average, rate)
+        average_critics = None if state.average_critics is None else nets.critics.pull(state.average_critics, rate)
+        return State(nets, replay._replace(priorities=priorities), units, average, average_critics)
 
     def _draw(self, replay: Replay, units: Units, key: Array, count: int, step: Array) -> tuple[Batch, Array]:
         """`count` batches in the networks' units, and the noise for their updates."""
         # Every call of the generator adds to the time to compile, so one call serves both purposes.
         size, features = replay.rows.action.shape[-1], units.features(self.normalise)
         bits = jax.random.bits(key, (count, 1 + self.normals_per_sample * size, self.batch_size), jnp.uint32)
-        raw = replay.sample(bits[:, 0].ravel(), self.n_step, self.discount)
+        raw = replay.sample(bits[:, 0].ravel(), self.n_step, self.discount, self.reward_scale(units))
         if replay.images:
             raw = computed_once(raw)
         obs = forward(features, raw.obs)
         scaled = raw._replace(
             obs=obs,
-            weight=raw.weight * units.attention(obs) if self.normalise and not replay.images else raw.weight,
-            reward=raw.reward / self._value_unit(units),
+            weight=raw.weight * units.weight(obs) if self.normalise and not replay.images else raw.weight,
+            largest_error=jnp.full_like(raw.reward, units.largest_error),
             next_obs=forward(features, raw.next_obs),
         )
         batches = jax.tree.map(lambda x: x.reshape(count, self.batch_size, *x.shape[1:]), scaled)

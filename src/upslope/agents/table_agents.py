@@ -20,18 +20,22 @@ from upslope.parts.arrays import Array, Tree
 from upslope.parts.distributions import epsilon_greedy
 from upslope.parts.layers import Heads, Index, Lookup, Network, Sizes, forward
 from upslope.parts.returns import for_each_step
+from upslope.parts.rewards import Rewards, RewardScale
 from upslope.parts.transition import Transition
 
 LARGEST_TABLE = 2**27  # entries
 TILINGS, TILES, TILE_ROWS = 8, 8, 2**17
+SETTLING_STEPS = 1_000  # after which the offset is left alone: moving it would move every value
 
 
 class State(NamedTuple):
     coding: Network  # from an observation to its rows
-    q: Array  # [rows, actions]
+    q: Array  # [rows, actions], less the offset in `scale`
     visits: Array
     waiting: Tree  # for Sarsa, each environment's last step, which needs the next action
     td_error: Array
+    rewards: Rewards
+    scale: RewardScale
 
 
 class TableAgent(Agent):
@@ -45,6 +49,7 @@ class TableAgent(Agent):
     exploration: float = setting(0.1, checks.fraction, "The final chance of a random action (ε)")
     exploration_steps: float = by_task(checks.number(0), "Steps over which ε falls from 1: half the budget")
     horizon: int = setting(32, checks.whole(1, 100_000), "Steps collected before they are learnt from, one by one")
+    normalise: bool = setting(True, checks.flag, "Start the table from the level of the rewards, and not from zero")
 
     @abc.abstractmethod
     def take(self, state: State, step: Transition, env: Array, draws: Array) -> State:
@@ -76,7 +81,8 @@ class TableAgent(Agent):
         nothing = jax.tree.map(lambda x: x[0], task.zeros(1))._replace(terminated=np.ones(task.num_envs, bool))
         waiting = nothing._replace(obs=coding(nothing.obs), next_obs=coding(nothing.obs), age=nothing.age - 1)
         shape = (rows, task.actions.options)
-        return State((coding,), np.zeros(shape, np.float32), np.zeros(shape, np.int32), waiting, np.float32(0))
+        q, visits = np.zeros(shape, np.float32), np.zeros(shape, np.int32)
+        return State((coding,), q, visits, waiting, np.float32(0), Rewards(), RewardScale())
 
     def behaviour(self, state: State) -> Network:
         return (*state.coding, Lookup(state.q))
@@ -91,8 +97,12 @@ class TableAgent(Agent):
         return forward(behaviour, obs) + draws, memory
 
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
+        if self.normalise:
+            state, rollout = self._adapted(state, rollout)
         steps = rollout._replace(
-            obs=forward(state.coding, rollout.obs), next_obs=forward(state.coding, rollout.next_obs)
+            obs=forward(state.coding, rollout.obs),
+            reward=state.scale.centred(rollout.reward, rollout.terminated),
+            next_obs=forward(state.coding, rollout.next_obs),
         )
         draws = epsilon_greedy(key, (rollout.age.size, state.q.shape[1]), self._epsilon(step))
 
@@ -102,8 +112,15 @@ class TableAgent(Agent):
 
         return for_each_step(rollout, take, state)
 
+    def _adapted(self, state: State, rollout: Transition) -> tuple[State, Transition]:
+        rewards, rollout = state.rewards.measure(rollout)
+        settling = rewards.moments.weight < SETTLING_STEPS
+        rewards = rewards._replace(best=jnp.where(settling, rewards.best, state.rewards.best))
+        rewards = rewards.include(rollout.reward, rollout.real & settling)
+        return state._replace(rewards=rewards, scale=rewards.scale(self.discount)), rollout
+
     def heads(self, state: State, action_size: int) -> Heads:
-        return Heads(state.coding, (Lookup(state.q),))
+        return Heads(state.coding, (Lookup(state.q),), offset=state.scale.offset)
 
     def diagnostics(self, state: State) -> dict[str, Array]:
         return {"td_error": state.td_error}

@@ -97,7 +97,7 @@ class Batched(NamedTuple):
         truncated = after.age == (self.env.max_episode_steps or -1)
         allowed |= ~allowed.any(-1, keepdims=True)  # an episode's last mask may allow nothing
         return after, Transition(
-            row.obs, action, reward, after.obs, terminated, truncated, row.age, row.allowed, allowed
+            row.obs, action, reward, after.obs, terminated, truncated, row.age, row.allowed, allowed, 0 * reward
         )
 
     def restart(self, row: Row, ended: Array, keys: Array) -> Row:

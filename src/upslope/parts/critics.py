@@ -13,7 +13,6 @@ from upslope.parts.layers import Expand, Network, forward
 
 KNEE = np.float32(10)  # outputs beyond this stand for exponentially larger values
 LARGEST_OUTPUT = 70 * KNEE  # its value still fits float32
-LARGEST_ERROR = 100.0  # in outputs: only a blow-up comes near it
 
 
 def outputs(critics: Sequence[Network], obs: Array, action: Array) -> list[Array]:
@@ -44,7 +43,7 @@ class ValueScale(NamedTuple):
         """dQ/dz, as a constant."""
         return jnp.cosh(self._bounded(output) / KNEE) if self.wide else jnp.ones_like(output)
 
-    def squared_error(self, output: Array, target: Array) -> Array:
+    def squared_error(self, output: Array, target: Array, largest_error: Array) -> Array:
         """((Q − target) / slope)², with the slope held constant.
 
         The divisor does not depend on the target, so Q still settles on the target's mean. Regressing z on a
@@ -52,7 +51,7 @@ class ValueScale(NamedTuple):
         """
         if not self.wide:
             return (output - target) ** 2
-        error = jnp.clip((self.value(output) - target) / self.slope(output), -LARGEST_ERROR, LARGEST_ERROR)
+        error = jnp.clip((self.value(output) - target) / self.slope(output), -largest_error, largest_error)
         return (output - jax.lax.stop_gradient(output - error)) ** 2
 
     def _bounded(self, output: Array) -> Array:

@@ -1,6 +1,8 @@
 """How an observation lies in one vector."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,7 +20,7 @@ class Form:
     reals: int = 0
     categories: tuple[int, ...] = ()  # how many values each has; a frame holds its index
     images: tuple[tuple[int, int, int], ...] = ()  # height, width and channels
-    brightest: tuple[int, ...] = ()  # each image's largest value
+    brightest: tuple[int, ...] = ()  # each image's declared limit
     history: int = 1
 
     @cached_property
@@ -53,11 +55,18 @@ class Form:
         reals = frames[..., self.pixels : self.pixels + self.reals]
         return forward(self._differences(), reals.reshape(*obs.shape[:-1], self.history * self.reals))
 
-    def features(self, standardise: Network) -> Network:
-        """The layers from an observation to a network's input: pixels in 0 to 1, the reals, then one-hot codes."""
+    def newest_images(self, obs: Array) -> list[Array]:
+        ends = itertools.accumulate(map(math.prod, self.images), initial=0)
+        return [self.newest(obs)[..., first:last] for first, last in itertools.pairwise(ends)]
+
+    def features(self, standardise: Network = (), image_scales: Sequence[Any] = ()) -> Network:
+        """The layers from an observation to a network's input: pixels in 0 to 1, the reals, then one-hot codes.
+
+        Without a layer for each in `image_scales`, images are divided by their declared limits.
+        """
+        scales = image_scales or [Scale(np.float32(1 / top)) for top in self.brightest]
         parts: list[tuple[int, Network]] = [
-            (math.prod(shape), (Scale(np.float32(1 / top)),))
-            for shape, top in zip(self.images, self.brightest, strict=True)
+            (math.prod(shape), (scale,)) for shape, scale in zip(self.images, scales, strict=True)
         ]
         if self.reals:
             parts.append((self.reals, (*self._differences(), *standardise)))

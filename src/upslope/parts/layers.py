@@ -253,3 +253,4 @@ class Heads(NamedTuple):
     value: Network | None = None
     advantage: Network | None = None  # to the coefficients of d, then perhaps of d², in Q − V; d = action − μ
     stochastic: bool = False  # whether the scores are log-probabilities up to a constant, or else action values
+    offset: Array = 0.0  # is added to every value. Within the heads, it would round away the gaps between actions

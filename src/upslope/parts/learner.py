@@ -54,7 +54,7 @@ class Learner(eqx.Module):
         """The same network with other weights, such as a target's."""
         return self.layout.unpack(weights) if self.layout else weights
 
-    def descend(self, gradient: Tree, learning_rate: float, longest: float | None = None) -> "Learner":
+    def descend(self, gradient: Tree, learning_rate: float, longest: Array | None = None) -> "Learner":
         """One step. A gradient whose length is over `longest` is first shortened to that."""
         gradient = self.layout.pack(gradient) if self.layout else gradient
         if longest is not None:
@@ -70,7 +70,7 @@ class Learner(eqx.Module):
         return Learner(weights, Adam(steps, mean, square), self.layout)
 
     def minimise(
-        self, loss: Callable[[Tree], Array], learning_rate: float, longest: float | None = None
+        self, loss: Callable[[Tree], Array], learning_rate: float, longest: Array | None = None
     ) -> tuple["Learner", Array]:
         """One step down `loss(network)`; also returns the loss before the step."""
         value, gradient = jax.value_and_grad(loss)(self.network)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
 from upslope.errors import UpslopeError
-from upslope.parts import pytrees  # noqa: F401
+from upslope.parts import machine, pytrees  # noqa: F401
 from upslope.parts.arrays import Array
 from upslope.parts.form import Form
 from upslope.parts.priorities import Priorities
+from upslope.parts.rewards import RewardScale
 from upslope.parts.transition import GAP, Transition
 
 FINAL_IMAGE_BYTES = 2**24
@@ -33,6 +33,7 @@ class Batch(NamedTuple):
     next_allowed: Array = None
     place: Array = None  # with prioritised replay, where the sample's priority lies
     priority: Array = None
+    largest_error: Array = np.inf  # that a critic learns from in full
 
 
 class Images(NamedTuple):
@@ -70,10 +71,10 @@ class Replay(NamedTuple):
 
         def rows(length: int) -> Transition:
             zeros = Transition.zeros(length, num_envs, plain, action_size, options)
-            return zeros._replace(allowed=None, **({} if plain.size else {"obs": None, "next_obs": None}))
+            return zeros._replace(allowed=None, remainder=None, **({} if plain.size else {"obs": None, "next_obs": None}))
 
         needed = length * (sum(array.nbytes for array in jax.tree.leaves(rows(1))) + num_envs * form.pixels)
-        if needed > (memory := psutil.virtual_memory().total) / 2:
+        if needed > (memory := machine.memory()) / 2:
             raise UpslopeError(
                 f"The replay buffer needs {needed / 1e9:,.1f} GB for {capacity * num_envs:,} steps, over half of "
                 f"this machine's {memory / 1e9:,.1f} GB. Lower buffer_size."
@@ -119,7 +120,7 @@ class Replay(NamedTuple):
             priorities = self.priorities.set(places.ravel(), fresh.ravel())
         return Replay(rows, self.written + length, images, priorities, self.form)
 
-    def sample(self, bits: Array, n_step: int, discount: float) -> Batch:
+    def sample(self, bits: Array, n_step: int, discount: float, scale: RewardScale) -> Batch:
         """One sample for each word of random `bits`. A window stops at its episode's end and at the newest row."""
         (length, num_envs), rows, place, priority = self.rows.reward.shape, self.rows, None, None
         if self.priorities:
@@ -129,11 +130,15 @@ class Replay(NamedTuple):
             filled = jnp.minimum(self.written, length - self.form.history)
             drawn = (bits % (filled * num_envs).astype(jnp.uint32)).astype(jnp.int32)
             first, env = self.written - filled + drawn // num_envs, drawn % num_envs
-        last, reward, weight = first, _at(rows.reward, first, env), jnp.full(len(bits), discount, jnp.float32)
+
+        def reward_at(row: Array) -> Array:
+            return scale.scaled(_at(rows.reward, row, env), _at(rows.terminated, row, env))
+
+        last, reward, weight = first, reward_at(first), jnp.full(len(bits), discount, jnp.float32)
         for _ in range(n_step - 1):
             goes_on = (last + 1 < self.written) & (_at(rows.age, last + 1, env) > 0)
             last += goes_on
-            reward += jnp.where(goes_on, weight * _at(rows.reward, last, env), 0)
+            reward += jnp.where(goes_on, weight * reward_at(last), 0)
             weight *= jnp.where(goes_on, discount, 1)
         next_obs, known = self._next_observations(last, env)
         terminated = _at(rows.terminated, last, env)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from upslope.parts.arrays import Array, Tree
 from upslope.parts.transition import Transition
 
-ESTIMATORS = ("episode", "to-go", "discounted", "average", "baseline", "advantage")
+WITH_BASELINE = ("average", "baseline", "advantage")
+ESTIMATORS = ("episode", "to-go", "discounted", *WITH_BASELINE)
 
 
 def for_each_step(rollout: Transition, take: Callable[[Array, Array, Tree], Tree], state: Tree) -> Tree:

@@ -25,6 +25,7 @@ class Transition(NamedTuple):
     age: Array  # steps that the episode had taken before this one
     allowed: Array  # the action mask: a flag for each option of each discrete choice
     next_allowed: Array
+    remainder: Array  # what float32 rounded off the reward
 
     @classmethod
     def zeros(cls, length: int, num_envs: int, form: Form, action_size: int, options: int = 0) -> "Transition":
@@ -41,6 +42,7 @@ class Transition(NamedTuple):
             age=zeros(np.int32),
             allowed=zeros(bool, options),
             next_allowed=zeros(bool, options),
+            remainder=zeros(np.float32),
         )
 
     @property

@@ -44,6 +44,7 @@ def of(
         "datum": observations.datum if observations.datum.any() else None,
         "heads": {name: _described(head) for name, head in networks.items()},
         "stochastic": bool(heads.stochastic),
+        "value_offset": float(heads.offset),
         "usual_masks": usual_masks,
         "mask_from": mask_from,
     }
@@ -59,10 +60,12 @@ def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Hea
     observations, actions = _observations(stored, history), Actions(_space(stored["action_space"]), anchored)
     suited = {None: True, "caller": actions.choices, "observation": observations.holds_mask_for(actions)}
     require(suited.get(mask_from), "the source of its masks does not suit its spaces")
+    offset = stored.get("value_offset", 0.0)  # nor this
+    require(isinstance(offset, float) and math.isfinite(offset), "its value offset is not a number")
     networks = {name: _rebuilt(head) for name, head in stored["heads"].items()}
     shapes.check(Heads(**networks, stochastic=stochastic), observations.form, actions, usual_masks)
     networks = {name: tuple(_with_code(layer, like) for layer in head) for name, head in networks.items()}
-    return observations, actions, Heads(**networks, stochastic=stochastic), usual_masks, mask_from
+    return observations, actions, Heads(**networks, stochastic=stochastic, offset=offset), usual_masks, mask_from
 
 
 def _observations(stored: dict[str, Any], history: int) -> Observations:

@@ -109,6 +109,9 @@ class Policy:
 
     def q(self, obs: Any, action: Any = None) -> Any:
         """The estimated discounted return after `action`, in the environment's units; or after each Discrete one."""
+        return self._with_offset(self._q(obs, action))
+
+    def _q(self, obs: Any, action: Any) -> Any:
         heads, features = self.heads, forward(self.heads.features, self._about(obs))
         network = heads.action if self.actions.choices and not heads.stochastic else heads.q
         if network is None and not heads.advantage:
@@ -134,12 +137,15 @@ class Policy:
         """The estimated discounted return from `obs`: for action-value critics, `q` at the policy's action."""
         x = self._about(obs)
         if self.heads.value is not None:
-            return _number(forward((*self.heads.features, *self.heads.value), x))
+            return self._with_offset(_number(forward((*self.heads.features, *self.heads.value), x)))
         if self.heads.stochastic and self.heads.q is None:
             raise UpslopeError(f"This {self.origin.agent} policy has no values.")
         if self.heads.stochastic:
             return _number((self.q(obs) * self.probabilities(obs, action_mask)).sum(-1, keepdims=True))
         return self.q(obs, self.actions.decode(self.actions.choose(self._output(x), self._allowed(x, action_mask))))
+
+    def _with_offset(self, values: Any) -> Any:
+        return values + float(self.heads.offset) if isinstance(values, float) else values + np.float64(self.heads.offset)
 
     def _frame(self, obs: Any) -> Array:
         try:

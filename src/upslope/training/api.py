@@ -102,7 +102,7 @@ def resume(
         steps: A new total budget.
         env_args: Needed only for arguments that a file cannot hold, such as arrays.
         eval_env: As for `train`.
-        like: For a folder whose run used your own modules, an agent with the same `actor` and `critic`.
+        like: For a folder whose run used your own modules or class of agent, an agent with the same.
         replay_episode: Restore your own environment by repeating the actions of the episode under way.
         device: As for `train`. A run does not remember its device, so that it can move between machines.
         stop_at: Pause again at this step.

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from upslope.agents import AGENTS, agent_class
 from upslope.agents.base import Agent, Task
 from upslope.envs.host import require_sound
 from upslope.errors import UpslopeError
@@ -15,6 +16,7 @@ from upslope.parts.approximators import tile_coding
 from upslope.parts.arrays import Tree
 from upslope.parts.replay import Replay
 from upslope.policy.policy import Policy
+from upslope.training import migration
 from upslope.training.plan import LATER_SETTINGS, OWN_MODULE, make_plan
 from upslope.training.run import Run
 
@@ -53,6 +55,7 @@ def poured(arrays: dict[str, Any], template: Tree) -> Tree:
 def write(run: Run, folder: Path) -> None:
     document = {
         "settings": run.settings,
+        "own_class": _own_class(run.agent),
         "steps": run.steps,
         "seconds": run.seconds,
         "metrics": run.metrics,
@@ -66,13 +69,14 @@ def write(run: Run, folder: Path) -> None:
 
 
 def read(folder: Path, like: Agent | None) -> Run:
-    """`like` supplies the `actor` and `critic` of a run that used the user's own modules."""
+    """`like` supplies the code that a file cannot hold: the user's own modules, or their own class of agent."""
     with storage.reading(folder / CHECKPOINT_FILE, "checkpoint") as document:
         policy, best = (Policy.from_document(document[name], like) for name in ("policy", "best_policy"))
         settings = {
             name: getattr(like, name) if value == OWN_MODULE else value for name, value in document["settings"].items()
         }
-        plan = make_plan(None, LATER_SETTINGS.get(settings["agent"], {}) | settings)
+        kind = _class_to_continue(document, like)
+        plan = make_plan(None, LATER_SETTINGS.get(settings["agent"], {}) | settings, kind)
         run = Run(
             plan,
             checks.whole(0, plan.steps)("The checkpoint's step count", document["steps"]),
@@ -85,8 +89,46 @@ def read(folder: Path, like: Agent | None) -> Run:
             dict(document["arrays"]),
             document["records"],
         )
-        _require_consistent(run)
+        fresh = _fresh_state(run)
+        if document["version"] == 1:
+            _migrate(run, fresh)
+        poured(_of_agent(run.arrays), fresh)
         return run
+
+
+def _own_class(agent: Agent) -> str | None:
+    """The name of the agent's class, if that is the user's."""
+    built_in = agent.name in AGENTS and type(agent) is agent_class(agent.name)
+    return None if built_in else type(agent).__name__
+
+
+def _class_to_continue(document: dict[str, Any], like: Agent | None) -> type[Agent]:
+    name, given = document["settings"]["agent"], _own_class(like) if like else None
+    stored = document.get("own_class", given if like and like.name == name else None)  # format 1 does not say
+    if stored != given:
+        raise UpslopeError(
+            f"This run's agent is your own class, {stored}, and files hold no code. "
+            f"Continue it in Python, with upslope.resume(folder, like={stored}())."
+            if stored
+            else f"This run's agent is the built-in {name}, so it cannot continue as {given}."
+        )
+    return type(like) if like and stored else agent_class(name)
+
+
+def _of_agent(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {path.removeprefix(AGENT): x for path, x in arrays.items() if path.startswith(f"{AGENT}.")}
+
+
+def _migrate(run: Run, fresh: Tree) -> None:
+    form = run.policy.observations.form
+    state = poured(migration.agent_arrays(_of_agent(run.arrays), by_path(fresh), run.agent, form), fresh)
+    old = _of_agent(run.arrays)
+    run.arrays = {path: x for path, x in run.arrays.items() if not path.startswith(AGENT)}
+    run.arrays |= {AGENT + path: old.get(path, x) for path, x in by_path(state).items()}
+    run.arrays[".rollout.remainder"] = np.zeros_like(run.arrays[".rollout.reward"])
+    if run.agent.overlap and form.images:  # the layer that scales pixels is another
+        run.arrays = {path: x for path, x in run.arrays.items() if not path.startswith(".behaviour")}
+        run.arrays |= {f".behaviour{path}": x for path, x in by_path(run.agent.behaviour(state)).items()}
 
 
 def _checked_metrics(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -99,8 +141,8 @@ def _checked_metrics(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return list(rows)
 
 
-def _require_consistent(run: Run) -> None:
-    """Every size that the settings declare must be borne out by the arrays, whose size is bounded by the file's."""
+def _fresh_state(run: Run) -> Tree:
+    """The agent's first. Every size that the settings declare must be borne out by the arrays, which the file bounds."""
     agent, count, policy = run.agent, run.plan.num_envs, run.policy
     form, rollout = policy.observations.form, run.arrays[".rollout.obs"]
     if agent.history != form.history or rollout.shape != (agent.horizon, count, form.size) or run.steps % count:
@@ -111,14 +153,13 @@ def _require_consistent(run: Run) -> None:
         require_sound(record, policy.actions)
     if not isinstance(policy.origin.env["name"], str):
         raise ValueError("it does not name its environment")
-    learnt = {path.removeprefix(AGENT): x for path, x in run.arrays.items() if path.startswith(f"{AGENT}.")}
-    numbers = sum(array.size for array in learnt.values())
+    numbers = sum(array.size for array in _of_agent(run.arrays).values())
     # A budget of one rollout keeps any replay buffer tiny.
     task = Task(policy.observations, policy.actions, count, agent.horizon * count)
     agent = agent.suited_to(task)
     if _blank_rows(agent, task) > numbers:
         raise ValueError(TOO_LARGE)
-    poured(learnt, agent.init(task, _Rationed(numbers)))
+    return agent.init(task, _Rationed(numbers))
 
 
 def _blank_rows(agent: Any, task: Task) -> int:

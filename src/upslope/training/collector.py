@@ -171,9 +171,12 @@ class Collector:
 
     def _write(self) -> None:
         rows = slice(self._written, self._written + len(self._waiting))
+        place = (rows, 0) if self.count == 1 else rows
         for column, values in zip(self._rollout, zip(*self._waiting, strict=True), strict=False):
             if column.size:
-                column[(rows, 0) if self.count == 1 else rows] = values
+                column[place] = values
+            if column is self._rollout.reward:
+                self._rollout.remainder[place] = values - column[place].astype(np.float64)
         self._written, self._waiting = rows.stop, []
 
     def _hand_over(self) -> None:

@@ -58,8 +58,8 @@ class Plan:
         return {name: OWN_MODULE if callable(value) else value for name, value in given.items() if value is not None}
 
 
-def make_plan(agent: Agent | str | None, settings: Mapping[str, Any]) -> Plan:
-    """Sort a flat mapping into the run's settings and the agent's, and fill the gaps."""
+def make_plan(agent: Agent | str | None, settings: Mapping[str, Any], kind: type[Agent] | None = None) -> Plan:
+    """Sort a flat mapping into the run's settings and the agent's, and fill the gaps. `kind` overrides a name."""
     of_run = {name: value for name, value in settings.items() if name in CHECKS}
     of_agent = {name: value for name, value in settings.items() if name not in CHECKS and name != "agent"}
     if isinstance(agent, type) and issubclass(agent, Agent):
@@ -68,7 +68,7 @@ def make_plan(agent: Agent | str | None, settings: Mapping[str, Any]) -> Plan:
         if of_agent:
             raise UpslopeError(f"An agent object is used exactly as given. Set {', '.join(of_agent)} on the object.")
     elif agent is None or isinstance(agent, str):
-        kind = agent_class(agent or settings["agent"])
+        kind = kind or agent_class(agent or settings["agent"])
         kind.check_names(of_agent, also=CHECKS)
         agent = kind(**of_agent)
     else:
