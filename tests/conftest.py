@@ -5,6 +5,9 @@ import jax
 import pytest
 from hypothesis import settings
 
+# Tests call JAX themselves, and their tolerances are the CPU's. training/test_gpu.py has a process of its own.
+jax.config.update("jax_platforms", "cpu")
+
 # A silent broadcast of [B] against [B, 1] is the classic way to get a critic subtly wrong.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 

@@ -1,5 +1,6 @@
 """The laws of units, which every agent that normalises obeys."""
 
+import collections
 import functools
 
 import numpy as np
@@ -21,7 +22,7 @@ def tracking(name, kind="python", **changes):
 def trained(name, env):
     # Tiles are laid over the declared limits; it is a network's inputs that must be standardised.
     own = {} if name in DEEP + DISCRETE + GRADIENT else {"approximator": "network"}
-    return train(env, small(name, discount=0.9, **own), steps=1000).policy
+    return train(env, small(name, discount=0.9, **own)).policy
 
 
 @functools.cache
@@ -55,7 +56,8 @@ def test_scaling_the_reward_changes_nothing(name, factor):
 @every_agent
 @pytest.mark.parametrize("wage", [-1e9, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_wage_changes_nothing_where_episodes_cannot_end_early(name, wage):
-    assert_acts_alike(plain(name)(OBS), trained(name, tracking(name, pay=wage))(OBS))
+    policy = trained(name, lambda: wrappers.TransformReward(tracking(name)(), lambda reward: reward + wage))
+    assert_acts_alike(plain(name)(OBS), policy(OBS))
 
 
 @pytest.mark.parametrize("name", ["sac", "dqn", "ppo", "q-learning", "copdac-q"])
@@ -67,7 +69,7 @@ def test_values_include_the_wage(name, kind):
 
 @pytest.mark.parametrize("name", [*DEEP, *DISCRETE, *GRADIENT])
 def test_a_wage_changes_nothing_where_every_episode_terminates_at_one_length(name):
-    policy = train(tracking(name, pay=1e5, terminate_after=1), small(name), steps=3000).policy
+    policy = train(tracking(name, pay=1e5, terminate_after=1), small(name)).policy
     best = [[1], [-1]] if name in DISCRETE else [[0.45], [-0.45]]
     np.testing.assert_allclose(policy([[-0.9], [0.9]]).reshape(2, 1), best, atol=0.2)
 
@@ -98,11 +100,17 @@ def test_a_wage_has_its_true_effect_where_episodes_can_end_early(name, wage):
 @pytest.mark.parametrize("name", ["sac", "dqn", *TABLES, "ppo"])
 @pytest.mark.parametrize("prize", [-3000, 3000])
 def test_values_are_means_however_rare_and_large_their_parts(name, prize):
-    steps = iter(range(1, 10_000))
-    env = changed(name, lambda action, rng: (1.0 + prize * (next(steps) % 300 == 0), True))
+    steps = collections.Counter()
+
+    def outcome(action, rng):
+        choice = action if name in DISCRETE else None
+        steps[choice] += 1
+        return 1.0 + prize * (steps[choice] % 300 == 150), True
+
     # Tables need the step sizes of a plain average, and PPO a rollout long enough to hold the prize.
     own = {"halving_visits": 1.0} if name in TABLES else {"horizon": 300} if name == "ppo" else {"batch_size": 128}
-    policy = train(env, small(name, **own), steps=3000).policy
+    own |= {"exploration": 1.0} if name in DISCRETE else {}
+    policy = train(changed(name, outcome), small(name, **own), steps=3600).policy
     values = policy.q([0], np.linspace(-1, 1, 21)[:, None]) if name == "sac" else policy.value([0])
     assert np.mean(policy.q([0]) if name in DISCRETE else values) == pytest.approx(1 + prize / 300, rel=0.5)
 

@@ -63,10 +63,10 @@ def test_centring_keeps_the_worth_of_every_episode_or_shifts_all_alike(wage, len
     for one in episodes:
         measured = units.rewards.measure(one)[1]
         taken_out = one.reward - units.scale.centred(measured.reward, one.terminated)
-        shifts.append(0.9 ** one.age[:, 0] @ taken_out[:, 0])
+        shifts.append(float(0.9 ** one.age[:, 0] @ taken_out[:, 0]))
     assert shifts[0] == pytest.approx(shifts[1], abs=0.01)
     if lengths[0] < lengths[1]:
-        assert shifts[0] == pytest.approx(units.scale.offset, abs=0.01)
+        assert shifts[0] == pytest.approx(float(units.scale.offset), abs=0.01)
 
 
 def test_pixels_are_scaled_by_what_is_seen_in_each_channel():

@@ -45,7 +45,9 @@ class A2C(GradientAgent):
             next_value = self.q_and_v(state, rollout.next_obs, rollout.next_allowed)[1]
         else:
             estimate, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
-        errors = returns.td_errors(self.centred(state, rollout), estimate, next_value, rollout.terminated, self.discount)
+        errors = returns.td_errors(
+            self.centred(state, rollout), estimate, next_value, rollout.terminated, self.discount
+        )
         correction = returns.to_go(errors, returns.continues(rollout.age), self.discount * self.trace_decay)
         advantage = estimate - value if self.q_critic else correction
         state, samples = self.prepared(state, rollout, rollout.real, advantage, estimate + correction)

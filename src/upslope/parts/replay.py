@@ -71,7 +71,9 @@ class Replay(NamedTuple):
 
         def rows(length: int) -> Transition:
             zeros = Transition.zeros(length, num_envs, plain, action_size, options)
-            return zeros._replace(allowed=None, remainder=None, **({} if plain.size else {"obs": None, "next_obs": None}))
+            return zeros._replace(
+                allowed=None, remainder=None, **({} if plain.size else {"obs": None, "next_obs": None})
+            )
 
         needed = length * (sum(array.nbytes for array in jax.tree.leaves(rows(1))) + num_envs * form.pixels)
         if needed > (memory := machine.memory()) / 2:

@@ -145,7 +145,9 @@ class Policy:
         return self.q(obs, self.actions.decode(self.actions.choose(self._output(x), self._allowed(x, action_mask))))
 
     def _with_offset(self, values: Any) -> Any:
-        return values + float(self.heads.offset) if isinstance(values, float) else values + np.float64(self.heads.offset)
+        return (
+            values + float(self.heads.offset) if isinstance(values, float) else values + np.float64(self.heads.offset)
+        )
 
     def _frame(self, obs: Any) -> Array:
         try:

@@ -142,7 +142,7 @@ def _checked_metrics(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _fresh_state(run: Run) -> Tree:
-    """The agent's first. Every size that the settings declare must be borne out by the arrays, which the file bounds."""
+    """The agent's first. Each size in the settings must be borne out by the arrays, which the file bounds."""
     agent, count, policy = run.agent, run.plan.num_envs, run.policy
     form, rollout = policy.observations.form, run.arrays[".rollout.obs"]
     if agent.history != form.history or rollout.shape != (agent.horizon, count, form.size) or run.steps % count:

@@ -25,7 +25,9 @@ def agent_arrays(old: dict[str, Any], fresh: dict[str, Any], agent: Agent, form:
         if path.startswith(".average_critics"):
             added[path] = old[path.replace(".average_critics", ".nets.critics.weights")]
     if ".q" in old:  # a table's values keep zero as their origin
-        added |= _named(".rewards", _rewards(Moments(np.float32(SETTLING_STEPS), np.float32(0), np.float32(0)), ends=True))
+        added |= _named(
+            ".rewards", _rewards(Moments(np.float32(SETTLING_STEPS), np.float32(0), np.float32(0)), ends=True)
+        )
     elif getattr(agent, "normalise", False):
         added |= _units(old, form)
     return old | added
@@ -33,12 +35,13 @@ def agent_arrays(old: dict[str, Any], fresh: dict[str, Any], agent: Agent, form:
 
 def _units(old: dict[str, Any], form: Form) -> dict[str, Any]:
     moments, opening = (
-        Moments(*(old[f".units.{part}.{name}"] for name in Moments._fields)) for part in ("reward", "log_opening_reward")
+        Moments(*(old[f".units.{part}.{name}"] for name in Moments._fields))
+        for part in ("reward", "log_opening_reward")
     )
     # Format 1 kept no record of episodes' ends. To take it that they end early is never wrong, and leaves the values
     # where they are. But it would also leave a large negative wage in place.
     drowned = moments.mean < -SMALL_WAGE * np.sqrt(moments.variance) < 0
-    ends = not drowned or np.any(old.get(".replay.rows.terminated", False))
+    ends = not drowned or bool(np.any(old.get(".replay.rows.terminated", False)))
     size = np.sqrt(moments.variance + moments.mean**2)
     shades = [
         Shades(np.zeros(channels, np.float32), np.full(channels, top, np.float32))
@@ -49,7 +52,9 @@ def _units(old: dict[str, Any], form: Form) -> dict[str, Any]:
         **_named(".units.shades", shades),
         **_named(".units.blow_ups.log_opening_cost", opening),
         ".units.blow_ups.highest_share": np.float32(1),  # format 1 judged instability by the readings alone
-        **_named(".units.scale", RewardScale(unit=np.float32(size or 1) if ".targets.mean" not in old else np.float32(1))),
+        **_named(
+            ".units.scale", RewardScale(unit=np.float32(size or 1) if ".targets.mean" not in old else np.float32(1))
+        ),
     }
 
 
