@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from upslope.training.run import Interrupted, Run
     from upslope.training.trainee import Trainee
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "A2C",
