@@ -18,7 +18,7 @@ import numpy as np
 from gymnasium import spaces
 
 import upslope
-from upslope.training import checkpoint
+from upslope.training.saving import checkpoint
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 SERVO = f"{EXAMPLES / 'plants.py'}:Servo"

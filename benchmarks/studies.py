@@ -13,7 +13,7 @@ from pathlib import Path
 
 import upslope
 from upslope.studies.entries import entries
-from upslope.studies.pool import Pool
+from upslope.studies.execution.pool import Pool
 
 PLANTS = Path(__file__).resolve().parent.parent / "examples" / "plants.py"
 ENVS = {"compiled": "upslope/Pendulum-v1", "a user's Python one": f"{PLANTS}:AwkwardPendulum"}

@@ -13,7 +13,8 @@ gc.set_threshold(100_000)  # as the command does before the imports below
 import numpy as np  # noqa: E402
 from judge import judge  # noqa: E402
 
-from upslope.training import evaluation, recipes  # noqa: E402
+from upslope.evaluation import evaluation
+from upslope.training.settings import recipes
 
 evaluation.score = lambda policy, *_, **__: evaluation.Evaluation(np.array([judge(policy)]), np.zeros(1), 0)
 if not JOB["recipes"]:

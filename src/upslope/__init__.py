@@ -12,31 +12,31 @@ from upslope import agents, envs
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 
 if TYPE_CHECKING:
-    from upslope.agents.a2c import A2C
-    from upslope.agents.bandit import COPDACB, SACB
     from upslope.agents.base import Agent
-    from upslope.agents.copdac import COPDACGQ, COPDACQ
-    from upslope.agents.dac import DAC, OPDAC
-    from upslope.agents.ddpg import DDPG
-    from upslope.agents.dqn import DQN
-    from upslope.agents.ppo import PPO
-    from upslope.agents.reinforce import Reinforce
-    from upslope.agents.sac import SAC
-    from upslope.agents.stochastic_ac import OffPAC, StochasticAC
-    from upslope.agents.table_agents import QLearning, Sarsa
-    from upslope.agents.td3 import TD3
+    from upslope.agents.dpg.bandit import COPDACB, SACB
+    from upslope.agents.dpg.copdac import COPDACGQ, COPDACQ
+    from upslope.agents.dpg.dac import DAC, OPDAC
+    from upslope.agents.dpg.stochastic_ac import OffPAC, StochasticAC
+    from upslope.agents.off_policy.ddpg import DDPG
+    from upslope.agents.off_policy.dqn import DQN
+    from upslope.agents.off_policy.sac import SAC
+    from upslope.agents.off_policy.td3 import TD3
+    from upslope.agents.on_policy.a2c import A2C
+    from upslope.agents.on_policy.ppo import PPO
+    from upslope.agents.on_policy.reinforce import Reinforce
+    from upslope.agents.tabular import QLearning, Sarsa
+    from upslope.checkup.checkup import check
     from upslope.envs.base import Env
-    from upslope.envs.source import make
+    from upslope.envs.loading.source import make
+    from upslope.evaluation.evaluation import Evaluation, evaluate
+    from upslope.plotting.plots import plot
     from upslope.policy.policy import Policy, load
     from upslope.studies.comparing import compare
-    from upslope.studies.comparison import Comparison
     from upslope.studies.many import Member, train_many
-    from upslope.studies.plots import plot
-    from upslope.studies.tuned import Tuned
+    from upslope.studies.results.comparison import Comparison
+    from upslope.studies.results.tuned import Tuned
     from upslope.studies.tuning import tune
     from upslope.training.api import resume, train
-    from upslope.training.checkup import check
-    from upslope.training.evaluation import Evaluation, evaluate
     from upslope.training.run import Interrupted, Run
     from upslope.training.trainee import Trainee
 

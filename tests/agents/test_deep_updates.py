@@ -9,7 +9,7 @@ from float64 import gradient
 
 import upslope
 from upslope.agents.base import Task
-from upslope.parts.replay import Batch
+from upslope.data.replay import Batch
 
 OBS, ACTIONS, HIDDEN, BATCH, RATE, TAU = 3, 2, 5, 6, 0.01, 0.1
 

@@ -10,7 +10,7 @@ from probes import probe, same_state, small, train
 
 import upslope
 from upslope.agents.base import Task
-from upslope.parts.replay import Batch
+from upslope.data.replay import Batch
 
 OBS, ACTIONS, HIDDEN, BATCH = 3, 4, 5, 12
 

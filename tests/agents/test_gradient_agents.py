@@ -9,7 +9,7 @@ from probes import GRADIENT, PythonProbe, probe, small, train
 
 import upslope
 from upslope.agents.base import Task
-from upslope.parts import returns
+from upslope.data import returns
 
 OBS, HIDDEN, STEPS, DISCOUNT, DECAY = 3, 4, 9, 0.9, 0.8
 AGES = np.array([0, 1, 2, 0, 1, 2, 3, 0, 1])  # one episode terminates, one is cut off, and one goes on

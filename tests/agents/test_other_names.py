@@ -8,8 +8,8 @@ import pytest
 
 import upslope
 from upslope.agents import AGENTS, agent_class
-from upslope.agents.other_names import OURS
-from upslope.training.plan import CHECKS, make_plan
+from upslope.agents.sb3_names import OURS
+from upslope.training.settings.plan import CHECKS, make_plan
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import upslope
 from upslope.agents.base import Task
-from upslope.agents.online_agent import Step
+from upslope.agents.dpg.base import Step
 
 OBS, HIDDEN, TILINGS, ROWS = 2, 3, 3, 2 * 3 * 3**2
 GAMMA, A_THETA, A_W, A_V, A_U, SIGMA = 0.9, 0.05, 0.07, 0.11, 0.13, 0.8

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import upslope
-from upslope.envs.linear_quadratic import LinearQuadratic
-from upslope.parts.approximators import Net
+from upslope.envs.builtin.linear_quadratic import LinearQuadratic
+from upslope.nn.approximators import Net
 
 STATES, ACTIONS, DISCOUNT = 3, 2, 0.8
 ENV = LinearQuadratic(STATES, ACTIONS, noise=0.3)

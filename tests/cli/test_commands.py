@@ -11,7 +11,8 @@ from toys import Counter
 import upslope
 from upslope.cli import shell
 from upslope.cli.main import app
-from upslope.training import closing, config
+from upslope.training.scoring import closing
+from upslope.training.settings import config
 
 SMALL = ["--agent", "td3", "--steps", "2000", "--set", "hidden=16,16", "--set", "Batch-Size=32", "--set", "warmup=64"]
 PLANT = """
@@ -139,7 +140,7 @@ def test_list(command):
     assert "actor_delay" in command("list", "td3")
     for tuned in listed["recipes"].values():
         for name, settings in tuned.items():
-            assert upslope.training.plan.make_plan(name, settings).steps == settings["steps"]
+            assert upslope.training.settings.plan.make_plan(name, settings).steps == settings["steps"]
 
 
 def test_help_and_list_import_no_heavy_library():

@@ -8,7 +8,7 @@ from PIL import Image
 from probes import same_state, train
 
 import upslope
-from upslope.training import checkpoint
+from upslope.training.saving import checkpoint
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@ import gymnasium
 import jax
 import numpy as np
 
-from upslope.envs.cartpole import CartPole
+from upslope.envs.builtin.cartpole import CartPole
 
 
 def test_it_follows_gymnasiums_step_for_step():

@@ -5,7 +5,7 @@ import pytest
 from probes import same_state, small, stored, train
 
 import upslope
-from upslope.envs.to_gymnasium import GymnasiumEnv
+from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
 
 
 @pytest.fixture

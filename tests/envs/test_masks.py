@@ -13,8 +13,8 @@ from probes import small, stored, train
 from toys import Sampler
 
 import upslope
-from upslope.envs.source import Source
-from upslope.studies import predictions
+from upslope.envs.loading.source import Source
+from upslope.plotting import predictions
 
 DQN = small("dqn")
 slow = pytest.mark.slow

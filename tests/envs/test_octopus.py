@@ -10,7 +10,7 @@ import pytest
 from matplotlib.path import Path
 
 import upslope  # noqa: F401  (registers our ids)
-from upslope.envs import soft_arm
+from upslope.envs.builtin import soft_arm
 
 
 def shoelace(corners):

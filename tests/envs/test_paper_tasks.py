@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from upslope.envs.bandit import ContinuousBandit
-from upslope.envs.mountain_car import MountainCar
-from upslope.envs.puddle_world import PuddleWorld
-from upslope.envs.swing_pendulum import SwingPendulum
+from upslope.envs.builtin.bandit import ContinuousBandit
+from upslope.envs.builtin.mountain_car import MountainCar
+from upslope.envs.builtin.puddle_world import PuddleWorld
+from upslope.envs.builtin.swing_pendulum import SwingPendulum
 
 
 @pytest.mark.parametrize(

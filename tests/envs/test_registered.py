@@ -4,7 +4,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from upslope.envs import ENVIRONMENTS
-from upslope.envs.source import built_in
+from upslope.envs.loading.source import built_in
 
 
 @pytest.mark.filterwarnings("ignore:.*(recommend|infinity)")

@@ -8,8 +8,8 @@ import pytest
 from probes import DiscretePythonProbe, PythonProbe
 
 import upslope
-from upslope.envs.source import Source
-from upslope.training import recipes
+from upslope.envs.loading.source import Source
+from upslope.training.settings import recipes
 
 PLANT = "from helper import PendulumEnv\ndef make(g=1.0):\n    return PendulumEnv(g=g)\n"
 
@@ -95,7 +95,7 @@ def test_arguments_follow_a_factory_however_it_is_named_moved_or_edited(folder, 
     assert str(folder) not in str(label)
     write(folder / "moved" / "my_plant.py", PLANT)
     names = ["./my_plant.py:make", f"{folder}/my_plant.py:make", "my_plant:make", "moved/my_plant.py:make"]
-    for env in [*names, upslope.envs.naming.import_module("my_plant").make]:
+    for env in [*names, upslope.envs.loading.naming.import_module("my_plant").make]:
         assert Source.again(env, None, label).env_args == {"g": 3}
     write(folder / "my_plant.py", PLANT + "# edited\n")
     assert Source.again("my_plant.py:make", None, label).env_args == {"g": 3}

@@ -13,7 +13,7 @@ import toys
 from probes import same_state, train
 
 import upslope
-from upslope.training import checkpoint
+from upslope.training.saving import checkpoint
 
 AGENT = upslope.DQN(hidden=(8,), batch_size=8, warmup=32, n_step=1)
 slow = pytest.mark.slow

@@ -14,9 +14,9 @@ from gymnasium import spaces
 
 import upslope
 from upslope.agents.base import Task
-from upslope.parts.layers import Dense, Lookup, Standardise
-from upslope.parts.spaces import assembled, at, leaves
+from upslope.nn.layers import Dense, Lookup, Standardise
 from upslope.policy.policy import Origin, Policy
+from upslope.spaces.nested import assembled, at, leaves
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror", "-Wshadow", "-Wconversion", "-Wdouble-promotion"]
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")

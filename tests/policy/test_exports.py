@@ -12,8 +12,8 @@ from policy.exported import STRICT, C, Onnx, OpenCV, assert_same, box, needs_gcc
 
 import upslope
 from upslope.cli.main import app
-from upslope.parts import layers
-from upslope.policy.exports.c_header import identifier
+from upslope.nn import layers
+from upslope.policy.export.c_header import identifier
 from upslope.policy.policy import Origin
 
 both_formats = pytest.mark.parametrize("exported", [Onnx, pytest.param(C, marks=needs_gcc)])

@@ -20,8 +20,8 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import upslope
-from upslope.parts import storage
-from upslope.parts.spaces import assembled, at, leaves
+from upslope.spaces.nested import assembled, at, leaves
+from upslope.storage import files
 
 UNIT, GEARS, STATES = box([-1, -1], [1, 1]), spaces.Discrete(3, start=-1), spaces.Discrete(4)
 NESTED = spaces.Dict(
@@ -123,7 +123,7 @@ def file(tmp_path_factory):
 
 @pytest.mark.parametrize("name", HOSTILE)
 def test_hostile_documents_are_refused(name, file):
-    storage.write(file, "policy", document_with(*HOSTILE[name][:3]))
+    files.write(file, "policy", document_with(*HOSTILE[name][:3]))
     with pytest.raises(upslope.UpslopeError, match=HOSTILE[name][3]):
         upslope.load(file)
 
@@ -132,7 +132,7 @@ def test_hostile_documents_are_refused(name, file):
 def test_the_policies_in_a_checkpoint_are_checked(name, tmp_path):
     document = dict.fromkeys(["policy", "best_policy"], POLICIES["codes"].document())
     document[name] = document_with(*HOSTILE["huge OneHot"][:3])
-    storage.write(tmp_path / "checkpoint.safetensors", "checkpoint", document)
+    files.write(tmp_path / "checkpoint.safetensors", "checkpoint", document)
     with pytest.raises(upslope.UpslopeError, match=r"damaged.*OneHot"):
         upslope.resume(tmp_path)
 
@@ -179,7 +179,7 @@ def test_a_pickle_is_not_executed(tmp_path):
 
 
 def test_a_refusal_quotes_little_of_the_file_and_no_control_codes(file):
-    storage.write(file, "policy", document_with("plain", ("origin",), {"\x1b[2J x" * 10_000: 0}))
+    files.write(file, "policy", document_with("plain", ("origin",), {"\x1b[2J x" * 10_000: 0}))
     with pytest.raises(upslope.UpslopeError, match=r"^[^\x1b]{1,600}$"):
         upslope.load(file)
 
@@ -200,7 +200,7 @@ for file in sys.argv[1:]:
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
 def test_refusals_need_little_memory(tmp_path):
     for name, (*change, _) in HOSTILE.items():
-        storage.write(tmp_path / name, "policy", document_with(*change))
+        files.write(tmp_path / name, "policy", document_with(*change))
     POLICIES["nested"].save(tmp_path / "sound")
     (tmp_path / "long header").write_bytes((2**60).to_bytes(8, "little") + b"{}")
     for name, declared, held in [("false size", 2**40, 0), ("sparse", 2**30, 2**30), ("just too large", 2**26, 2**26)]:
@@ -260,7 +260,7 @@ def test_any_change_to_the_document_is_refused_or_leaves_a_usable_policy(file, r
     old, new = at(POLICIES[name].document(), path), [random.choice(ODD), at(POLICIES[donor].document(), part)]
     if isinstance(old, np.ndarray):
         new += [old.astype(random.choice(DTYPES)), random.choice(RESHAPES)(old)] * 2
-    storage.write(file, "policy", document_with(name, path, random.choice(new)))
+    files.write(file, "policy", document_with(name, path, random.choice(new)))
     assert_refused_or_usable(file)
 
 
@@ -282,7 +282,7 @@ def test_any_change_to_the_bytes_is_refused_or_leaves_a_usable_policy(name, file
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     def write_half():
-        with storage.replacing(tmp_path / "p") as temporary:
+        with files.replacing(tmp_path / "p") as temporary:
             temporary.write_text("half")
             raise OSError("No space left on device")
 

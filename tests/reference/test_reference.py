@@ -9,8 +9,8 @@ import pytest
 from reference.write import Camera, Everything, answers
 
 import upslope
-from upslope.parts.storage import FORMAT_VERSION
-from upslope.training import checkpoint
+from upslope.storage.files import FORMAT_VERSION
+from upslope.training.saving import checkpoint
 
 HERE = Path(__file__).parent
 RUNS = sorted(file.parent for file in HERE.glob("format-*/*/policy.safetensors"))

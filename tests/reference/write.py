@@ -13,7 +13,7 @@ import numpy as np
 
 import upslope
 from upslope.agents import AGENTS, agent_class
-from upslope.parts.storage import FORMAT_VERSION
+from upslope.storage.files import FORMAT_VERSION
 
 SMALL = {"hidden": (4,), "critic_hidden": (4,), "batch_size": 4, "warmup": 8, "tilings": 2, "tiles": 2}
 SMALL |= {"table_size": 64, "longest_episode": 16, "filters": (2,), "epochs": 1}

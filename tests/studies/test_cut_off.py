@@ -6,7 +6,7 @@ import pytest
 from chores import Chore, CompiledChore, train
 
 import upslope
-from upslope.studies import charts
+from upslope.studies.results import charts
 
 QUICK = {"episodes": 2, "cores": 1, "progress": False}
 

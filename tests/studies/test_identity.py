@@ -23,13 +23,13 @@ from studied import Dial
 from studies import released
 
 import upslope
-from upslope.envs.source import Source
-from upslope.studies import format_one_digest
+from upslope.envs.loading.source import Source
+from upslope.studies.code.bundle import EnvParcel
+from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.entries import entries
-from upslope.studies.fingerprint import Fingerprint
-from upslope.studies.identity import Identity, changed_settings
-from upslope.studies.parcel import EnvParcel
-from upslope.studies.study_folder import StudyFolder
+from upslope.studies.saving import format_one_digest
+from upslope.studies.saving.identity import Identity, changed_settings
+from upslope.studies.saving.study_folder import StudyFolder
 
 
 @dataclasses.dataclass(slots=True)

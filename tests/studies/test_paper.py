@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from upslope.studies.paper import bandit, control, figures, octopus
-from upslope.studies.paper.protocol import CANDIDATES, TUNING_SEEDS, Lab, tuned
+from upslope.reproduce import bandit, control, figures, octopus
+from upslope.reproduce.protocol import CANDIDATES, TUNING_SEEDS, Lab, tuned
 
 
 def reproduce(*arguments, cwd):

@@ -7,9 +7,9 @@ from studied import Dial, Latch
 from tensorboardX.proto.event_pb2 import Event
 
 import upslope
-from upslope.envs.source import Source
-from upslope.studies import predictions
-from upslope.training.progress import Progress
+from upslope.envs.loading.source import Source
+from upslope.plotting import predictions
+from upslope.reports.progress import Progress
 
 
 def titles(figure):

@@ -19,11 +19,11 @@ def ray(monkeypatch):
     fake.is_initialized.return_value, fake.cluster_resources.return_value = False, {"CPU": 1}
     fake.wait.side_effect = lambda tasks: (tasks[:1], tasks[1:])
     monkeypatch.setitem(sys.modules, "ray", fake)
-    earlier = sys.modules.pop("upslope.studies.cluster", None)
+    earlier = sys.modules.pop("upslope.studies.execution.cluster", None)
     yield fake
-    sys.modules.pop("upslope.studies.cluster", None)
+    sys.modules.pop("upslope.studies.execution.cluster", None)
     if earlier:
-        sys.modules["upslope.studies.cluster"] = earlier
+        sys.modules["upslope.studies.execution.cluster"] = earlier
 
 
 def compare():

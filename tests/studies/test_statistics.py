@@ -6,7 +6,7 @@ import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from upslope.studies import statistics
+from upslope.studies.results import statistics
 
 scores = st.lists(st.integers(-20, 20).map(float), min_size=2, max_size=12).map(np.array)
 

@@ -7,7 +7,7 @@ import upslope
 from upslope.agents import AGENTS, agent_class
 from upslope.agents.base import Task
 from upslope.studies import search_spaces, tuning
-from upslope.training import config
+from upslope.training.settings import config
 
 
 def test_tuning_beats_bad_defaults_on_fresh_seeds_and_continues_without_repeats(tmp_path):

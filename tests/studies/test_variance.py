@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from upslope.cli.main import app
-from upslope.parts.returns import ESTIMATORS
-from upslope.studies import variance
+from upslope.data.returns import ESTIMATORS
+from upslope.reproduce import variance
 
 
 def standard_errors_apart(samples, truth):

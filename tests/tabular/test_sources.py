@@ -11,7 +11,7 @@ from PIL import Image
 
 from upslope import UpslopeError
 from upslope.cli.main import app
-from upslope.parts.spreadsheet import as_text
+from upslope.storage.spreadsheet import as_text
 from upslope.tabular import MDP, solve
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "machine.csv"

@@ -10,8 +10,8 @@ from probes import small, train
 from toys import Sampler
 
 import upslope
-from upslope.parts import storage
-from upslope.training import checkpoint
+from upslope.storage import files
+from upslope.training.saving import checkpoint
 
 IMAGE = spaces.Box(0, 255, (6, 6), np.uint8)
 RUNS = {
@@ -28,9 +28,9 @@ def rewritten(folder, name, change):
     run.close()
     checkpoint.write(run, folder)
     assert checkpoint.read(folder, None).settings == run.settings
-    with storage.reading(folder / checkpoint.CHECKPOINT_FILE, "checkpoint") as document:
+    with files.reading(folder / checkpoint.CHECKPOINT_FILE, "checkpoint") as document:
         change(document)
-    storage.write(folder / checkpoint.CHECKPOINT_FILE, "checkpoint", document)
+    files.write(folder / checkpoint.CHECKPOINT_FILE, "checkpoint", document)
 
 
 def assert_refused_cheaply(folder):

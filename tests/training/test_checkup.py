@@ -144,7 +144,7 @@ def nested():
     ],
 )
 def test_sound_environments_pass(env, agent, monkeypatch):
-    monkeypatch.setattr("upslope.training.checkup.SLOW_STEP", np.inf)
+    monkeypatch.setattr("upslope.checkup.checkup.SLOW_STEP", np.inf)
     report = upslope.check(env, steps=200)
     assert (report.faults, report.warnings, report.agent, report.steps) == ([], [], agent, 200)
     assert report.episodes > 0

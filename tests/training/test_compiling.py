@@ -10,7 +10,7 @@ import pytest
 from probes import CompiledProbe, small, train
 
 import upslope
-from upslope.training import compiling
+from upslope.compiling import programs
 
 PAY, PRICES = 1.0, np.zeros(3, np.float32)
 
@@ -23,19 +23,19 @@ def live_programs():
 @pytest.fixture
 def only_these(monkeypatch):
     """Other tests' programs are neither counted nor dropped."""
-    monkeypatch.setattr(compiling.Jitted, "everyone", set())
-    monkeypatch.setattr(compiling.Jitted, "programs", 0)
+    monkeypatch.setattr(programs.Jitted, "everyone", set())
+    monkeypatch.setattr(programs.Jitted, "programs", 0)
 
 
 @pytest.mark.parametrize("bound", ["MOST_PROGRAMS", "MOST_PROGRAMS_AT_ALL"])
 def test_our_programs_are_bounded_and_the_users_are_kept(only_these, monkeypatch, bound):
-    monkeypatch.setattr(compiling, bound, 3)
+    monkeypatch.setattr(programs, bound, 3)
     traces = []
     users = jax.jit(lambda x: traces.append(x.shape) or -x)
     users(np.ones(1))
-    ours, before = compiling.jit()(lambda x: -x), live_programs()
+    ours, before = programs.jit()(lambda x: -x), live_programs()
     for size in range(12):
-        with compiling.disk_cache():
+        with programs.disk_cache():
             ours(np.ones(size))
     assert live_programs() - before <= 5
     users(np.ones(1))
@@ -50,9 +50,9 @@ class Priced(CompiledProbe):
 def test_a_changed_global_is_not_scored_by_the_old_program(only_these, monkeypatch):
     env, policy = Priced(), train(CompiledProbe, small(), stop_at=0).policy
     assert upslope.evaluate(policy, env, 1).mean == 5
-    programs = compiling.Jitted.programs
+    programs = programs.Jitted.programs
     assert upslope.evaluate(policy, Priced, 1).mean == 5
-    assert compiling.Jitted.programs == programs
+    assert programs.Jitted.programs == programs
     monkeypatch.setitem(globals(), "PAY", 2.0)
     assert upslope.evaluate(policy, env, 1).mean == 10
     monkeypatch.setitem(globals(), "PRICES", PRICES + 1)
@@ -60,9 +60,9 @@ def test_a_changed_global_is_not_scored_by_the_old_program(only_these, monkeypat
 
 
 def run_in_a_fresh_program(size=3):
-    with warnings.catch_warnings(record=True, action="always") as caught, compiling.disk_cache():
+    with warnings.catch_warnings(record=True, action="always") as caught, programs.disk_cache():
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        assert float(compiling.jit()(lambda x: x.sum())(np.ones(size))) == size
+        assert float(programs.jit()(lambda x: x.sum())(np.ones(size))) == size
     assert not caught
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from upslope.training import curve
+from upslope.reports import curve
 
 
 def drawn(returns):

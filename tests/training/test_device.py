@@ -11,8 +11,8 @@ import pytest
 from chores import Chore, train
 
 import upslope
-from upslope.training import device
-from upslope.training.collector import Collector
+from upslope.compiling import device
+from upslope.training.drivers.collector import Collector
 
 TWO_DEVICES = """
 import jax, upslope

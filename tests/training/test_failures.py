@@ -18,11 +18,12 @@ import pytest
 from probes import CompiledProbe, PythonProbe, probe, same_state, small, train
 
 import upslope
-from upslope.envs.source import Source
-from upslope.training import checkpoint, folder, trainer
-from upslope.training.plan import make_plan
-from upslope.training.progress import Progress
-from upslope.training.rig import Rig
+from upslope.envs.loading.source import Source
+from upslope.reports.progress import Progress
+from upslope.training import trainer
+from upslope.training.builder import Rig
+from upslope.training.saving import checkpoint, folder
+from upslope.training.settings.plan import make_plan
 
 both_kinds = pytest.mark.parametrize("kind", ["python", "compiled"])
 

@@ -12,7 +12,9 @@ import pytest
 from chores import Chore, train
 
 import upslope
-from upslope.training import checkpoint, config, folder, trainer
+from upslope.training import trainer
+from upslope.training.saving import checkpoint, folder
+from upslope.training.settings import config
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ import pytest
 from chores import Chore, CompiledChore, train
 
 import upslope
-from upslope.training import progress, trainer
-from upslope.training.judge import Judge
+from upslope.reports import progress
+from upslope.training import trainer
+from upslope.training.scoring.evaluator import Judge
 
 LONG = {"length": 10_500, "wage": -1 / 1024, "bonus": -5.0}
 WHOLE = -10_500 / 1024 - 5

@@ -7,10 +7,10 @@ from rich import console
 
 import upslope
 from upslope.agents.base import Task
-from upslope.training.in_use import in_use
-from upslope.training.plan import make_plan
-from upslope.training.progress import Progress
+from upslope.reports.progress import Progress
 from upslope.training.run import latest_return_text
+from upslope.training.settings.in_use import in_use
+from upslope.training.settings.plan import make_plan
 
 
 def test_a_notebook_gets_one_output_that_is_updated_in_place_with_text_escaped(monkeypatch):

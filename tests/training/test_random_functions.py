@@ -8,9 +8,9 @@ import pytest
 from probes import train
 
 import upslope
-from upslope.parts.actions import Actions
-from upslope.parts.observations import Observations
-from upslope.training import compiling, streams
+from upslope.compiling import programs, streams
+from upslope.spaces.actions import Actions
+from upslope.spaces.observations import Observations
 
 ONES, EYE = np.ones(2, np.float32), np.eye(2, dtype=np.float32)
 # Each function's arguments after its key.
@@ -72,7 +72,7 @@ class Mixing(Carrying):
 @pytest.mark.parametrize("name", CALLS)
 def test_every_function_can_be_traced(name):
     env = Shop(lambda key: getattr(jax.random, name)(key, *CALLS[name]))
-    envs = compiling.Frozen.of(env).batched(Observations(env.observation_space), Actions(env.action_space))
+    envs = programs.Frozen.of(env).batched(Observations(env.observation_space), Actions(env.action_space))
     keys = streams.key(streams.key_data(0), streams.Purpose.DYNAMICS, 0)[None]
     with jax.numpy_rank_promotion("allow"):
         jax.eval_shape(lambda: envs.step(envs.reset(keys), np.zeros((1, 2), np.float32), keys))
@@ -89,4 +89,4 @@ def test_draws_that_need_jaxs_default_keys_have_their_true_mean(kind, tmp_path):
 
 
 def test_any_other_environment_keeps_the_quicker_keys():
-    assert compiling.Frozen.of(Shop(jax.random.normal)).key_kind == streams.PHILOX
+    assert programs.Frozen.of(Shop(jax.random.normal)).key_kind == streams.PHILOX

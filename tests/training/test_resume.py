@@ -11,8 +11,8 @@ from probes import PythonProbe, probe, same_state, train
 from toys import Walk
 
 import upslope
-from upslope.training import checkpoint
-from upslope.training.folder import Folder
+from upslope.training.saving import checkpoint
+from upslope.training.saving.folder import Folder
 
 
 def metrics(folder):

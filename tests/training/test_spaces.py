@@ -12,7 +12,7 @@ from probes import same_state, small, stored, train
 from toys import Sampler
 
 import upslope
-from upslope.envs.to_gymnasium import GymnasiumEnv
+from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
 
 PPO = upslope.PPO(hidden=(16,), horizon=64, batch_size=64, epochs=4, learning_rate=0.01, filters=(4,))
 UNIT = spaces.Box(-1, 1, (1,))

@@ -10,10 +10,12 @@ import pytest
 from probes import PythonProbe, probe, same_state, small, stored, train
 
 import upslope
-from upslope.envs.source import Source
-from upslope.training import state, streams, trainer
-from upslope.training.plan import make_plan
-from upslope.training.rig import Rig
+from upslope.compiling import streams
+from upslope.envs.loading.source import Source
+from upslope.training import trainer
+from upslope.training.builder import Rig
+from upslope.training.drivers import state
+from upslope.training.settings.plan import make_plan
 
 both_kinds = pytest.mark.parametrize("kind", ["python", "compiled"])
 
@@ -151,7 +153,7 @@ def test_malformed_steps_are_explained(result, message):
 
 def test_a_name_takes_the_recipe_and_an_object_is_used_as_given(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    recipe = upslope.training.recipes.find("Pendulum-v1", None)
+    recipe = upslope.training.settings.recipes.find("Pendulum-v1", None)
     assert upslope.train("Pendulum-v1", stop_at=0).plan.steps == recipe["steps"]
     assert "with its recipe" in capsys.readouterr().err
     run = upslope.train("Pendulum-v1", upslope.SAC(), stop_at=0)
@@ -180,7 +182,7 @@ def test_the_replay_buffer_is_never_copied(kind):
     else:
         program = driver.program.lower(driver.setup, driver.state(), zero, zero)
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes
-    running = trainer.Trainer(rig, None, None, upslope.training.progress.Progress(False))
+    running = trainer.Trainer(rig, None, None, upslope.reports.progress.Progress(False))
     running._advance(100, [])  # the first call moves the buffer out of NumPy's memory
     where = state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data
     running._advance(12_000, [])

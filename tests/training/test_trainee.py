@@ -4,7 +4,8 @@ from probes import PythonProbe, same_state, small, stored, train
 from toys import Counter
 
 import upslope
-from upslope.training import checkpoint, streams
+from upslope.compiling import streams
+from upslope.training.saving import checkpoint
 
 SPACES = PythonProbe.observation_space, PythonProbe.action_space
 

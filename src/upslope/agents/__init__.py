@@ -9,8 +9,8 @@ from upslope.errors import unknown
 
 if TYPE_CHECKING:
     from upslope.agents.base import Agent
-    from upslope.parts.actions import Actions
-    from upslope.parts.observations import Observations
+    from upslope.spaces.actions import Actions
+    from upslope.spaces.observations import Observations
 
 # name: (module, class, summary)
 AGENTS = {

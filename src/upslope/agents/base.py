@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.agents import ACTIONS_TAKEN, suited_agent
-from upslope.agents.other_names import OURS, PER_DIMENSION, counterpart
+from upslope.agents.sb3_names import OURS, PER_DIMENSION, counterpart
+from upslope.common.arrays import Array, Tree
+from upslope.common.checks import Check, one_of, optional, whole
+from upslope.data.transition import Transition
 from upslope.errors import UpslopeError, unknown
-from upslope.parts import pytrees  # noqa: F401
-from upslope.parts.actions import Actions
-from upslope.parts.arrays import Array, Tree
-from upslope.parts.checks import Check, one_of, optional, whole
-from upslope.parts.form import Form
-from upslope.parts.layers import Heads
-from upslope.parts.observations import Observations
-from upslope.parts.transition import Transition
+from upslope.nn import pytrees  # noqa: F401
+from upslope.nn.layers import Heads
+from upslope.spaces.actions import Actions
+from upslope.spaces.layout import Form
+from upslope.spaces.observations import Observations
 
 
 class Task(NamedTuple):

@@ -8,8 +8,8 @@ import typer
 from upslope.agents import AGENTS, agent_class
 from upslope.cli.output import Json, answering
 from upslope.envs import ENVIRONMENTS
-from upslope.parts.columns import table
-from upslope.training import recipes
+from upslope.reports.columns import table
+from upslope.training.settings import recipes
 
 
 def show(

@@ -7,7 +7,7 @@ import typer
 import upslope
 from upslope.cli.output import Json, answering
 from upslope.cli.runs import ENV_HELP, EnvArgs
-from upslope.training import config
+from upslope.training.settings import config
 
 
 def check(

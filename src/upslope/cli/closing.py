@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 from upslope.cli.output import Answer
 from upslope.cli.shell import command
-from upslope.training.figures import figure
+from upslope.reports.numbers import figure
 
 if TYPE_CHECKING:
-    from upslope.training.closing import Closing
-    from upslope.training.evaluation import Evaluation
+    from upslope.evaluation.evaluation import Evaluation
     from upslope.training.run import Run
+    from upslope.training.scoring.closing import Closing
 
 
 def scores(result: "Evaluation") -> dict[str, float]:
@@ -36,7 +36,7 @@ def _cut(result: "Evaluation") -> str:
 def report(answer: Answer, run: "Run", options: dict[str, Any]) -> None:
     """`options` are the flags that the run does not remember, which the command to continue it must repeat."""
     from upslope.policy.policy import POLICY_FILE
-    from upslope.training.folder import BEST_FILE, CURVE_FILE
+    from upslope.training.saving.folder import BEST_FILE, CURVE_FILE
 
     assert run.out is not None
     assert run.source is not None
@@ -66,7 +66,7 @@ def report(answer: Answer, run: "Run", options: dict[str, Any]) -> None:
 
 
 def _closing(run: "Run") -> "Closing | None":
-    from upslope.training.closing import closing_scores
+    from upslope.training.scoring.closing import closing_scores
 
     if not run.metrics or run.metrics[-1]["eval_return"] is None:  # evaluation is off, or has no copy to use
         return None
@@ -87,7 +87,7 @@ def _tell_latest(answer: Answer, run: "Run") -> None:
 
 
 def _tell_scores(answer: Answer, run: "Run", closing: "Closing") -> None:
-    from upslope.training.folder import BEST_FILE
+    from upslope.training.saving.folder import BEST_FILE
 
     answer.data |= scores(closing.last)
     answer.lines.append(score_line(closing.last))

@@ -11,7 +11,7 @@ import typer
 import upslope
 from upslope.cli.output import Json, answering
 from upslope.cli.runs import EnvArgs, OtherEnv
-from upslope.training import config
+from upslope.training.settings import config
 
 
 def plot(

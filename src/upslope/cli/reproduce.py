@@ -10,7 +10,7 @@ import typer
 
 from upslope.cli.output import Json, answering
 from upslope.errors import UpslopeError
-from upslope.parts.columns import table
+from upslope.reports.columns import table
 
 
 class Experiment(enum.StrEnum):
@@ -39,11 +39,10 @@ def reproduce(
         out = out.expanduser() if out else None
         if out and out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise UpslopeError(f"{out} is in use. Choose an empty folder.")
-        from upslope.studies import variance
-        from upslope.studies.paper import bandit, control, octopus
-        from upslope.studies.paper.protocol import Lab
-        from upslope.training import device
-        from upslope.training.folder import fresh
+        from upslope.compiling import device
+        from upslope.reproduce import bandit, control, octopus, variance
+        from upslope.reproduce.protocol import Lab
+        from upslope.training.saving.folder import fresh
 
         run = {
             "bandit": bandit.reproduce,

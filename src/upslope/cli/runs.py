@@ -9,7 +9,7 @@ import typer
 import upslope
 from upslope.cli import closing
 from upslope.cli.output import Answer, Json, answering
-from upslope.training import config
+from upslope.training.settings import config
 
 if TYPE_CHECKING:
     from upslope.training.run import Run
@@ -47,7 +47,7 @@ def train(
         settings, env_args = config.read(config_file) if config_file else ({}, {})
         settings |= {config.tidy(name): value for name, value in config.parse_pairs(changes or [], "--set").items()}
         env_args |= config.parse_pairs(env_arg or [], "--env-arg")
-        from upslope.training.folder import fresh
+        from upslope.training.saving.folder import fresh
 
         with fresh(out, Path("runs"), env.rpartition(":")[2]) as folder:
             _report(

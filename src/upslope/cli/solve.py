@@ -10,8 +10,8 @@ import typer
 
 from upslope.cli.output import Json, answering
 from upslope.errors import UpslopeError
-from upslope.parts.columns import table
-from upslope.training import config
+from upslope.reports.columns import table
+from upslope.training.settings import config
 
 if TYPE_CHECKING:
     from upslope.tabular import MDP, Solution

@@ -14,7 +14,7 @@ from upslope.cli.output import Json, answering
 from upslope.cli.runs import ENV_HELP, EnvArgs
 from upslope.cli.shell import command
 from upslope.errors import UpslopeError
-from upslope.training import config
+from upslope.training.settings import config
 
 Steps = Annotated[int | None, typer.Option(help="Each run's budget of environment steps.")]
 Changes = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A setting for every run.")]
@@ -44,7 +44,7 @@ def compare(
 ) -> None:
     """Compare agents or settings over many seeds."""
     with answering(as_json) as answer, _folder(out, "compare") as folder:
-        from upslope.studies.comparison import REPORT_FILE
+        from upslope.studies.results.comparison import REPORT_FILE
 
         env_args = config.parse_pairs(env_arg or [], "--env-arg")
         found = upslope.compare(
@@ -86,8 +86,8 @@ def tune(
 ) -> None:
     """Search for better settings, and check them on fresh seeds."""
     with answering(as_json) as answer, _folder(out, "tune") as folder:
-        from upslope.studies.comparison import REPORT_FILE
-        from upslope.studies.tuned import CONFIG_FILE
+        from upslope.studies.results.comparison import REPORT_FILE
+        from upslope.studies.results.tuned import CONFIG_FILE
 
         found = upslope.tune(
             env,
@@ -139,7 +139,7 @@ def _settings(pairs: list[str], flag: str) -> dict[str, Any]:
 
 @contextmanager
 def _folder(out: Path | None, name: str) -> Iterator[Path]:
-    from upslope.training.folder import fresh
+    from upslope.training.saving.folder import fresh
 
     with fresh(out, Path("runs"), name) as folder:
         try:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import equinox as eqx
 from gymnasium import spaces
 
+from upslope.common.arrays import Array, Tree
 from upslope.errors import UpslopeError
-from upslope.parts.arrays import Array, Tree
 
 
 class Env(eqx.Module):

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from upslope.common.arrays import Array
 from upslope.errors import UpslopeError
-from upslope.parts.actions import Actions
-from upslope.parts.arrays import Array
-from upslope.parts.images import has_channels
-from upslope.parts.layers import LAYERS, Beside, Heads, Network, Sizes
-from upslope.parts.observations import Observations
-from upslope.parts.spaces import MOST_DISCRETE_ENTRIES, describe, leaves, rebuild
+from upslope.nn.layers import LAYERS, Beside, Heads, Network, Sizes
 from upslope.policy import shapes
 from upslope.policy.shapes import require
+from upslope.spaces.actions import Actions
+from upslope.spaces.images import has_channels
+from upslope.spaces.nested import MOST_DISCRETE_ENTRIES, describe, leaves, rebuild
+from upslope.spaces.observations import Observations
 
 LONGEST_HISTORY = 1_000
 DEEPEST = 32  # nesting, of spaces or of networks
@@ -149,6 +149,6 @@ def _with_code(layer: Any, like: Any) -> Any:
             f"This policy's {role} is your own code, and files hold no code. Open it in Python with "
             f"upslope.load(path, like=agent), where the agent has the same {role}."
         )
-    from upslope.parts import networks
+    from upslope.nn import networks
 
     return networks.UserModule.build(make, role, layer.inputs, layer.outputs).holding(layer.weights)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from upslope.common.arrays import Array, all_finite
 from upslope.errors import UpslopeError
-from upslope.parts import storage
-from upslope.parts.actions import Actions
-from upslope.parts.arrays import Array, all_finite
-from upslope.parts.layers import Heads, Network, forward
-from upslope.parts.observations import Observations
+from upslope.nn.layers import Heads, Network, forward
 from upslope.policy import document
 from upslope.policy.shapes import require
+from upslope.spaces.actions import Actions
+from upslope.spaces.observations import Observations
+from upslope.storage import files
 
 POLICY_FILE = "policy.safetensors"
 
@@ -225,14 +225,14 @@ class Policy:
         """Write the policy as one file of arrays and JSON."""
         if not isinstance(path, str | os.PathLike):
             raise UpslopeError(f"save needs the path of a file, not {path!r}.")
-        storage.write(Path(path), "policy", self.document())
+        files.write(Path(path), "policy", self.document())
 
     def export(self, path: str | os.PathLike[str], *, mask_input: bool = False) -> None:
         """Write the whole policy, from raw observation to legal action, as ONNX (`.onnx`) or a C header (`.h`).
 
         With `mask_input`, the export must be given an action mask, even if the policy could act without one.
         """
-        from upslope.policy.exports import export
+        from upslope.policy.export import export
 
         export(self, path, mask_input)
 
@@ -257,7 +257,7 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
         raise UpslopeError(f"load needs the path of a policy file or a run folder, not {path!r}.")
     place = Path(path).expanduser()
     file = place / POLICY_FILE if os.path.isdir(place) else place
-    with storage.reading(file, "policy") as stored:
+    with files.reading(file, "policy") as stored:
         return Policy.from_document(stored, like)
 
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upslope.parts import layers
-from upslope.parts.actions import Actions
-from upslope.parts.arrays import Array
-from upslope.parts.form import Form
-from upslope.parts.layers import Heads, Network, Sizes
+from upslope.common.arrays import Array
+from upslope.nn import layers
+from upslope.nn.layers import Heads, Network, Sizes
+from upslope.spaces.actions import Actions
+from upslope.spaces.layout import Form
 
 WIDEST = 2**26  # numbers that one observation may become, anywhere in a policy
 MOST_ROWS = 2**31 - 1  # of a table

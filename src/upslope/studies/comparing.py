@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from upslope.common import checks
 from upslope.errors import UpslopeError
-from upslope.parts import checks
-from upslope.studies.comparison import Comparison
 from upslope.studies.entries import entries
-from upslope.studies.identity import Identity
+from upslope.studies.results.comparison import Comparison
+from upslope.studies.saving.identity import Identity
 from upslope.studies.study import MOST_SEEDS, OnRun, studying
-from upslope.training.plan import CHECKS
+from upslope.training.settings.plan import CHECKS
 
 
 def compare(

@@ -11,15 +11,15 @@ import cloudpickle
 import numpy as np
 
 from upslope.agents.base import Agent, Task
-from upslope.envs.source import Source, is_compiled, spaces_of
+from upslope.compiling import device
+from upslope.envs.loading.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
-from upslope.studies.fingerprint import Fingerprint
-from upslope.studies.jobs import Job
-from upslope.studies.parcel import EnvParcel, Parcel
-from upslope.training import device
+from upslope.studies.code.bundle import EnvParcel, Parcel
+from upslope.studies.code.fingerprint import Fingerprint
+from upslope.studies.execution.jobs import Job
 from upslope.training.api import planned
-from upslope.training.plan import CHECKS, Plan, make_plan
-from upslope.training.rig import Rig
+from upslope.training.builder import Rig
+from upslope.training.settings.plan import CHECKS, Plan, make_plan
 from upslope.training.tasks import new_task
 
 CURVE_POINTS, LEAST_BETWEEN_POINTS = 10, 100

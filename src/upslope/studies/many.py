@@ -18,17 +18,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.agents.base import Agent, Task
+from upslope.common import checks, machine
+from upslope.common.arrays import Array, Tree
+from upslope.compiling import device, programs
 from upslope.envs.base import Env
-from upslope.envs.source import Source, is_compiled, spaces_of
+from upslope.envs.loading.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
-from upslope.parts import checks, machine
-from upslope.parts.arrays import Array, Tree
+from upslope.evaluation import compiled_evaluation
+from upslope.evaluation.evaluation import CAP_KEY, EPISODE_CAP
 from upslope.policy.policy import Origin, Policy
-from upslope.training import compiled, compiled_evaluation, compiling, device
-from upslope.training.evaluation import CAP_KEY, EPISODE_CAP
-from upslope.training.lengths import cap_record
-from upslope.training.plan import CHECKS
-from upslope.training.state import Learning, RunState, initial, on_device, policy_of
+from upslope.training.drivers import compiled
+from upslope.training.drivers.state import Learning, RunState, initial, on_device, policy_of
+from upslope.training.scoring.lengths import cap_record
+from upslope.training.settings.plan import CHECKS
 from upslope.training.tasks import new_task
 from upslope.training.trainer import next_chunk
 
@@ -78,7 +80,7 @@ def train_many(
     ready = [(agent.ready_for(study.task(agent)), CHECKS["seed"]("seed", seed)) for agent, seed in members]
     cores = machine.cores()
     lanes = _lanes([agent for agent, _ in ready], cores)
-    with compiling.disk_cache(), ThreadPoolExecutor(cores) as pool:
+    with programs.disk_cache(), ThreadPoolExecutor(cores) as pool:
         try:
             finished = list(pool.map(lambda lane: study.run([ready[i] for i in lane], len(set(lane))), lanes))
         finally:
@@ -115,14 +117,14 @@ def _setup_axes() -> Tree:
     return compiled.Setup(agent=0, env=None, observations=None, actions=None, keys=0)  # type: ignore[arg-type]
 
 
-@compiling.jit(donate_argnames="state")
+@programs.jit(donate_argnames="state")
 def _advance(setup: compiled.Setup, state: RunState, start: Array, stop: Array) -> tuple[RunState, Array]:
     return jax.vmap(compiled.advance, (_setup_axes(), _axes(state), None, None), (_axes(state), 0))(
         setup, state, start, stop
     )
 
 
-@compiling.jit(static_argnames="episodes")
+@programs.jit(static_argnames="episodes")
 def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, caps: Array) -> tuple[Array, ...]:
     def one(setup: compiled.Setup, state: RunState, cap: Array) -> tuple[Array, ...]:
         agent, learnt = setup.agent, state.learning.agent

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from upslope.agents.base import Agent
-from upslope.agents.online_agent import OnlineAgent
-from upslope.agents.table_agents import TableAgent
+from upslope.agents.dpg.base import OnlineAgent
+from upslope.agents.tabular import TableAgent
+from upslope.common import checks
 from upslope.errors import UpslopeError
-from upslope.parts import checks
-from upslope.parts.approximators import DENSE_CAUTION
+from upslope.nn.approximators import DENSE_CAUTION
 
 Range = tuple[Any, Any] | list[Any]
 """A pair (low, high), or a list of choices."""

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from upslope.common import checks, machine
 from upslope.errors import UpslopeError
-from upslope.parts import checks, machine
-from upslope.studies.identity import Identity
-from upslope.studies.jobs import Engine, Job, Result
-from upslope.studies.local_ray import LocalRay
-from upslope.studies.pool import Pool
-from upslope.studies.study_folder import StudyFolder
-from upslope.training.progress import Progress
+from upslope.reports.progress import Progress
+from upslope.studies.execution.jobs import Engine, Job, Result
+from upslope.studies.execution.local_ray import LocalRay
+from upslope.studies.execution.pool import Pool
+from upslope.studies.saving.identity import Identity
+from upslope.studies.saving.study_folder import StudyFolder
 
 MOST_SEEDS = 1_000
 
@@ -92,6 +92,6 @@ def _engine(cores: int, ray: str | None) -> Engine:
         raise UpslopeError("Running on Ray needs a package that is missing: pip install ray")
     if ray == "local":
         return LocalRay(cores)
-    from upslope.studies.cluster import Cluster
+    from upslope.studies.execution.cluster import Cluster
 
     return Cluster.at(ray)

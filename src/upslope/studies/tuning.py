@@ -15,15 +15,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from upslope.agents.base import Agent
+from upslope.common import checks
 from upslope.errors import UpslopeError
-from upslope.parts import checks
 from upslope.studies import search_spaces
-from upslope.studies.comparison import Comparison
 from upslope.studies.entries import Entry, entries
-from upslope.studies.identity import Identity
+from upslope.studies.results.comparison import Comparison
+from upslope.studies.results.tuned import DEFAULTS, TUNED, Trial, Tuned
+from upslope.studies.saving.identity import Identity
 from upslope.studies.search_spaces import Range
 from upslope.studies.study import MOST_SEEDS, OnRun, Study, studying
-from upslope.studies.tuned import DEFAULTS, TUNED, Trial, Tuned
 
 FIRST_SEARCH_SEED = 10_000  # far from the check's, and from those that a user will try next
 LEAST_AT_ONCE, RANDOM_TRIALS = 4, 8

@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium import spaces
 from scipy.sparse import csgraph
 
+from upslope.common.arrays import Array
 from upslope.envs.base import Env
 from upslope.errors import UpslopeError
-from upslope.parts.arrays import Array
 from upslope.tabular import graph
 from upslope.tabular.mdp import MDP
 from upslope.tabular.tables import per_entry

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from upslope.common import checks
 from upslope.errors import UpslopeError
-from upslope.parts import checks
 from upslope.tabular import tables
-from upslope.tabular.horizon import LONGEST
 from upslope.tabular.mdp import EPSILON, MDP
+from upslope.tabular.solvers.horizon import LONGEST
 from upslope.tabular.solving import require_mdp, solve
 from upslope.tabular.tables import SUM_TOLERANCE, Table
 

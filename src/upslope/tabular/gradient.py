@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from upslope.common import checks
 from upslope.errors import UpslopeError
-from upslope.parts import checks
-from upslope.tabular import linear, tables
+from upslope.tabular import tables
 from upslope.tabular.evaluation import following, probabilities_of
 from upslope.tabular.mdp import MDP
+from upslope.tabular.solvers import linear
 from upslope.tabular.solving import require_mdp
 from upslope.tabular.tables import Sparse, Table
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from upslope.common import checks
 from upslope.errors import UpslopeError
-from upslope.parts import checks
 from upslope.tabular import tables
 from upslope.tabular.grid import Grid
 from upslope.tabular.tables import SUM_TOLERANCE, Sparse, Table
@@ -78,14 +78,14 @@ class MDP:
     @classmethod
     def from_env(cls, env: Any, discount: float = 0.99, **env_args: Any) -> "MDP":
         """The MDP of an environment that lists its transitions in `P`, as Gymnasium's toy-text ones do."""
-        from upslope.tabular import from_gymnasium
+        from upslope.tabular.readers import from_gymnasium
 
         return from_gymnasium.read(env, discount, env_args)
 
     @classmethod
     def from_csv(cls, path: str | os.PathLike[str], discount: float = 0.99, start: Any = None) -> "MDP":
         """A file with the columns state, action, next_state, probability and reward. `start` is a state's label."""
-        from upslope.tabular import from_csv
+        from upslope.tabular.readers import from_csv
 
         return from_csv.read(path, discount, start)
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from upslope.errors import UpslopeError
-from upslope.parts.spreadsheet import as_text
-from upslope.parts.storage import replacing
+from upslope.storage.files import replacing
+from upslope.storage.spreadsheet import as_text
 from upslope.tabular.mdp import MDP
 from upslope.tabular.solution import Solution
 from upslope.tabular.tables import Table

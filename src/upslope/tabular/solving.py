@@ -2,13 +2,13 @@
 
 import warnings
 
+from upslope.common import checks
 from upslope.errors import UpslopeError
-from upslope.parts import checks
-from upslope.tabular import discounted
-from upslope.tabular import horizon as finite
-from upslope.tabular.adaptive import Adaptive
 from upslope.tabular.mdp import MDP
 from upslope.tabular.solution import Solution
+from upslope.tabular.solvers import discounted
+from upslope.tabular.solvers import horizon as finite
+from upslope.tabular.solvers.adaptive import Adaptive
 
 STEPS = {
     "value-iteration": discounted.value_iteration,
@@ -31,7 +31,7 @@ def solve(mdp: MDP, tolerance: float = 1e-6, *, method: str = "auto", horizon: i
     if horizon is not None:
         solution = finite.solve(mdp, checks.whole(1, finite.LONGEST)("horizon", horizon))
     elif mdp.discount == 1:
-        from upslope.tabular import episodic
+        from upslope.tabular.solvers import episodic
 
         solution = episodic.solve(mdp)
     else:

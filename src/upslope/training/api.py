@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from upslope.agents.base import Agent
-from upslope.envs.source import Outside, Source
+from upslope.common import checks
+from upslope.compiling import programs
+from upslope.compiling.device import CPU, on
+from upslope.envs.loading.source import Outside, Source
 from upslope.errors import UpslopeError
-from upslope.parts import checks
-from upslope.training import checkpoint, compiling, recipes
-from upslope.training.device import CPU, on
-from upslope.training.folder import Folder
-from upslope.training.in_use import in_use
-from upslope.training.plan import Plan, make_plan
-from upslope.training.progress import Progress
-from upslope.training.rig import Rig
+from upslope.reports.progress import Progress
+from upslope.training.builder import Rig
 from upslope.training.run import Interrupted, Run
+from upslope.training.saving import checkpoint
+from upslope.training.saving.folder import Folder
+from upslope.training.settings import recipes
+from upslope.training.settings.in_use import in_use
+from upslope.training.settings.plan import Plan, make_plan
 from upslope.training.tensorboard import logging_hook
 from upslope.training.trainer import Hook, Trainer
 
@@ -238,7 +240,7 @@ def _trainer(
     heading: str,
     device: str,
 ) -> Trainer:
-    stack.enter_context(compiling.disk_cache())
+    stack.enter_context(programs.disk_cache())
     stack.callback(progress.close)
     with on(device):  # not held by `stack`: it is the thread's, and would reach the caller's own JAX code
         rig.build(plan, past, replay_episode)

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from upslope.agents.base import Agent
-from upslope.envs.fleet import Fleet
-from upslope.envs.source import Source
+from upslope.envs.loading.source import Source
+from upslope.envs.vector.base import Fleet
+from upslope.evaluation.evaluation import episode_cap
 from upslope.policy.policy import Policy
-from upslope.training.evaluation import episode_cap
-from upslope.training.figures import figure
-from upslope.training.plan import Plan
+from upslope.reports.numbers import figure
+from upslope.training.settings.plan import Plan
 
 
 @dataclass(repr=False)

@@ -7,11 +7,11 @@ import numpy as np
 
 from upslope.agents.base import Agent, Task
 from upslope.envs.base import Env
-from upslope.parts import datum
-from upslope.parts.actions import Actions
-from upslope.parts.layers import Standardise
-from upslope.parts.observations import Observations
+from upslope.nn.layers import Standardise
 from upslope.policy.policy import Policy
+from upslope.spaces import datum
+from upslope.spaces.actions import Actions
+from upslope.spaces.observations import Observations
 
 
 def new_task(agent: Agent, spaces: tuple[Any, Any], num_envs: int, steps: int, compiled: Env | None = None) -> Task:

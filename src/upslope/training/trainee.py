@@ -10,14 +10,15 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 
 from upslope.agents.base import Agent
-from upslope.envs.host import Reader
-from upslope.envs.source import Outside
+from upslope.common.arrays import Array
+from upslope.compiling import device
+from upslope.envs.adapters.python_env import Reader
+from upslope.envs.loading.source import Outside
 from upslope.errors import DivergenceError, EnvError, UpslopeError
-from upslope.parts.arrays import Array
-from upslope.parts.observations import MASK
 from upslope.policy.policy import Policy
-from upslope.training import api, device
-from upslope.training.collector import Collector
+from upslope.spaces.observations import MASK
+from upslope.training import api
+from upslope.training.drivers.collector import Collector
 from upslope.training.run import Run
 from upslope.training.signals import deferred
 from upslope.training.trainer import Trainer

@@ -12,19 +12,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from upslope.envs.source import Outside
+from upslope.compiling import device
+from upslope.envs.loading.source import Outside
 from upslope.errors import DivergenceError, FileInUseError, UpslopeError, diverged
 from upslope.policy.policy import Origin, Policy
-from upslope.training import checkpoint, curve, device
-from upslope.training.checkpoint import CHECKPOINT_FILE
-from upslope.training.folder import Folder
-from upslope.training.judge import Judge
-from upslope.training.lengths import Lengths
-from upslope.training.progress import Progress
-from upslope.training.rig import Rig
+from upslope.reports import curve
+from upslope.reports.progress import Progress
+from upslope.training.builder import Rig
+from upslope.training.drivers.state import copied, on_device, on_host, policy_of
 from upslope.training.run import Interrupted, Run, has_reached, latest_return_text
+from upslope.training.saving import checkpoint
+from upslope.training.saving.checkpoint import CHECKPOINT_FILE
+from upslope.training.saving.folder import Folder
+from upslope.training.scoring.evaluator import Judge
+from upslope.training.scoring.lengths import Lengths
 from upslope.training.signals import pause_requests
-from upslope.training.state import copied, on_device, on_host, policy_of
 
 CHUNK_SECONDS, RATE_SECONDS = 0.2, 0.1
 FEWEST_RATES = 5  # before which their median may be of compiling, and the time left far too long

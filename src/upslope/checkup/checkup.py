@@ -1,0 +1,207 @@
+"""`upslope.check`: take random actions in an environment, and report on it.
+
+A fault is what would stop or spoil training. Anything else that is worth saying is a warning.
+"""
+
+import copy
+import statistics
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from upslope.agents import suited_agent
+from upslope.checkup.readings import Readings
+from upslope.common import checks
+from upslope.common.arrays import Array
+from upslope.envs.adapters.python_env import HostEnv, Reader, layers
+from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
+from upslope.envs.vector.base import Fleet, InTurn, Lockstep
+from upslope.envs.vector.from_gymnasium import Vector
+from upslope.errors import EnvError
+from upslope.evaluation.evaluation import time_limit
+from upslope.spaces.actions import Actions
+from upslope.training.settings import recipes
+
+USUAL_STEPS, MOST_STEPS, MOST_SECONDS = 1_000, 10_000, 10.0
+REPEATED_STEPS = 50  # to see whether a seed fixes them
+WIDEST_ACTION = 1e9  # a range
+SLOW_STEP = 1e-3  # seconds; workers pay from about here
+NORMALISERS = ("NormalizeObservation", "NormalizeReward")  # Gymnasium's wrappers, for one environment or a vector
+
+
+@dataclass
+class Checkup:
+    name: str
+    observation_space: Any
+    action_space: Any
+    agent: str  # the one that `train` would choose
+    steps: int = 0  # taken in each environment
+    episodes: int = 0  # that ended
+    step_seconds: float | None = None  # for each environment
+    faults: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not self.faults
+
+    def __str__(self) -> str:
+        lines = [f"Observations: {self.observation_space}", f"Actions:      {self.action_space}"]
+        lines.append(f"Played:       {self.steps:,} random steps, in which {self.episodes:,} episodes ended")
+        if self.step_seconds:
+            lines.append(f"A step takes: {self.step_seconds * 1e6:,.1f} µs ({1 / self.step_seconds:,.0f} a second)")
+        lines.append(f"Suited agent: {self.agent}")
+        lines += [f"Warning: {text}" for text in self.warnings] + [f"Fault: {text}" for text in self.faults]
+        count = f"{len(self.faults) or 'no'} fault{'' if len(self.faults) == 1 else 's'}"
+        return "\n".join([*lines, f"Found {count} in {self.name}."])
+
+
+def check(env: Any, *, env_args: Mapping[str, Any] | None = None, steps: int | None = None, seed: int = 0) -> Checkup:
+    """Look for faults in an environment, time its step, and suggest an agent. It takes random legal actions.
+
+    Without `steps` it takes 1,000, or up to 10,000 until an episode ends, and stops after 10 seconds.
+    """
+    steps, seed = checks.optional(checks.whole(1))("steps", steps), checks.whole(0, 2**30)("seed", seed)
+    source = Source(env, env_args)
+    with source.opened() as instance, _on_cpu(instance):
+        seen, actions = Readings(spaces_of(instance)[0]), Actions(spaces_of(instance)[1])
+        agent = recipes.suited(source, None).get("agent") or suited_agent(seen, actions)
+        report = Checkup(source.name, seen.space, actions.space, agent)
+        _check_actions(report, actions)
+        try:
+            _examine(report, instance, seen, actions, steps, seed)
+        except EnvError as error:
+            report.faults.append(str(error))
+    return report
+
+
+def _on_cpu(env: Any) -> AbstractContextManager[None]:
+    if not is_compiled(env):  # checking it then needs no JAX
+        return nullcontext()
+    from upslope.compiling import device
+
+    return device.on()
+
+
+def _examine(report: Checkup, env: Any, seen: Readings, actions: Actions, steps: int | None, seed: int) -> None:
+    limit = time_limit(env)
+    if compiled := is_compiled(env):
+        from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
+        from upslope.evaluation.compiled_evaluation import step_seconds
+
+        report.step_seconds, env = step_seconds(env, seen, actions), GymnasiumEnv(env)
+    watched = _Watched(env, report) if isinstance(env, gymnasium.Env) else env
+    fleet = Vector(env, Reader(seen, actions)) if is_vector(env) else InTurn([HostEnv(watched, seen, actions)])
+    deadline = time.monotonic() + MOST_SECONDS
+    for _, ended, _ in _random_play(fleet, actions, seed):
+        report.steps, report.episodes = report.steps + 1, report.episodes + int(ended.sum())
+        enough = report.steps >= (USUAL_STEPS if report.episodes or limit else MOST_STEPS)
+        if report.steps == steps or (steps is None and (enough or time.monotonic() > deadline)):
+            break
+    if not (report.episodes or limit):
+        report.warnings.append(
+            f"No episode ended in {report.steps:,} steps, and no time limit is declared. If none ever ends, training "
+            f"sees only one start, and evaluation has to cut episodes off: add gymnasium.wrappers.TimeLimit."
+        )
+    for box in seen.ranges:
+        report.faults += box.faults()
+        report.warnings += box.warnings(may_reuse=is_vector(env))  # a vector does so on request, with copy=False
+    if not (is_vector(env) or isinstance(env, gymnasium.Env)):
+        report.warnings.append("It is not a gymnasium.Env, so Gymnasium's wrappers cannot take it.")
+    seconds = _check_seeds(report, env, fleet, seen, actions, seed)
+    if not compiled:
+        report.step_seconds = seconds
+        if seconds > SLOW_STEP and not is_vector(env):
+            report.warnings.append("Steps are slow. workers=N (--workers N) runs N copies at once.")
+
+
+def _random_play(fleet: Fleet, actions: Actions, seed: int) -> Iterator[tuple[Array, Array, float]]:
+    """For each step, what the environments paid, which episodes ended, and the time it took."""
+    rng, step = np.random.default_rng(0), 1
+    try:
+        row = Lockstep(fleet, actions, seed)
+        while True:
+            output = rng.uniform(-1, 1, (fleet.count, actions.outputs))
+            action, began = actions.choose(output.astype(np.float32), row.allowed), time.perf_counter()
+            rewards, ended = row.step(action)
+            yield rewards, ended, time.perf_counter() - began
+            step += 1
+    except EnvError as error:
+        raise error.at(fleet.count, step) from None
+
+
+def _check_actions(report: Checkup, actions: Actions) -> None:
+    if unbounded := actions.unbounded():
+        report.warnings.append(
+            f"Action entry {unbounded[0]} lacks a limit, so it is explored on a scale of 1, and agents that "
+            f"need limits will refuse it. Give the space the actuator's real low and high."
+        )
+    widths = np.concatenate([[0], *(2 * part.half_range for part in actions.ranges)])[1:]
+    if widths.max(initial=0) > WIDEST_ACTION:
+        report.faults.append(
+            f"Action entry {widths.argmax()} has a range of {widths.max():.3g}, and agents explore all of it. "
+            f"Give the space the actuator's real low and high."
+        )
+
+
+def _check_seeds(report: Checkup, env: Any, fleet: Fleet, seen: Readings, actions: Actions, seed: int) -> float:
+    """Also returns the usual time of one environment's step."""
+    length, times = min(REPEATED_STEPS, max(1, report.steps // 10)), list[float]()
+
+    def played(seed: int) -> tuple[bytes, bytes]:
+        seen.digest()
+        steps = _random_play(fleet, actions, seed)
+        rewards, _, seconds = zip(*(next(steps) for _ in range(length)), strict=True)
+        times.extend(seconds)
+        return seen.digest(), np.array(rewards).tobytes()
+
+    first, other, again = played(seed), played(seed + fleet.count), played(seed)
+    if names := [type(layer).__name__ for layer in layers(env) if type(layer).__name__ in NORMALISERS]:
+        report.warnings.append(
+            f"{names[0]} keeps running statistics, which no policy file or checkpoint holds, and which differ in the "
+            f"copy that evaluates. upslope normalises by itself, so leave the wrapper out."
+        )
+    elif first != again:
+        report.warnings.append(
+            "The same seed and actions gave different results. It can be trained on, but no run can be repeated "
+            "exactly. Hardware is like that. So is a simulator that keeps state through reset, or draws from "
+            "anything but self.np_random after super().reset(seed=seed)."
+        )
+    elif first == other:
+        report.warnings.append(
+            f"Two seeds gave the same {length} steps. If nothing is meant to be random, all is well, though every "
+            f"evaluation episode may be the same. Otherwise, reset is not using its seed."
+        )
+    return statistics.median(times) / fleet.count
+
+
+class _Watched(gymnasium.Wrapper):
+    """Warns, once each, of habits that upslope copes with and other code may not."""
+
+    def __init__(self, env: Any, report: Checkup) -> None:
+        super().__init__(env)
+        self._warnings = report.warnings
+
+    def reset(self, **options: Any) -> Any:
+        return self.env.reset(**options)
+
+    def step(self, action: Any) -> Any:
+        given = copy.deepcopy(action)
+        result = self.env.step(action)
+        if not data_equivalence(given, action, exact=True):
+            self._warn("step changes its action in place. upslope gives it a copy, but other code may not.")
+        if isinstance(result, tuple) and len(result) == 5 and not all(type(flag) is bool for flag in result[2:4]):
+            self._warn(
+                "terminated or truncated is not always a Python bool. upslope converts it, but other code may not."
+            )
+        return result
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warnings:
+            self._warnings.append(text)

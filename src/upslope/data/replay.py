@@ -1,0 +1,189 @@
+"""The replay buffer, and n-step returns drawn from it.
+
+It keeps the newest frame of each observation, and rebuilds the history from the rows before. Pixels are kept once, as
+bytes: a step's next image is the following row's.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from upslope.common import machine
+from upslope.common.arrays import Array
+from upslope.data.priorities import Priorities
+from upslope.data.transition import GAP, Transition
+from upslope.data.units.rewards import RewardScale
+from upslope.errors import UpslopeError
+from upslope.nn import pytrees  # noqa: F401
+from upslope.spaces.layout import Form
+
+FINAL_IMAGE_BYTES = 2**24
+
+
+class Batch(NamedTuple):
+    """Samples whose learning target is `reward + bootstrap * value(next_obs)`."""
+
+    obs: Array
+    action: Array
+    reward: Array  # the discounted sum over up to n steps
+    next_obs: Array  # where those steps ended
+    bootstrap: Array  # the discount over those steps, or zero after termination
+    weight: Array  # how much the sample counts in a loss
+    next_allowed: Array = None
+    place: Array = None  # with prioritised replay, where the sample's priority lies
+    priority: Array = None
+    largest_error: Array = np.inf  # that a critic learns from in full
+
+
+class Images(NamedTuple):
+    """The image at a time limit has no row of its own, so a smaller ring keeps the latest of those."""
+
+    frames: Array  # [rows, environments, pixels]
+    finals: Array
+    final_number: Array  # [rows, environments]: counts from 1, and is 0 where the step was not cut off
+    finals_written: Array  # of shape [1]: unlike the scalar counters, it differs between runs side by side
+
+    def add(self, rows: Array, frames: Array, next_frames: Array, cut_off: Array) -> "Images":
+        number = (self.finals_written[0] + jnp.cumsum(cut_off.ravel(), dtype=jnp.int32)) * cut_off.ravel()
+        written, size = self.finals_written + cut_off.sum(dtype=jnp.int32), len(self.finals)
+        where = jnp.where(number > jnp.maximum(written[0] - size, 0), (number - 1) % size, size)
+        return Images(
+            self.frames.at[rows].set(jnp.concatenate([frames, next_frames[-1:]]), unique_indices=True),
+            self.finals.at[where].set(next_frames.reshape(len(where), -1), mode="drop"),
+            self.final_number.at[rows[:-1]].set(number.reshape(cut_off.shape), unique_indices=True),
+            written,
+        )
+
+
+class Replay(NamedTuple):
+    """A ring with the axes [rows, environments]. It has `form.history` spare rows, for the frames around a sample."""
+
+    rows: Transition  # without pixels
+    written: Array  # rows ever written
+    images: Images | None
+    priorities: Priorities | None
+    form: Form
+
+    @classmethod
+    def empty(cls, capacity: int, num_envs: int, form: Form, action_size: int, options: int = 0) -> "Replay":
+        length, plain = capacity + form.history, Form(reals=form.frame_size - form.pixels)
+
+        def rows(length: int) -> Transition:
+            zeros = Transition.zeros(length, num_envs, plain, action_size, options)
+            return zeros._replace(
+                allowed=None, remainder=None, **({} if plain.size else {"obs": None, "next_obs": None})
+            )
+
+        needed = length * (sum(array.nbytes for array in jax.tree.leaves(rows(1))) + num_envs * form.pixels)
+        if needed > (memory := machine.memory()) / 2:
+            raise UpslopeError(
+                f"The replay buffer needs {needed / 1e9:,.1f} GB for {capacity * num_envs:,} steps, over half of "
+                f"this machine's {memory / 1e9:,.1f} GB. Lower buffer_size."
+            )
+        images = None
+        if form.pixels:
+            images = Images(
+                np.zeros((length, num_envs, form.pixels), np.uint8),
+                np.zeros((min(capacity * num_envs, -(-FINAL_IMAGE_BYTES // form.pixels)), form.pixels), np.uint8),
+                np.zeros((length, num_envs), np.int32),
+                np.zeros(1, np.int32),
+            )
+        return cls(rows(length), np.zeros((), np.int32), images, None, form)
+
+    def prioritised(self, largest_capacity: int) -> "Replay":
+        length, num_envs = self.rows.reward.shape
+        largest = (largest_capacity + self.form.history) * num_envs
+        return self._replace(priorities=Priorities.empty(length * num_envs, largest))
+
+    def trimmed(self) -> "Replay":
+        """Of a buffer in NumPy, views of the rows that have been written."""
+        rows, images = jax.tree.map(lambda x: x[: int(self.written)], self.rows), self.images
+        if images:
+            frames, numbers = (x[: int(self.written) + 1] for x in (images.frames, images.final_number))
+            images = Images(frames, images.finals[: images.finals_written[0]], numbers, images.finals_written)
+        return self._replace(rows=rows, images=images)
+
+    def add(self, rollout: Transition) -> "Replay":
+        (length, num_envs), pixels, images, priorities = rollout.reward.shape, self.form.pixels, None, None
+        ahead = (self.written + jnp.arange(length + self.form.history, dtype=jnp.int32)) % len(self.rows.reward)
+        frames, next_frames = self.form.newest(rollout.obs), self.form.newest(rollout.next_obs)
+        plain = rollout._replace(obs=frames[..., pixels:], next_obs=next_frames[..., pixels:])
+        rows = Transition._make(
+            None if old is None else old.at[ahead[:length]].set(new, unique_indices=True)
+            for old, new in zip(self.rows, plain, strict=True)
+        )
+        if self.images:
+            seen, seen_next = (x[..., :pixels].astype(jnp.uint8) for x in (frames, next_frames))
+            images = self.images.add(ahead[: length + 1], seen, seen_next, rollout.truncated & ~rollout.terminated)
+        if self.priorities:  # the spare rows after the new ones can no longer be drawn
+            places = ahead[:, None] * num_envs + jnp.arange(num_envs, dtype=jnp.int32)[None]
+            fresh = jnp.pad(rollout.real * self.priorities.highest, ((0, self.form.history), (0, 0)))
+            priorities = self.priorities.set(places.ravel(), fresh.ravel())
+        return Replay(rows, self.written + length, images, priorities, self.form)
+
+    def sample(self, bits: Array, n_step: int, discount: float, scale: RewardScale) -> Batch:
+        """One sample for each word of random `bits`. A window stops at its episode's end and at the newest row."""
+        (length, num_envs), rows, place, priority = self.rows.reward.shape, self.rows, None, None
+        if self.priorities:
+            place, priority = self.priorities.draw((bits >> 8).astype(jnp.float32) * 2**-24)
+            first, env = self.written - 1 - (self.written - 1 - place // num_envs) % length, place % num_envs
+        else:
+            filled = jnp.minimum(self.written, length - self.form.history)
+            drawn = (bits % (filled * num_envs).astype(jnp.uint32)).astype(jnp.int32)
+            first, env = self.written - filled + drawn // num_envs, drawn % num_envs
+
+        def reward_at(row: Array) -> Array:
+            return scale.scaled(_at(rows.reward, row, env), _at(rows.terminated, row, env))
+
+        last, reward, weight = first, reward_at(first), jnp.full(len(bits), discount, jnp.float32)
+        for _ in range(n_step - 1):
+            goes_on = (last + 1 < self.written) & (_at(rows.age, last + 1, env) > 0)
+            last += goes_on
+            reward += jnp.where(goes_on, weight * reward_at(last), 0)
+            weight *= jnp.where(goes_on, discount, 1)
+        next_obs, known = self._next_observations(last, env)
+        terminated = _at(rows.terminated, last, env)
+        return Batch(
+            obs=self._frames(first, env, self.form.history).reshape(len(bits), -1),
+            action=_at(rows.action, first, env),
+            reward=reward,
+            next_obs=next_obs,
+            bootstrap=jnp.where(terminated, 0, weight),
+            weight=((_at(rows.age, first, env) != GAP) & (known | terminated)).astype(jnp.float32),
+            next_allowed=_at(rows.next_allowed, last, env),
+            place=place,
+            priority=priority,
+        )
+
+    def _frames(self, row: Array, env: Array, count: int) -> Array:
+        """[samples, count, frame]: the frames up to `row`, with an episode's first standing in for any before it."""
+        back: Array = np.arange(count - 1, -1, -1, dtype=np.int32)[None]
+        if count > 1:
+            back = jnp.minimum(back, jnp.maximum(_at(self.rows.age, row, env), 0)[:, None])
+        sources = [self.images.frames if self.images else None, self.rows.obs]
+        return _joined([_at(x, row[:, None] - back, env[:, None]) for x in sources if x is not None])
+
+    def _next_observations(self, row: Array, env: Array) -> tuple[Array, Array]:
+        """Also whether each is known. An old final image is not, nor that of an episode which a resume abandoned."""
+        parts, known = [], jnp.ones(len(row), bool)
+        if images := self.images:
+            number, size = _at(images.final_number, row, env), len(images.finals)
+            cut_off = number > jnp.maximum(images.finals_written[0] - size, 0)
+            parts = [jnp.where(cut_off[:, None], images.finals[(number - 1) % size], _at(images.frames, row + 1, env))]
+            known = cut_off | (row + 1 == self.written) | (_at(self.rows.age, row + 1, env) > 0)
+        if self.rows.next_obs is not None:
+            parts.append(_at(self.rows.next_obs, row, env))
+        frames = _joined(parts)[:, None]
+        if self.form.history > 1:
+            frames = jnp.concatenate([self._frames(row, env, self.form.history - 1), frames], 1)
+        return frames.reshape(len(row), -1), known
+
+
+def _at(array: Array, row: Array, env: Array) -> Array:
+    return array.at[row % len(array), env].get(mode="promise_in_bounds")
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else jnp.concatenate([part.astype(jnp.float32) for part in parts], -1)

@@ -1,0 +1,100 @@
+"""The units of rewards and values: a learner estimates (Q − offset) / unit.
+
+A constant in the reward, a wage, adds wage / (1 − γ) to every value, and would drown the differences between actions.
+So the wage is taken out of each step and carried by the offset, which an episode forfeits when it terminates. That is
+shaping by a constant potential (Ng, Harada and Russell 1999), so it changes no policy's worth.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from upslope.common.arrays import Array
+from upslope.data.transition import Transition
+from upslope.data.units.moments import Moments
+
+SMALL_WAGE, LARGE_WAGE = 5.0, 10.0  # in deviations of the reward
+OPTIMISM = 2.0  # deviations
+DEVIATION_PER_DISTANCE = 1.5  # about what a bell curve or an exponential has
+NEVER = np.float32(2**31)  # the length of an episode that does not terminate
+LONGEST_FORFEIT = 2_000.0  # steps' wages; an offset of more would lie far from any episode's value
+
+
+class RewardScale(NamedTuple):
+    """It applies to rewards that are measured from the datum."""
+
+    wage: Array = np.float32(0)
+    forfeit: Array = np.float32(0)
+    offset: Array = np.float32(0)
+    unit: Array = np.float32(1)
+
+    def centred(self, reward: Array, terminated: Array) -> Array:
+        """The reward whose discounted sum is Q − offset."""
+        return reward - self.wage - jnp.where(terminated, self.forfeit, 0)
+
+    def scaled(self, reward: Array, terminated: Array) -> Array:
+        """The reward whose discounted sum is (Q − offset) / unit."""
+        return self.centred(reward, terminated) / self.unit
+
+
+class Rewards(NamedTuple):
+    """What has been seen of rewards and of episodes' ends."""
+
+    # Rewards are measured from the first rollout's highest, or float32 would lose their variation under a large wage.
+    datum: Array = np.float32(0)
+    best: Array = np.float32(0)  # leaving out any later prize for ending an episode
+    moments: Moments = Moments.empty()
+    distance: Moments = Moments.empty()  # from their mean
+    shortest: Array = NEVER  # the length of the shortest episode that terminated
+    longest: Array = np.float32(0)  # the length of the longest episode, ended or not
+
+    def measure(self, rollout: Transition) -> tuple["Rewards", Transition]:
+        """Take in a rollout's extremes. Also returns it with its rewards measured from the datum."""
+        real, length, first = rollout.real, rollout.age + 1.0, self.longest == 0
+        datum = jnp.where(first, jnp.where(real, rollout.reward, -jnp.inf).max(), self.datum)
+        reward = jnp.where(real, rollout.reward - datum + rollout.remainder, 0)
+        best = jnp.where(real & ~rollout.terminated, reward, -jnp.inf).max()
+        seen = self._replace(
+            datum=datum,
+            best=jnp.where(first & (best > -jnp.inf), best, jnp.maximum(self.best, best)),
+            shortest=jnp.minimum(self.shortest, jnp.where(real & rollout.terminated, length, NEVER).min()),
+            longest=jnp.maximum(self.longest, length.max()),
+        )
+        return seen, rollout._replace(reward=reward)
+
+    def include(self, reward: Array, counted: Array) -> "Rewards":
+        moments = self.moments.update(reward.ravel(), counted.ravel())
+        distance = self.distance.update(abs(reward.ravel() - moments.mean), counted.ravel())
+        return self._replace(moments=moments, distance=distance)
+
+    def scale(self, discount: Array, *, optimistic: bool = True, cautious: bool = False) -> RewardScale:
+        """An `optimistic` offset lies above the values seen so far, so that what is untried looks good.
+
+        A rare prize hardly moves the unit, which keeps ordinary differences visible. A `cautious` unit does grow with
+        it, as plain gradient steps need.
+        """
+        mean = self.datum + self.moments.mean
+        spread = jnp.sqrt(self.moments.variance) if cautious else DEVIATION_PER_DISTANCE * self.distance.mean
+        deviation = jnp.where(spread > 0, spread, jnp.where(mean != 0, abs(mean), 1))
+        terminates, ends_early = self.shortest < NEVER, self.shortest < self.longest
+
+        # `left` is what remains of the mean reward once the wage is out. If no episode terminates, any origin will do.
+        headroom = jnp.where(spread > 0, jnp.clip(self.best - self.moments.mean, 0, OPTIMISM * spread), abs(mean))
+        # Otherwise zero, the worth of terminating, is the natural origin. Only a wage that dwarfs the variation is
+        # taken out, and gradually, so that values never jump. A negative one stays where episodes can end early,
+        # since the best values then lie near zero however large it is.
+        kept = jnp.clip((LARGE_WAGE - abs(mean) / deviation) / (LARGE_WAGE - SMALL_WAGE), 0, 1)
+        stays = ends_early & ((mean < 0) | (1 - discount < 1 / LONGEST_FORFEIT))
+        left = jnp.where(terminates, jnp.where(stays, 1, kept) * mean, -headroom * optimistic)
+
+        # Where every episode terminates at one length, no action can forfeit a wage, which just lasts for less long.
+        decay = 1 - discount + jnp.where(terminates & ~ends_early, discount / self.shortest, 0)
+        offset = jnp.where(decay > 0, (mean - left) / decay, 0)
+        unit = jnp.hypot(spread, left)
+        return RewardScale(
+            wage=jnp.where(left == mean, -self.datum, self.moments.mean - left),
+            forfeit=jnp.where(ends_early, discount * offset, 0),
+            offset=offset,
+            unit=jnp.where(unit > 0, unit, deviation),
+        )

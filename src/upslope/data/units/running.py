@@ -1,0 +1,114 @@
+"""Running statistics that let one set of defaults serve plants in any units.
+
+Readings are standardised, pixels brought within 0 to 1, and rewards given an origin and a unit, all by what has been
+seen. Blow-ups are left out of the statistics, and crashes out of the reward's, but both are learnt from: no sample's
+weight in a loss depends on what followed it, so values remain means.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from upslope.common.arrays import Array, library
+from upslope.data.transition import Transition
+from upslope.data.units.blow_ups import BlowUps
+from upslope.data.units.moments import Moments
+from upslope.data.units.rewards import Rewards, RewardScale
+from upslope.nn import pytrees  # noqa: F401
+from upslope.nn.layers import Compress, Network, Standardise
+from upslope.spaces.datum import LEFT_OVER
+from upslope.spaces.layout import Form
+
+OBSERVATION_KNEE = np.array(3, np.float32)  # standard deviations
+# A plant is unstable if blow-ups multiply some reading's variance by the first factor and have filled this share of its
+# steps, or multiply it by the second. A lander's crashes reach about 4.
+RUNAWAY, COMMON, BOUNDLESS = 100.0, 0.2, 1e8
+HOPELESS = 5.0  # the mean square of a state's features, beyond which an unstable plant counts as lost
+LARGEST_ERROR = 100.0  # on an unstable plant
+FLOAT32_ERROR = 1e12  # beyond which Adam's squared gradients could overflow
+
+
+class Shades(NamedTuple):
+    """The range seen in each channel of an image."""
+
+    darkest: Array
+    brightest: Array
+
+    @classmethod
+    def empty(cls, channels: int) -> "Shades":
+        return cls(np.full(channels, 255, np.float32), np.zeros(channels, np.float32))
+
+    def update(self, image: Array) -> "Shades":
+        pixels = image.reshape(-1, len(self.darkest))
+        return Shades(jnp.minimum(self.darkest, pixels.min(0)), jnp.maximum(self.brightest, pixels.max(0)))
+
+    def layer(self, pixels: int) -> Standardise:
+        xp, span = library(self.darkest), self.brightest - self.darkest
+        centre, spread = xp.where(span < 0, 0, self.darkest), xp.where(span < 0, 255, xp.maximum(span, 1))
+        return Standardise(xp.tile(centre, pixels), xp.tile(spread, pixels))
+
+
+class Units(NamedTuple):
+    obs: Moments
+    all_obs: Moments  # with the blow-ups
+    shades: tuple[Shades, ...]
+    rewards: Rewards
+    blow_ups: BlowUps
+    scale: RewardScale  # the one that the learner's values are in
+    form: Form
+
+    @classmethod
+    def empty(cls, form: Form, num_envs: int) -> "Units":
+        obs, shades = Moments.empty(form.history * form.reals), tuple(Shades.empty(image[2]) for image in form.images)
+        return cls(obs, obs, shades, Rewards(), BlowUps.empty(num_envs), RewardScale(), form)
+
+    def update(self, rollout: Transition, discount: Array, **style: bool) -> tuple["Units", Transition]:
+        """Also returns the rollout with rewards that `scale` applies to. `style` is for `Rewards.scale`."""
+        rewards, rollout = self.rewards.measure(rollout)
+        blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.best)
+        rewards = rewards.include(rollout.reward, rollout.real & ~outside)
+        obs, all_obs = self.obs, self.all_obs
+        if self.form.reals:
+            readings = self.form.measurements(rollout.obs.reshape(blown.size, -1))
+            obs = obs.update(readings, (rollout.real & ~blown).ravel())
+            all_obs = all_obs.update(readings, rollout.real.ravel())
+        shades = tuple(map(Shades.update, self.shades, self.form.newest_images(rollout.obs)))
+        return Units(obs, all_obs, shades, rewards, blow_ups, rewards.scale(discount, **style), self.form), rollout
+
+    @property
+    def unstable(self) -> Array:
+        factor = jnp.where(self.blow_ups.highest_share > COMMON, RUNAWAY, BOUNDLESS)
+        return (self.all_obs.variance > factor * self.obs.variance).any()
+
+    @property
+    def largest_error(self) -> Array:
+        """That a critic learns from in full, in units of reward. Only a blow-up can cause a larger one."""
+        largest = jnp.maximum(LARGEST_ERROR, self.blow_ups.largest_jump / self.scale.unit)
+        return jnp.where(self.unstable, largest, FLOAT32_ERROR)
+
+    def weight(self, features: Array) -> Array:
+        """A sample's weight in a loss: about 2/3 for an ordinary state, and falling with the distance from those.
+
+        On an unstable plant it falls steeply: the errors of hopeless states would drown the fine differences near the
+        set point. Elsewhere a far state may be a rare goal, or a crash to be learnt from.
+        It depends on the state alone, so it changes where a network is accurate and not what it estimates.
+        """
+        distance = (features**2).mean(-1)
+        return 1 / (1 + 0.5 * distance) / (1 + (self.unstable * distance / HOPELESS) ** 4)
+
+    def features(self, standardised: bool = True) -> Network:
+        """The layers that take raw observations to a network's input."""
+        form = self.form
+        if not standardised:
+            return form.features()
+        mean, xp = self.obs.mean, library(self.obs.mean)
+        deviation = xp.sqrt(self.obs.variance)
+        # What varies by no more than float32's rounding is a constant, and its rounding is not magnified.
+        # Its scale is that of the whole reading, of which a datum may have left only a little.
+        spread = xp.where(deviation > 1e-6 * abs(mean), deviation, xp.maximum(abs(mean) / LEFT_OVER, 1))
+        images = [
+            shades.layer(form.history * height * width)
+            for shades, (height, width, _) in zip(self.shades, form.images, strict=True)
+        ]
+        return form.features((Standardise(mean, spread), Compress(OBSERVATION_KNEE)), images)

@@ -1,0 +1,109 @@
+"""A row of compiled environments, with time limits and resets: the one place where those are written."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from upslope.common.arrays import Array, Tree
+from upslope.data.transition import Transition
+from upslope.envs.adapters.python_env import misfit_mask
+from upslope.envs.base import Env
+from upslope.errors import EnvError, UpslopeError
+from upslope.spaces.actions import Actions
+from upslope.spaces.observations import Observations
+
+
+class Row(NamedTuple):
+    states: Tree  # with any random key as its data, so that NumPy and checkpoints can hold them
+    obs: Array
+    age: Array
+    allowed: Array
+
+
+def _layout(states: Tree) -> list[str]:
+    return [f"{x.dtype}{list(x.shape[1:])}" for x in jax.tree.leaves(states)]
+
+
+def is_key(x: Array) -> bool:
+    return isinstance(x, jax.Array | jax.ShapeDtypeStruct) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def _plain(states: Tree) -> Tree:
+    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, states)
+
+
+class Batched(NamedTuple):
+    env: Env
+    observations: Observations
+    actions: Actions
+    key_kind: str  # the generator that the environment's keys belong to
+
+    def _own(self, keys: Array) -> Array:
+        return jax.random.wrap_key_data(jax.random.key_data(keys), impl=self.key_kind)
+
+    def _look(self, states: Tree) -> tuple[Array, Array]:
+        def one(state: Tree) -> tuple[Array, Array]:
+            try:
+                frame = self.observations.pack(self.env.observe(state))
+            except UpslopeError as error:
+                raise EnvError(f"In {type(self.env).__name__}, {error}") from None
+            mask = self.env.action_mask(state)
+            allowed = jnp.ones(self.actions.options, bool) if mask is None else jnp.asarray(mask, bool)
+            if (frame.ndim, allowed.shape) != (1, (self.actions.options,)):
+                raise EnvError(f"{type(self.env).__name__}'s observation or action mask has the wrong shape.")
+            if self.observations.holds_mask_for(self.actions):
+                allowed &= frame[self.observations.mask_entries] != 0
+            elif mask is None and self.actions.choices and len(self.observations.mask_entries):
+                raise EnvError(f"In {type(self.env).__name__}, {misfit_mask(self.observations, self.actions)}")
+            return frame, allowed
+
+        return jax.vmap(one)(states)
+
+    def _with_keys(self, states: Tree, keys: Array) -> Tree:
+        """The inverse of `_plain`."""
+
+        def restored(like: Array, x: Array) -> Array:
+            return jax.random.wrap_key_data(x, dtype=like.dtype) if is_key(like) else x
+
+        if not any(x.dtype == jnp.uint32 for x in jax.tree.leaves(states)):
+            return states
+        return jax.tree.map(restored, jax.eval_shape(jax.vmap(self.env.reset), keys), states)
+
+    def reset(self, keys: Array) -> Row:
+        states = jax.vmap(self.env.reset)(self._own(keys))
+        frames, allowed = self._look(states)
+        return Row(_plain(states), self.observations.form.first(frames), jnp.zeros(len(keys), jnp.int32), allowed)
+
+    def step(self, row: Row, output: Array, keys: Array) -> tuple[Row, Transition]:
+        """Advance every environment by the actions for `output`, with one key each. None is yet reset."""
+        keys = self._own(keys)
+
+        def one(state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
+            state, reward, terminated = self.env.step(state, self.actions.decode(action), key)
+            return state, jnp.asarray(reward, jnp.float32).reshape(()), jnp.asarray(terminated, bool).reshape(())
+
+        masked = type(self.env).action_mask is not Env.action_mask or self.observations.holds_mask_for(self.actions)
+        action = self.actions.choose(output, row.allowed if masked else None)
+        before = self._with_keys(row.states, keys)
+        states, reward, terminated = jax.vmap(one)(before, action, keys)
+        if _layout(states) != _layout(before):
+            raise EnvError(
+                f"{type(self.env).__name__}'s step must keep the shapes and types of the state that its reset gives. "
+                f"It turned {_layout(before)} into {_layout(states)}."
+            )
+        frames, allowed = self._look(states)
+        after = Row(_plain(states), self.observations.form.push(row.obs, frames), row.age + 1, allowed)
+        truncated = after.age == (self.env.max_episode_steps or -1)
+        allowed |= ~allowed.any(-1, keepdims=True)  # an episode's last mask may allow nothing
+        return after, Transition(
+            row.obs, action, reward, after.obs, terminated, truncated, row.age, row.allowed, allowed, 0 * reward
+        )
+
+    def restart(self, row: Row, ended: Array, keys: Array) -> Row:
+        """Begin a new episode wherever one ended."""
+
+        def choose(new: Array, old: Array) -> Array:
+            return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+
+        return jax.tree.map(choose, self.reset(keys), row)

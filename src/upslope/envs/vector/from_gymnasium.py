@@ -1,0 +1,175 @@
+"""A Gymnasium vector environment as a fleet. All three autoreset modes give the same transitions."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
+
+from upslope.common.arrays import Array
+from upslope.envs.adapters import masks
+from upslope.envs.adapters.python_env import LARGEST_REWARD, Reader, Record, require_modern_resets
+from upslope.envs.vector.base import Fleet, Opening, Outcome, blaming, joined_masks
+from upslope.errors import EnvError, UpslopeError
+from upslope.spaces.observations import MASK
+
+
+class Vector(Fleet):
+    def __init__(self, env: Any, reader: Reader) -> None:
+        self.env, self.count, self.members, self._reader = env, env.num_envs, [env], reader
+        self._stated_mode = _autoreset_mode(env)
+        self._mode = self._stated_mode or AutoresetMode.NEXT_STEP
+        # Only these are known to reset some environments and leave the rest. Others spend a step on each reset.
+        resets_some = type(env) is SyncVectorEnv or (type(env) is AsyncVectorEnv and env.shared_memory)
+        self._waits = self._mode is AutoresetMode.NEXT_STEP and not resets_some
+        self._latest: Any = None  # the frames and info of a step that reset some environments
+        self._ending_action: Any = None  # the last action, if it ended an episode
+        self._ask = masks.mask_asker(env) if reader.actions.choices else None
+        if reader.actions.choices:
+            masks.keep_observed_mask(env, reader.actions.options)
+
+    def reset(self, seeds: dict[int, int | None]) -> list[Opening]:
+        seed = next(iter(seeds.values()))
+        if seed is None and self._waits:
+            return [None] * len(seeds)
+        if seed is None and self._mode is AutoresetMode.SAME_STEP:
+            frames, info = self._latest
+        else:
+            self._use_up_autoresets(seed)
+            obs, info = self._reset(seed, list(seeds))
+            frames = self._frames(obs)
+            if self._reader.observations.awaits_reading:
+                self._reader.observations.measure_from_reading(obs)
+                frames = self._frames(obs)
+        asked = self._asked(list(seeds))
+        return [(frames[i], self._allowed(i, _entry(info, MASK, i), False, frames[i], asked.get(i))) for i in seeds]
+
+    def _reset(self, seed: int | None, members: list[int]) -> Any:
+        try:
+            if len(members) < self.count:
+                return _reset_some(self.env, seed, np.isin(range(self.count), members))
+            return self.env.reset(seed=seed)
+        except TypeError:
+            require_modern_resets(self.env, given_options=len(members) < self.count)
+            for member in getattr(self.env.unwrapped, "envs", ()):
+                require_modern_resets(member, given_options=True)
+            raise
+
+    def _asked(self, members: list[int]) -> dict[int, Any]:
+        return dict(zip(members, self._ask(members), strict=True)) if self._ask and members else {}
+
+    def _allowed(self, i: int, mask: Any, ended: bool, frame: Array, asked: Any) -> Array | None:
+        return blaming(i, self._reader.allowed, {MASK: mask}, ended, frame, asked)
+
+    def _use_up_autoresets(self, seed: int | None) -> None:
+        """Without shared memory, AsyncVectorEnv forgets to cancel them at a reset."""
+        if self._waits and self._ending_action is not None and not getattr(self.env.unwrapped, "shared_memory", True):
+            self.env.reset(seed=seed)
+            self.env.step(self._ending_action)
+            self._ending_action = None
+
+    def step(self, actions: Array) -> Outcome:
+        action = self._reader.actions.decode(actions.reshape(self.count, -1))
+        obs, rewards, terminated, truncated, info = self.env.step(action)
+        terminated, truncated, rewards = np.array(terminated, bool), np.array(truncated, bool), np.array(rewards, float)
+        if not terminated.shape == truncated.shape == rewards.shape == (self.count,):
+            raise EnvError(f"the rewards and both end flags must each have shape ({self.count},).")
+        if not abs(rewards).max() <= LARGEST_REWARD:
+            rewards = np.array([blaming(i, self._reader.reward, reward) for i, reward in enumerate(rewards)])
+        ended, frames = terminated | truncated, self._frames(obs)
+        self._ending_action = action if ended.any() else None
+        begun_again = ended & (self._mode is AutoresetMode.SAME_STEP)
+        if self._stated_mode is None and self._ending_action is not None:
+            _require_no_reset_yet(info, int(ended.argmax()))
+        if begun_again.any():
+            self._latest, frames = (frames, info), frames.copy()
+            for i in np.flatnonzero(ended).tolist():
+                if (final := _entry(info, "final_obs", i)) is None:
+                    raise EnvError("the vector environment resets in the same step, but its info has no final_obs.")
+                frames[i] = blaming(i, self._reader.frame, final)
+        allowed = None
+        if self._ask or self._reader.observes_mask or _may_hold_masks(info):
+            asked, found = self._asked(np.flatnonzero(~(terminated | begun_again)).tolist()), []
+            for i in range(self.count):
+                mask = _final_mask(info, i) if begun_again[i] else _entry(info, MASK, i)
+                found.append(self._allowed(i, mask, ended[i], frames[i], asked.get(i)))
+            allowed = joined_masks(found, self._reader.actions)
+        if self.count == 1:
+            return frames[0], rewards[0], terminated[0], truncated[0], None if allowed is None else allowed[0]
+        return frames, rewards, terminated, truncated, allowed
+
+    def _frames(self, obs: Any) -> Array:
+        try:
+            return self._reader.observations.encode(obs).reshape(self.count, self._reader.observations.form.frame_size)
+        except (UpslopeError, ValueError):  # go through them singly, to name the one at fault
+            for i, one in enumerate(iterate(self.env.observation_space, obs)):
+                blaming(i, self._reader.frame, one)
+            raise EnvError(f"the observations are not a batch of {self.count}.") from None
+
+    def records(self) -> list[Record]:
+        return [None] * self.count
+
+    def restore(self, records: list[Record], frames: Array, may_replay: bool) -> list[bool]:
+        return [False] * self.count
+
+
+def _autoreset_mode(env: Any) -> Any:
+    # Before Gymnasium 1.4 the metadata may be shared, and state the mode of whichever was built last.
+    stated = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
+    return stated and AutoresetMode(stated)
+
+
+def _require_no_reset_yet(info: Any, i: int) -> None:
+    """One that states no mode is taken to reset at the next step. A final observation in `info` belies that."""
+    for key in ("final_obs", "final_observation", "terminal_observation"):
+        if key in (info[i] if isinstance(info, list) else info):
+            raise EnvError(
+                f"the vector environment's info has {key}, so it resets in the same step. Set its "
+                f"metadata['autoreset_mode'] to AutoresetMode.SAME_STEP, and give that observation as final_obs."
+            )
+
+
+class _Options(dict[str, Any]):
+    """Reaches another process as None, once it is empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (dict, (dict(self),)) if self else (type(None), ())
+
+
+def _reset_some(env: Any, seed: int | None, which: Array) -> Any:
+    """Gymnasium takes its mask out of the options, and would hand each member the empty dict that is left."""
+    inner, options = env.unwrapped, _Options(reset_mask=which)
+    if not isinstance(inner, SyncVectorEnv):
+        return env.reset(seed=seed, options=options)
+
+    def stand_in(member: Any) -> Any:
+        return SimpleNamespace(reset=lambda seed, options: member.reset(seed=seed, options=options or None))
+
+    members, inner.envs = inner.envs, [stand_in(member) for member in inner.envs]
+    try:
+        return env.reset(seed=seed, options=options)
+    finally:
+        inner.envs = members
+
+
+def _may_hold_masks(info: Any) -> bool:
+    return isinstance(info, list) or MASK in info or MASK in info.get("final_info", ())
+
+
+def _final_mask(info: Any, i: int) -> Any:
+    if isinstance(info, list):
+        return info[i].get("final_info", {}).get(MASK)
+    return _entry(info.get("final_info", {}), MASK, i)
+
+
+def _entry(info: Any, key: str, i: int) -> Any:
+    """What one environment's own info would hold under `key`, or None. DictInfoToList gives a list of those."""
+
+    def pick(batch: Any) -> Any:
+        return {name: pick(part) for name, part in batch.items()} if isinstance(batch, dict) else batch[i]
+
+    if isinstance(info, list):
+        return info[i].get(key)
+    given = key in info and (f"_{key}" not in info or info[f"_{key}"][i])
+    return pick(info[key]) if given else None

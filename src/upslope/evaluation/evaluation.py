@@ -1,0 +1,220 @@
+"""Scoring a policy on whole episodes, with no exploration."""
+
+import functools
+import math
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from upslope.common import checks
+from upslope.common.arrays import Array
+from upslope.compiling import streams
+from upslope.compiling.streams import Purpose
+from upslope.envs.adapters.python_env import HostEnv, Reader, time_limits
+from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
+from upslope.envs.vector.base import Lockstep
+from upslope.envs.vector.from_gymnasium import Vector
+from upslope.errors import EnvError, UpslopeError
+from upslope.policy.policy import Policy
+from upslope.reports.numbers import figure
+from upslope.reports.video import checked_path, filming
+from upslope.spaces.nested import require_same
+
+EPISODE_CAP = 10_000  # steps, for an environment that declares no time limit, unless training saw long episodes
+LARGEST_CAP = 2**31 - 1
+CAP_KEY = "episode_cap"  # in a policy's `origin.env`
+USUAL_PICTURE_RATE = 30  # a second
+
+Episode = tuple[float, int, bool]
+"""Its return and length, and whether it ended."""
+
+Draws = np.random.Generator | None
+"""What a policy's choices are drawn with, if they are."""
+
+Watch = Callable[[Any], None]
+"""Called with each picture of the first episode."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What `evaluate` returns."""
+
+    returns: Array  # undiscounted, one an episode
+    lengths: Array
+    capped: int  # episodes that had not ended when they were cut off
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+    def __repr__(self) -> str:
+        cut = f", {self.capped} cut off at {self.lengths.max():,} steps" if self.capped else ""
+        return f"<Evaluation: {figure(self.mean, self.std)} ± {self.std:.3g} over {len(self.returns)} episodes{cut}>"
+
+    def cap_notice(self) -> str:
+        return (
+            f"{self.capped} of {len(self.returns)} evaluation episodes had not ended after the cap of "
+            f"{self.lengths.max():,} steps, and were cut off there."
+        )
+
+
+def evaluate(
+    policy: Policy,
+    env: Any = None,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    env_args: Mapping[str, Any] | None = None,
+    max_steps: int | None = None,
+    video: str | os.PathLike[str] | None = None,
+    sample: bool = False,
+) -> Evaluation:
+    """The returns of `episodes` episodes. One seed gives every policy the same starts.
+
+    Without `env`, the policy's own environment is used if it has a registered id. An episode is cut off after
+    `max_steps`; by default that is the environment's time limit or, if it declares none, twice the longest episode in
+    the policy's training, and at least 10,000. `video` names a .gif or .mp4 file for the first episode. With `sample`,
+    a stochastic policy draws its discrete choices, as it did in training.
+    """
+    if not isinstance(policy, Policy):
+        raise UpslopeError(f"evaluate needs a policy, such as run.policy or upslope.load(path), not {policy!r}.")
+    episodes, seed = checks.whole(1, 1_000_000)("episodes", episodes), checks.whole(0, 2**63 - 1)("seed", seed)
+    max_steps = checks.optional(checks.whole(1))("max_steps", max_steps)
+    path = None if video is None else checked_path(video)
+    if checks.flag("sample", sample) and not policy.can_sample:
+        raise UpslopeError(
+            f"This {policy.origin.agent} policy has no probabilities of discrete actions to sample from."
+        )
+    source = Source.again(env, env_args, policy.origin.env)
+    with (
+        (source.rendering() if path else source).opened() as instance,
+        filming(path, _picture_rate(instance)) if path else nullcontext() as watch,
+    ):
+        result = score(policy, instance, episodes, seed, max_steps, watch=watch, sample=sample)
+    if result.capped and max_steps is None:
+        warnings.warn(result.cap_notice(), stacklevel=2)
+    return result
+
+
+def score(
+    policy: Policy,
+    env: Any,
+    episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    allowance: float = math.inf,
+    watch: Watch | None = None,
+    seconds: float = math.inf,
+    sample: bool = False,
+) -> Evaluation:
+    """Evaluate on an open environment. A Python one begins no new episode after `allowance` steps or `seconds`."""
+    require_same(policy.observation_space, spaces_of(env)[0], "observation")
+    require_same(policy.action_space, spaces_of(env)[1], "action")
+    cap = max_steps or cap_for(policy, env)
+    if is_compiled(env):
+        from upslope.evaluation import compiled_evaluation
+
+        returns, lengths, ended = compiled_evaluation.play(policy, env, episodes, seed, cap, sample)
+        if watch:
+            for state in compiled_evaluation.first_episode(policy, env, seed, cap, sample):
+                watch(env.render(state))
+        return Evaluation(returns, lengths, int((~ended).sum()))
+    codecs, played, deadline = (policy.observations, policy.actions), list[Episode](), time.monotonic() + seconds
+    play: Callable[..., list[Episode]] = (
+        functools.partial(_play_side_by_side, Vector(env, Reader(*codecs)))
+        if is_vector(env)
+        else functools.partial(_play, HostEnv(env, *codecs))
+    )
+    while not played or (len(played) < episodes and allowance > 0 and time.monotonic() < deadline):
+        start = streams.integer(seed, Purpose.EVALUATION, len(played))
+        rng = np.random.default_rng([start, Purpose.ACTING]) if sample else None
+        try:
+            new = play(policy, rng, start, cap, None if played else watch)
+        except EnvError as error:
+            raise EnvError(f"The environment, in evaluation episode {len(played) + error.index + 1}: {error}") from None
+        played += new
+        allowance -= sum(length for _, length, _ in new)
+    returns, lengths, ended = map(np.array, zip(*played[:episodes], strict=True))
+    return Evaluation(returns, lengths, int((~ended).sum()))
+
+
+def episode_cap(policy: Policy) -> int | None:
+    """Steps enough for any episode like those of the policy's training. None if it saw none end."""
+    return checks.optional(checks.whole(1, LARGEST_CAP))("The policy's episode cap", policy.origin.env.get(CAP_KEY))
+
+
+def seems_endless(policy: Policy, env: Any) -> bool:
+    return time_limit(env) is None and episode_cap(policy) is None
+
+
+def cap_for(policy: Policy, env: Any) -> int:
+    """The step at which an episode that has not ended is cut off."""
+    limit, usual = time_limit(env), episode_cap(policy) or EPISODE_CAP
+    if limit and (is_compiled(env) or is_vector(env)):
+        return limit
+    return max(limit or 0, usual)  # a TimeLimit ends its own episodes, and a wrapper outside it may take more steps
+
+
+def time_limit(env: Any) -> int | None:
+    """The limit that an environment declares, if any."""
+    if is_compiled(env):
+        return env.max_episode_steps
+    if is_vector(env):  # Gymnasium's native ones have this attribute, and `make_vec` gives the rest a spec
+        spec = env.unwrapped.spec
+        return getattr(env.unwrapped, "max_episode_steps", spec and spec.max_episode_steps)
+    return next((limit._max_episode_steps for limit in time_limits(env)), None)
+
+
+def _picture_rate(env: Any) -> float:
+    if is_compiled(env):
+        return env.frames_per_second
+    return getattr(env, "metadata", {}).get("render_fps") or USUAL_PICTURE_RATE
+
+
+def _rendered(env: Any) -> Any:
+    try:
+        pictures = env.render() if hasattr(env, "render") else None
+    except NotImplementedError:
+        return None
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise UpslopeError(f"Cannot draw the environment: {error}") from None
+    return pictures[0] if is_vector(env) and pictures is not None else pictures
+
+
+def _play(env: HostEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None) -> list[Episode]:
+    form, (frame, allowed) = policy.observations.form, env.reset(seed)
+    obs, total, length, ended = form.first(frame), 0.0, 0, False
+    while True:
+        if watch:
+            watch(_rendered(env.env))
+        if ended or length == cap:
+            return [(total, length, ended)]
+        frame, reward, terminated, truncated, allowed = env.step(policy.choose(obs, allowed, rng))
+        obs, total, length, ended = form.push(obs, frame), total + reward, length + 1, terminated or truncated
+
+
+def _play_side_by_side(
+    fleet: Vector, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None
+) -> list[Episode]:
+    """One episode in each environment, so that short ones are not over-counted. Those that end play on, uncounted."""
+    form, count, row = policy.observations.form, fleet.count, Lockstep(fleet, policy.actions, seed)
+    obs = form.first(row.frames)
+    totals, lengths, ended = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
+    while not ended.all() and lengths.max() < cap:
+        if watch and not ended[0]:
+            watch(_rendered(fleet.env))
+        rewards, over = row.step(policy.choose(obs, row.allowed, rng))
+        totals, lengths, ended = totals + np.where(ended, 0, rewards), lengths + ~ended, ended | over
+        obs = form.push(obs, row.frames)
+    return list(zip(totals, lengths, ended, strict=True))

@@ -1,0 +1,285 @@
+"""A policy as one C header: its documentation and entry points, and the codecs between those and the network."""
+
+import hashlib
+import math
+import re
+import textwrap
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from upslope.errors import UpslopeError
+from upslope.policy.export.bounds import finite_bounds
+from upslope.policy.export.c_code import C_TYPES, INDENT, Code, forward
+from upslope.policy.policy import Policy
+from upslope.policy.shapes import Signal
+from upslope.spaces.actions import Choices, Range
+from upslope.spaces.datum import needs_doubles
+from upslope.spaces.nested import Path, counts_and_starts, leaves
+
+SIGNATURE = "/* Exported by upslope"
+MOST_STACK = 8192  # bytes; larger working arrays are static
+MOST_ENTRIES_LISTED = 12  # of one Box or MultiDiscrete, in the opening comment
+
+
+def source(policy: Policy, stem: str, needs_mask: bool) -> str:
+    if policy.observations.form.images:
+        raise UpslopeError("A C header takes vector observations only, and this policy sees images. Export to .onnx.")
+    return _Header(policy, identifier(stem), needs_mask).text()
+
+
+def identifier(stem: str) -> str:
+    """A prefix for every name in the header, legal in C and in C++."""
+    spelt = "".join(letter if letter.isascii() else f"u{ord(letter):x}" for letter in stem)
+    words = re.findall("[A-Za-z0-9]+", spelt)
+    return "_".join(words if words and words[0][0].isalpha() else ["policy", *words])
+
+
+def _quoted(text: Any) -> str:
+    """Someone else's text, for a comment: on one line, with nothing that could end it, nest in it or be a trigraph."""
+    return ascii(text).replace("*", r"\x2a").replace("?", r"\x3f")
+
+
+def _ends(leaf: Any) -> tuple[Any, Any]:
+    if isinstance(leaf, spaces.Box):
+        return leaf.low.ravel(), leaf.high.ravel()
+    counts, starts = counts_and_starts(leaf)
+    return starts, starts + (counts - 1)
+
+
+def _largest(found: list[Any]) -> int:
+    """The greatest magnitude of a whole number in these spaces."""
+    return max((abs(int(x)) for leaf in found if leaf.dtype.kind != "f" for end in _ends(leaf) for x in end), default=0)
+
+
+def _array_type(found: list[Any], integers: bool) -> Any:
+    """The narrowest dtype for one array that holds members of all these spaces exactly."""
+    if _largest([leaf for leaf in found if not isinstance(leaf, spaces.Box)]) > 2**53:
+        raise UpslopeError("A C header holds discrete values up to 2^53. Export to .onnx.")
+    if integers and all(leaf.dtype.kind != "f" for leaf in found) and _largest(found) < 2**31:
+        return np.dtype(np.int32)
+    narrow = _largest(found) <= 2**24 and all(leaf.dtype != np.float64 for leaf in found)
+    return np.dtype(np.float32 if narrow else np.float64)
+
+
+def _places(space: Any) -> tuple[dict[Path, int], int]:
+    """Where each leaf begins in a flat array, and that array's length."""
+    places, size = {}, 0
+    for path, leaf in leaves(space):
+        places[path], size = size, size + math.prod(leaf.shape)
+    return places, size
+
+
+def _layout(array: str, space: Any) -> list[str]:
+    lines, (places, _) = [], _places(space)
+    for path, leaf in leaves(space):
+        first, (low, high) = places[path], _ends(leaf)
+        keys, kind = "".join(f"[{_quoted(key)}]" for key in path), "real" if leaf.dtype.kind == "f" else "whole"
+        if len(low) > MOST_ENTRIES_LISTED:
+            span = f"{first}..{first + len(low) - 1}"
+            lines.append(f"{array}[{span}]  {kind}, within {low.min()!s} to {high.max()!s}  {keys}")
+            continue
+        for i, index in enumerate(np.ndindex(leaf.shape)):
+            entry = keys + "".join(f"[{axis}]" for axis in index) if keys or len(index) > 1 else ""
+            lines.append(f"{array}[{first + i}]  {kind}, {low[i]!s} to {high[i]!s}  {entry}")
+    return [INDENT + line for line in lines]
+
+
+class _Header:
+    def __init__(self, policy: Policy, name: str, needs_mask: bool) -> None:
+        self.policy, self.name, self.code, self.needs_mask = policy, name, Code(name), needs_mask
+        self.form, self.actions = policy.observations.form, policy.actions
+        categories = [part.space for part in policy.observations.parts if part.counts is not None]
+        self.observation_dtype = _array_type(categories, integers=False)
+        if needs_doubles(policy.observations.datum, policy.heads.features, self.form).any():
+            self.observation_dtype = np.dtype(np.float64)
+        self.action_dtype = _array_type([leaf for _, leaf in leaves(policy.action_space)], integers=True)
+        self.remembered = self.form.size - self.form.frame_size
+
+    def text(self) -> str:
+        self.write_body()
+        definitions = "\n\n".join([*self.interface(), *self.code.constants, *self.functions()])
+        # Two policies under one name then fail to compile together, where a plain guard would drop the second.
+        guard = f"{self.name.upper()}_H_{hashlib.sha256(definitions.encode()).hexdigest()[:8].upper()}"
+        includes = "#include <math.h>\n#include <stdint.h>"
+        return f"{self.comment()}\n#ifndef {guard}\n#define {guard}\n\n{includes}\n\n{definitions}\n\n#endif\n"
+
+    # What the user reads.
+
+    def signature(self, masked: bool = False) -> str:
+        parameters = [
+            *[f"{self.name}_memory *memory"] * bool(self.remembered),
+            f"const {C_TYPES[self.observation_dtype.name]} *observation",
+            *["const uint8_t *mask"] * masked,
+            f"{C_TYPES[self.action_dtype.name]} *action",
+        ]
+        return f"int {self.name}_act{'_masked' * masked}({', '.join(parameters)})"
+
+    @property
+    def working_bytes(self) -> int:
+        return sum(length if kind == "uint8_t" else 4 * length for kind, length in self.code.buffers.values())
+
+    def comment(self) -> str:
+        name, policy, origin = self.name, self.policy, self.policy.origin
+
+        def paragraph(text: str) -> list[str]:
+            return ["", *textwrap.wrap(text, 110)]
+
+        lines = ["", f"{INDENT}{self.signature(self.needs_mask)};"]
+        lines += paragraph("It takes the raw observation and writes a legal action, in the environment's own units:")
+        lines += ["", *_layout("observation", policy.observation_space), *_layout("action", policy.action_space)]
+        lines += paragraph(
+            "It returns 0, or 1 for a fault: a reading that is not finite, one so large that the network overflows, or "
+            "a discrete one outside its space. The action is then still legal, but is not the policy's: each range "
+            "gets its value nearest zero, and each discrete choice its first allowed option."
+        )
+        if self.actions.choices:
+            if not self.needs_mask:
+                lines += ["", f"{INDENT}{self.signature(masked=True)};"]
+            null = "a fault too: the policy cannot act without one" if self.needs_mask else "no mask"
+            lines += paragraph(
+                f"The mask has {self.actions.options} flags, one for each option of each discrete choice in turn, and "
+                f"nonzero allows. A mask that leaves a choice no option is a fault. A null mask is {null}."
+            )
+        if policy.mask_from == "observation":
+            lines += paragraph("The observation's own 'action_mask' is always obeyed.")
+        if self.remembered:
+            lines += paragraph(
+                f"The policy sees its last {self.form.history} observations. Keep a {name}_memory for each plant, and "
+                f"call {name}_reset(&memory) as each episode begins. A fault leaves the memory as it was."
+            )
+        where = "on the stack" if self.working_bytes <= MOST_STACK else "in static storage, so calls must not overlap"
+        lines += paragraph(
+            f"C99 or C++; link with -lm. No heap. {self.code.constant_bytes:,} bytes of constants, and "
+            f"{self.working_bytes:,} bytes of working arrays {where}."
+        )
+        title = f"{_quoted(origin.agent)} after {origin.steps:,} steps on {_quoted(origin.env.get('name'))}"
+        return "\n".join([f"{SIGNATURE}: {title}.", *(f" * {line}".rstrip() for line in lines), " */"])
+
+    def interface(self) -> list[str]:
+        name, sizes = self.name, {"OBSERVATION": self.form.frame_size, "ACTION": self.actions.size}
+        sizes |= {"MASK": self.actions.options} if self.actions.choices else {}
+        pieces = ["\n".join(f"#define {name.upper()}_{what}_SIZE {size}" for what, size in sizes.items())]
+        if self.remembered:
+            pieces += [
+                f"typedef struct {{\n    int started;\n    float past[{self.remembered}];\n}} {name}_memory;",
+                f"static inline void {name}_reset({name}_memory *memory) {{\n    int32_t i;\n    memory->started = 0;\n"
+                f"    for (i = 0; i < {self.remembered}; i++) memory->past[i] = 0;\n}}",
+            ]
+        return pieces
+
+    def functions(self) -> list[str]:
+        name, masked, storage = self.name, bool(self.actions.choices), "static " * (self.working_bytes > MOST_STACK)
+        finite = f"""\
+            /* By its bits, because -ffast-math takes isfinite to be always true. */
+            static inline int {name}_finite(float value) {{
+                uint32_t bits = 0;
+                unsigned i;
+                for (i = 0; i < sizeof bits; i++) ((unsigned char *)&bits)[i] = ((unsigned char *)&value)[i];
+                return (bits & 0x7F800000u) != 0x7F800000u;
+            }}"""
+        declared = [f"{storage}{kind} {buffer}[{size}] = {{0}};" for buffer, (kind, size) in self.code.buffers.items()]
+        declared += ["int32_t i, j = 0, k = 0;", "int fault = 0;", "(void)j, (void)k;"]
+        body = "\n".join([*(INDENT + line for line in declared), *self.code.lines])
+        pieces = [textwrap.dedent(finite), f"static inline {self.signature(masked)} {{\n{body}\n}}"]
+        if masked and not self.needs_mask:
+            call = f"{name}_act_masked({'memory, ' * bool(self.remembered)}observation, 0, action)"
+            pieces.append(f"static inline {self.signature()} {{\n    return {call};\n}}")
+        return pieces
+
+    # What the function does.
+
+    def write_body(self) -> None:
+        code, frame, remembered = self.code, self.form.frame_size, self.remembered
+        x = code.buffer("x", self.form.size)
+        self.read_observation()
+        counts = self.check_mask() if self.actions.choices else ""
+        with code.block("if (!fault)"):
+            if remembered:
+                code.each(remembered, f"x[i] = memory->started ? memory->past[i] : x[{remembered} + i % {frame}]")
+            output = forward(code, self.policy.network, x, Signal.of(self.form))
+            code.each(self.actions.outputs, f"fault |= !{self.name}_finite({output}[i])")
+        if remembered:
+            with code.block("if (!fault)"):
+                code.each(remembered, f"memory->past[i] = x[{frame} + i]")
+                code.add("memory->started = 1;")
+        code.add("/* The action */")
+        places, first, choice = _places(self.actions.space)[0], 0, 0
+        for box in self.actions.ranges:
+            if len(box.centre):
+                self.write_range(box, f"{output}[{first} + i]", places[box.path])
+            first += len(box.centre)
+        if self.actions.choices:
+            code.add("k = 0;")
+        for part in self.actions.discrete:
+            if len(part.counts):
+                self.write_choices(part, f"{counts}[{choice} + i]", output, places[part.path])
+            choice += len(part.counts)
+        code.add("return fault;")
+
+    def read_observation(self) -> None:
+        code, places, seen = self.code, _places(self.policy.observation_space)[0], self.policy.observations
+        code.add("/* The observation */")
+        for part, span in seen.spans():
+            if not part.size:
+                continue
+            value, entry = f"observation[{places[part.path]} + i]", f"x[{self.remembered + span.start} + i]"
+            with code.block(f"for (i = 0; i < {part.size}; i++)"):
+                if seen.offsets[span].any():
+                    datum = code.constant("datum", seen.offsets[span].astype(self.observation_dtype))
+                    value = f"({value} - {datum}[i])"
+                if part.counts is not None:
+                    assert part.starts is not None
+                    value = f"({value} - {code.constant('starts', part.starts.astype(self.observation_dtype))}[i])"
+                code.add(f"{entry} = (float){value};\nfault |= !{self.name}_finite({entry});")
+                if part.counts is not None:
+                    counts = code.constant("counts", part.counts.astype(np.float32))
+                    code.add(f"fault |= {entry} < 0 || {entry} >= {counts}[i] || {entry} > floorf({entry});")
+
+    def check_mask(self) -> str:
+        """Returns the array of how many options each choice has."""
+        code, counts = self.code, self.code.constant("options", np.array(self.actions.choices, np.int32))
+        code.add("/* The mask */")
+        if self.needs_mask:
+            code.add("fault |= !mask;")
+        if self.policy.mask_from == "observation":
+            entries = code.constant("mask_entries", self.remembered + self.policy.observations.mask_entries)
+            allowed = code.buffer("allowed", self.actions.options, "uint8_t")
+            code.each(self.actions.options, f"{allowed}[i] = fabsf(x[{entries}[i]]) > 0 && (!mask || mask[i])")
+            code.add(f"mask = {allowed};")
+        elif self.policy.usual_masks is not None:
+            usual = code.constant("usual_masks", self.policy.usual_masks.astype(np.uint8))
+            code.add(f"if (!mask && !fault) mask = {usual} + (int32_t)x[{self.remembered}] * {self.actions.options};")
+        code.add(f"""
+            for (i = 0, k = 0; mask && i < {len(self.actions.choices)}; i++) {{
+                int any = 0;
+                for (j = 0; j < {counts}[i]; j++) any |= mask[k++];
+                fault |= !any;
+            }}""")
+        return counts
+
+    def write_range(self, box: Range, output: str, place: int) -> None:
+        arrays = zip(("middle", "half_range", "least", "most"), (*box[2:], *finite_bounds(box.space)), strict=True)
+        centre, half_range, low, high = (f"{self.code.constant(role, array)}[i]" for role, array in arrays)
+        scaled = f"{centre} + {half_range} * (double){output}"
+        narrowed = "(float)" * (box.space.dtype == np.float32 and self.action_dtype != np.float32)
+        self.code.add(f"""
+            for (i = 0; i < {len(box.centre)}; i++) {{
+                double value = fault ? 0 : {scaled if box.space.dtype.kind == "f" else f"rint({scaled})"};
+                value = value > {high} ? {high} : value > {low} ? value : {low};
+                action[{place} + i] = ({C_TYPES[self.action_dtype.name]}){narrowed}value;
+            }}""")
+
+    def write_choices(self, part: Choices, count: str, output: str, place: int) -> None:
+        """k is where the choice's options begin, among all options."""
+        starts, reals = self.code.constant("starts", part.starts.astype(self.action_dtype)), self.actions.reals
+        self.code.add(f"""
+            for (i = 0; i < {len(part.counts)}; k += {count}, i++) {{
+                int32_t best = -1;
+                for (j = 0; j < {count}; j++) {{
+                    if (mask && !mask[k + j]) continue;
+                    if (best < 0 || (!fault && {output}[{reals} + k + j] > {output}[{reals} + k + best])) best = j;
+                }}
+                action[{place} + i] = {starts}[i] + ({C_TYPES[self.action_dtype.name]})(best < 0 ? 0 : best);
+            }}""")

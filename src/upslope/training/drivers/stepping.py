@@ -1,0 +1,64 @@
+"""The driver for Python environments, which it steps on the caller's thread."""
+
+import numpy as np
+
+from upslope.agents.base import Agent, Task
+from upslope.common.arrays import Array
+from upslope.compiling import streams
+from upslope.compiling.streams import Purpose
+from upslope.envs.adapters.python_env import Record
+from upslope.envs.vector.base import Fleet
+from upslope.errors import EnvError
+from upslope.training.drivers.collector import Collector
+from upslope.training.drivers.state import RunState
+
+
+class SteppingDriver(Collector):
+    def __init__(self, agent: Agent, task: Task, seed: int, state: RunState, steps: int, fleet: Fleet) -> None:
+        super().__init__(agent, task, seed, state, steps)
+        self.fleet = fleet
+        self._gaps = np.flatnonzero(state.row.age < 0).tolist()  # environments whose next step is a reset
+        self._mid_step = False  # an exception came from inside an environment, whose state is now unknown
+
+    def begin(self, records: list[Record] | None, may_replay: bool) -> bool:
+        """Bring the environments to where `records` left them, or else start episodes. True if all were restored."""
+        try:
+            restored = self.fleet.restore(records, self.frames(), may_replay) if records else [False] * self.count
+            lost = [i for i, done in enumerate(restored) if not done]
+            if lost:
+                self._restart({i: streams.integer(self.seed, Purpose.RESETS, i, self.steps) for i in lost})
+        except EnvError as error:
+            raise self._located(error) from None
+        return not lost
+
+    def records(self) -> list[Record] | None:
+        return None if self._mid_step else self.fleet.records()
+
+    def advance(self, until: int) -> None:
+        self._mid_step, step, alone = True, self.fleet.step, self.count == 1
+        try:
+            while self.steps < until:
+                action, memory = self.choose()
+                outcome = frames, _, terminated, truncated, allowed = step(action)
+                self.keep(action, memory, outcome)
+                if self._gaps:
+                    self._close_gaps(frames, allowed)
+                if (terminated or truncated) if alone else (terminated | truncated).any():
+                    self._restart(dict.fromkeys([0] if alone else np.flatnonzero(terminated | truncated).tolist()))
+        except EnvError as error:
+            raise self._located(error) from None
+        self._mid_step = False
+
+    def _restart(self, seeds: dict[int, int | None]) -> None:
+        openings = dict(zip(seeds, self.fleet.reset(seeds), strict=True))
+        self.start(openings)
+        self._gaps = [i for i, opening in openings.items() if opening is None]
+
+    def _close_gaps(self, frames: Array, allowed: Array | None) -> None:
+        """The environments that spent this step on a reset now show their episodes' first frames."""
+        masks = [None] * self.count if allowed is None else allowed.reshape(self.count, -1)
+        self.start({i: (frames.reshape(self.count, -1)[i], masks[i]) for i in self._gaps})
+        self._gaps = []
+
+    def _located(self, error: EnvError) -> EnvError:
+        return error.at(self.count, self.steps // self.count + 1)

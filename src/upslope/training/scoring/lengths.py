@@ -1,0 +1,49 @@
+"""How long training's episodes are, which tells evaluation how long to wait for one to end."""
+
+from upslope.common.arrays import Array
+from upslope.evaluation.evaluation import CAP_KEY, EPISODE_CAP, LARGEST_CAP, episode_cap, time_limit
+from upslope.training.builder import Rig
+from upslope.training.drivers.stepping import SteppingDriver
+from upslope.training.run import Run
+
+LOOK_EVERY = 2_000  # steps of each environment
+
+
+def cap_record(longest: int) -> dict[str, int]:
+    """What a policy's origin holds of its longest training episode. It is nothing if none has ended."""
+    return {CAP_KEY: min(max(EPISODE_CAP, 2 * longest), LARGEST_CAP)} if longest else {}
+
+
+class Lengths:
+    """Finds the longest episode from the environments' ages, at fixed steps, so that the drivers pay nothing for it.
+
+    Short episodes that follow a long one before the next look are counted as part of it, so it never finds too little.
+    """
+
+    def __init__(self, rig: Rig, past: Run | None) -> None:
+        self._driver, self._count = rig.driver, rig.plan.num_envs
+        envs = rig.driver.fleet.members if isinstance(rig.driver, SteppingDriver) else [rig.first]
+        limit = time_limit(envs[0]) if envs else None
+        self._longest = max(limit or 0, _longest_so_far(past) if past else 0)
+        self.look_every = 0 if limit else LOOK_EVERY * self._count  # steps of the run; a declared limit needs no looks
+        self._began = self._beginnings()
+
+    def look(self) -> None:
+        self._longest, self._began = self._longest_by_now(), self._beginnings()
+
+    def record(self) -> dict[str, int]:
+        return cap_record(self._longest_by_now())
+
+    def _longest_by_now(self) -> int:
+        return max(self._longest, int((self._beginnings() - self._began).max())) if self.look_every else self._longest
+
+    def _beginnings(self) -> Array:
+        """The step of each environment at which its episode under way began."""
+        return self._driver.steps // self._count - self._driver.state().row.age if self.look_every else None
+
+
+def _longest_so_far(past: Run) -> int:
+    if cap := episode_cap(past.policy):
+        return cap // 2
+    episodes = sum(row["episodes"] for row in past.metrics)  # format 1 kept no lengths, but this gives their mean
+    return past.steps // episodes if episodes else 0

@@ -1,0 +1,89 @@
+"""The settings in force for a run: from the user first, then the environment's recipe, then the defaults."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from upslope.agents import agent_class
+from upslope.agents.base import Agent
+from upslope.common import checks
+from upslope.errors import UpslopeError
+
+OWN_MODULE = "your own module"
+# Settings that the first checkpoints and studies lack, with the values that give what the agent did then.
+LATER_SETTINGS = {"sac": {"actor_delay": 1, "noise_correlation": 0.0}}
+
+CHECKS = {
+    "steps": checks.whole(1, 2_000_000_000),
+    "seed": checks.whole(0, 2**63 - 1),
+    "num_envs": checks.whole(1, 65_536),
+    "workers": checks.whole(0, 256),
+    "log_every": checks.whole(1),
+    "eval_every": checks.whole(0),
+    "eval_episodes": checks.optional(checks.whole(1, 1_000_000)),
+    "until_return": checks.optional(checks.number()),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    agent: Agent
+    steps: int  # the budget
+    seed: int
+    num_envs: int
+    workers: int  # 0, or one process for each environment
+    log_every: int
+    eval_every: int  # 0 turns evaluation off
+    eval_episodes: int | None  # None: a few, within an allowance of steps
+    until_return: float | None
+
+    def __post_init__(self) -> None:
+        for name, check in CHECKS.items():
+            object.__setattr__(self, name, check(name, getattr(self, name)))
+        if self.workers not in (0, self.num_envs):
+            raise UpslopeError("Each worker holds one environment, so give workers or num_envs, and not both.")
+        if self.until_return is not None and not self.eval_every:
+            raise UpslopeError("until_return needs evaluation, which eval_every=0 turns off.")
+
+    def is_met_by(self, best_return: float | None) -> bool:
+        return self.until_return is not None and best_return is not None and best_return >= self.until_return
+
+    def settings(self) -> dict[str, Any]:
+        """Everything as plain data. A user's own module is recorded only as having been there."""
+        given = {
+            "agent": self.agent.name,
+            **{name: getattr(self, name) for name in CHECKS},
+            **self.agent.settings(),
+        }
+        return {name: OWN_MODULE if callable(value) else value for name, value in given.items() if value is not None}
+
+
+def make_plan(agent: Agent | str | None, settings: Mapping[str, Any], kind: type[Agent] | None = None) -> Plan:
+    """Sort a flat mapping into the run's settings and the agent's, and fill the gaps. `kind` overrides a name."""
+    of_run = {name: value for name, value in settings.items() if name in CHECKS}
+    of_agent = {name: value for name, value in settings.items() if name not in CHECKS and name != "agent"}
+    if isinstance(agent, type) and issubclass(agent, Agent):
+        agent = agent()
+    if isinstance(agent, Agent):
+        if of_agent:
+            raise UpslopeError(f"An agent object is used exactly as given. Set {', '.join(of_agent)} on the object.")
+    elif agent is None or isinstance(agent, str):
+        kind = kind or agent_class(agent or settings["agent"])
+        kind.check_names(of_agent, also=CHECKS)
+        agent = kind(**of_agent)
+    else:
+        raise UpslopeError(f"agent must be a name or an agent object, not {agent!r}.")
+    steps = CHECKS["steps"]("steps", of_run.get("steps", agent.usual_steps))
+    watching = of_run.get("until_return") is not None
+    log_every = max(200, steps // 100)
+    defaults = {
+        "steps": steps,
+        "seed": 0,
+        "num_envs": of_run.get("workers") or 1,
+        "workers": 0,
+        "log_every": log_every,
+        "eval_every": max(1_000, min(10_000, 2 * log_every) if watching else 10 * log_every),
+        "eval_episodes": 20 if watching else None,
+        "until_return": None,
+    }
+    return Plan(agent, **{**defaults, **of_run})
