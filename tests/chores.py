@@ -17,12 +17,12 @@ class Chore(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.age = 0
+        self.episode_step = 0
         return 0, {}
 
     def step(self, action):
-        self.age, self.steps = self.age + 1, self.steps + 1
-        done = self.age == self.length
+        self.episode_step, self.steps = self.episode_step + 1, self.steps + 1
+        done = self.episode_step == self.length
         return 0, self.wage + (self.bonus if done else 0), done, False, {}
 
 
@@ -55,9 +55,9 @@ class Alternate(Chore):
         return super().reset(**options)
 
     def step(self, action):
-        self.age += 1
+        self.episode_step += 1
         self.taken.add(int(action))
-        return 0, -1.0, len(self.taken) == 2, self.age == 30, {}
+        return 0, -1.0, len(self.taken) == 2, self.episode_step == 30, {}
 
 
 class Souring(Chore):

@@ -26,10 +26,10 @@ PARAMETERS = {
 }
 
 
-def reward(p, obs, action, age, xp):
+def reward(p, obs, action, episode_step, xp):
     amount = action[0] if np.ndim(action) else 0.5 * action  # the Discrete actions stand for −0.5, 0 and 0.5
     clean = p["pay"] - p["penalty"] * (amount - p["best"] - p["slope"] * obs[0]) ** 2
-    return xp.where(age == p["nan_at"], np.nan, clean)
+    return xp.where(episode_step == p["nan_at"], np.nan, clean)
 
 
 class PythonProbe(gymnasium.Env):
@@ -45,16 +45,16 @@ class PythonProbe(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.age = 0
+        self.episode_step = 0
         self.seeds.append(seed)
         return self.observe(), {}
 
     def step(self, action):
         assert self.action_space.contains(action)
-        self.age, self.steps = self.age + 1, self.steps + 1
+        self.episode_step, self.steps = self.episode_step + 1, self.steps + 1
         self.actions.append(action)
-        paid = float(reward(self.p, self.obs, action, self.age, np))
-        return self.observe(), paid, self.age == self.p["terminate_after"], self.age == 5, {}
+        paid = float(reward(self.p, self.obs, action, self.episode_step, np))
+        return self.observe(), paid, self.episode_step == self.p["terminate_after"], self.episode_step == 5, {}
 
     def close(self):
         self.closed = True
@@ -77,11 +77,11 @@ class CompiledProbe(upslope.Env):
         return state[0]
 
     def step(self, state, action, key):
-        obs, age = state[0], state[1] + 1
+        obs, episode_step = state[0], state[1] + 1
         return (
-            (self.reset(key)[0], age),
-            reward(self.p, obs, action, age, jnp),
-            age == self.p["terminate_after"],
+            (self.reset(key)[0], episode_step),
+            reward(self.p, obs, action, episode_step, jnp),
+            episode_step == self.p["terminate_after"],
         )
 
 

@@ -103,10 +103,14 @@ class Sampler(gymnasium.Env):
         super().reset(seed=seed)
         if seed is not None:
             self.observation_space.seed(seed)
-        self.age, self.obs = 0, self.observation_space.sample()
+        self.episode_step, self.obs = 0, self.observation_space.sample()
         return self.obs, {}
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        reward, self.age, self.obs = self.pay(self.obs, action), self.age + 1, self.observation_space.sample()
-        return self.obs, reward, self.age == self.length, False, {}
+        reward, self.episode_step, self.obs = (
+            self.pay(self.obs, action),
+            self.episode_step + 1,
+            self.observation_space.sample(),
+        )
+        return self.obs, reward, self.episode_step == self.length, False, {}

@@ -32,16 +32,22 @@ def test_updates_match_float64(double, dueling, layer_norm):
 
     for copies in (False, True):
         obs, next_obs, rows = *rng.normal(size=(2, BATCH, OBS)), np.arange(BATCH)
-        action, allowed = rng.integers(ACTIONS, size=BATCH), rng.permuted(np.tile([True, False], (BATCH, 2)), axis=1)
+        action, action_mask = (
+            rng.integers(ACTIONS, size=BATCH),
+            rng.permuted(np.tile([True, False], (BATCH, 2)), axis=1),
+        )
         reward, bootstrap, weight = rng.normal(size=BATCH), 0.9 * (rows % 3 > 0), rng.uniform(0.5, 1, BATCH)
         ranking = q(nets.critics.weights if double else nets.target_critics, next_obs)
-        y = reward + bootstrap * q(nets.target_critics, next_obs)[rows, np.where(allowed, ranking, -np.inf).argmax(1)]
+        y = (
+            reward
+            + bootstrap * q(nets.target_critics, next_obs)[rows, np.where(action_mask, ranking, -np.inf).argmax(1)]
+        )
 
         def errors(weights, obs=obs, action=action, y=y):
             return q(weights, obs)[np.arange(BATCH), action] - y
 
         slope = gradient(lambda w, weight=weight: np.mean(weight * errors(w) ** 2), nets.critics.weights)
-        batch = Batch(obs, action[:, None], reward, next_obs, bootstrap, weight, allowed)
+        batch = Batch(obs, action[:, None], reward, next_obs, bootstrap, weight, action_mask)
         new = jax.jit(upslope.DQN.update)(agent, nets, batch, None)
         np.testing.assert_allclose(new.critics.weights, adam(nets.critics, slope, 0.01), atol=2e-6)
         np.testing.assert_allclose(
@@ -145,13 +151,17 @@ class Drifting(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.position, self.speed, self.age = self.np_random.uniform(0, 200), self.np_random.uniform(-0.8, 0.8), 0
+        self.position, self.speed, self.episode_step = (
+            self.np_random.uniform(0, 200),
+            self.np_random.uniform(-0.8, 0.8),
+            0,
+        )
         return np.float32([self.position]), {}
 
     def step(self, action):
-        reward = -((action[0] - self.speed) ** 2) if self.age else 0.0
-        self.position, self.age = self.position + self.speed, self.age + 1
-        return np.float32([self.position]), reward, self.age == 3, False, {}
+        reward = -((action[0] - self.speed) ** 2) if self.episode_step else 0.0
+        self.position, self.episode_step = self.position + self.speed, self.episode_step + 1
+        return np.float32([self.position]), reward, self.episode_step == 3, False, {}
 
 
 @pytest.mark.parametrize("name", ["td3", "ppo"])

@@ -32,14 +32,18 @@ class Model:
     def critic_at(self, obs):
         return mlp(self.critic, obs, HIDDEN, self.critic_outputs, np.tanh) if self.critic_outputs else 0 * obs[:, :1]
 
-    def policy(self, obs, allowed):
+    def policy(self, obs, action_mask):
         """The Gaussian's mean, and each choice's probabilities."""
         mean, scores = np.split(mlp(self.actor, obs, HIDDEN, self.actions.outputs, np.tanh), [self.actions.reals], 1)
-        odds = np.split(np.exp(scores) * allowed, np.cumsum(self.actions.choices)[:-1], 1)
+        odds = np.split(np.exp(scores) * action_mask, np.cumsum(self.actions.choices)[:-1], 1)
         return mean, [one / one.sum(1, keepdims=True) for one in odds]
 
     def log_prob_and_entropy(self, steps):
-        (mean, choices), std, reals = self.policy(steps.obs, steps.allowed), np.exp(self.log_std), self.actions.reals
+        (mean, choices), std, reals = (
+            self.policy(steps.obs, steps.action_mask),
+            np.exp(self.log_std),
+            self.actions.reals,
+        )
         density = np.exp(-0.5 * ((steps.action[:, :reals] - mean) / std) ** 2) / (std * np.sqrt(2 * np.pi))
         chances = [p[np.arange(STEPS), steps.action[:, reals + i].astype(int)] for i, p in enumerate(choices)]
         entropy = np.log(std * np.sqrt(2 * np.pi * np.e)).sum() - sum((p * np.log(p + 1e-300)).sum(1) for p in choices)
@@ -54,8 +58,8 @@ def expected_weights(agent, learners, actions, outputs, steps):
         *(old.critic_at(x)[:, 0] for x in steps[0:4:3]),
     )
     if outputs > 1:
-        value = (old.policy(steps.obs, steps.allowed)[1][0] * old.critic_at(steps.obs)).sum(1)
-        next_value = (old.policy(steps.next_obs, steps.next_allowed)[1][0] * old.critic_at(steps.next_obs)).sum(1)
+        value = (old.policy(steps.obs, steps.action_mask)[1][0] * old.critic_at(steps.obs)).sum(1)
+        next_value = (old.policy(steps.next_obs, steps.next_action_mask)[1][0] * old.critic_at(steps.next_obs)).sum(1)
     advantage = summed(steps.reward + DISCOUNT * ~TERMINATED * next_value - estimate, DISCOUNT * DECAY)
     target, old_log_prob = estimate + advantage, old.log_prob_and_entropy(steps)[0]
     if agent.name == "ppo":
@@ -118,15 +122,15 @@ def test_an_update_matches_float64(case):
     actor, critic = jax.tree.map(lambda x: x + 0.5 * rng.random(x.shape, np.float32) if x.ndim else x, state[:2])
     own = state.own._replace(average=np.float32(0.3)) if agent.name == "reinforce" else state.own
     state = state._replace(actor=actor, critic=critic, own=own)
-    allowed = np.ones((2, STEPS, actions.options), bool)
-    allowed[:, ::2, -1] = False
+    action_mask = np.ones((2, STEPS, actions.options), bool)
+    action_mask[:, ::2, -1] = False
     steps = task.zeros(STEPS)._make(
         [
             rng.normal(size=(STEPS, OBS)),
             np.hstack([rng.normal(size=(STEPS, actions.reals)), rng.integers(2, size=(STEPS, len(actions.choices)))]),
             rng.normal(size=STEPS),
             rng.normal(size=(STEPS, OBS)),
-            *(TERMINATED, TRUNCATED, AGES, *allowed, np.zeros(STEPS)),
+            *(TERMINATED, TRUNCATED, AGES, *action_mask, np.zeros(STEPS)),
         ]
     )
     learnt = jax.jit(kind.learn)(agent, state, jax.tree.map(lambda x: x[:, None], steps), STEPS, jax.random.key(0))
@@ -140,7 +144,7 @@ def test_an_update_matches_float64(case):
 @pytest.mark.parametrize(("terminated", "expected"), [(False, [18.1, 19]), (True, [1.9, 1])])
 def test_advantages_stop_at_an_episodes_end_and_bootstrap_through_a_time_limit(terminated, expected):
     rollout = Task.of(Box(-1, 1, (1,)), Discrete(2), 1, 1, 100).zeros(4)
-    rollout.reward[:, 0], rollout.age[:, 0], rollout.terminated[1] = [1, 1, 100, 100], [0, 1, 0, 1], terminated
+    rollout.reward[:, 0], rollout.episode_step[:, 0], rollout.terminated[1] = [1, 1, 100, 100], [0, 1, 0, 1], terminated
     next_value = np.float32([[0], [20], [0], [0]])
     found = upslope.PPO(discount=0.9, trace_decay=1.0).advantages(rollout, 0 * next_value, next_value)
     np.testing.assert_allclose(found[:2, 0], expected, rtol=1e-6)
@@ -157,7 +161,7 @@ def test_reinforce_waits_for_an_episode_to_end_but_not_for_ever():
     class Long(PythonProbe):
         def step(self, action):
             obs, reward, _, _, info = super().step(action)
-            return obs, reward, self.age == self.p["length"], False, info
+            return obs, reward, self.episode_step == self.p["length"], False, info
 
     def updates(length, steps):
         agent = small("reinforce", horizon=10, longest_episode=40)

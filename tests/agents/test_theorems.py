@@ -8,7 +8,7 @@ import pytest
 
 import upslope
 from upslope.envs.builtin.linear_quadratic import LinearQuadratic
-from upslope.nn.approximators import Net
+from upslope.nn.approximators import NetworkFunction
 
 STATES, ACTIONS, DISCOUNT = 3, 2, 0.8
 ENV = LinearQuadratic(STATES, ACTIONS, noise=0.3)
@@ -42,7 +42,7 @@ class Actor:
 @jax.jit
 def times_jacobian(x, c):
     """G(x) c for each row."""
-    net, theta = Net.of((Actor(THETA.astype(np.float32)),), normalise=False)
+    net, theta = NetworkFunction.of((Actor(THETA.astype(np.float32)),), normalise=False)
     return jax.vmap(lambda x, c: net.at(jnp.asarray(theta), x).add(jnp.zeros(2), c))(x, c)
 
 

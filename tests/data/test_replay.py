@@ -9,7 +9,7 @@ from upslope.data import replay as replay_module
 from upslope.data.priorities import Priorities
 from upslope.data.replay import Replay
 from upslope.data.transition import Transition
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 sample = jax.jit(Replay.sample, static_argnums=2)
 BITS = np.random.default_rng(0).integers(2**32, size=200, dtype=np.uint32)
@@ -18,11 +18,11 @@ add = jax.jit(Replay.add)
 
 def filled(capacity, rewards, ages, terminated):
     """A buffer whose observation is the step's number."""
-    replay = Replay.empty(capacity, 1, Form(1), 1)
+    replay = Replay.empty(capacity, 1, ObservationLayout(1), 1)
     for t, row in enumerate(zip(rewards, ages, terminated, strict=True)):
-        step = Transition.zeros(1, 1, Form(1), 1)
+        step = Transition.zeros(1, 1, ObservationLayout(1), 1)
         step.obs[:], step.next_obs[:] = t, t + 1
-        step.reward[:], step.age[:], step.terminated[:] = row
+        step.reward[:], step.episode_step[:], step.terminated[:] = row
         replay = add(replay, step)
     return replay
 
@@ -53,25 +53,25 @@ def test_windows_cross_neither_an_episode_end_nor_the_write_position(steps, leng
 
 def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
     with pytest.raises(upslope.UpslopeError, match=r"needs 80,0\d\d\.\d GB"):
-        Replay.empty(10**9, 1, Form(10_000), 1)
+        Replay.empty(10**9, 1, ObservationLayout(10_000), 1)
 
 
 PICTURES = {"images": ((5, 5, 1),), "brightest": (255,)}
 
 
-def counted(form, steps, lengths, capacity=7, prioritised=False):
+def counted(layout, steps, lengths, capacity=7, prioritised=False):
     """Two environments, cut off after `lengths` steps. Every frame ever shown has a number of its own throughout."""
-    replay, shown, truth = Replay.empty(capacity, 2, form, 1), iter(range(256)), {}
+    replay, shown, truth = Replay.empty(capacity, 2, layout, 1), iter(range(256)), {}
     replay = replay.prioritised(1000) if prioritised else replay
     obs = [None, None]
     for t in range(steps):
-        step = Transition.zeros(1, 2, form, 1)
+        step = Transition.zeros(1, 2, layout, 1)
         for env, length in enumerate(lengths):
             if t % length == 0:
-                obs[env] = form.first(np.full(form.frame_size, next(shown)))
+                obs[env] = layout.first(np.full(layout.frame_size, next(shown)))
             step.obs[0, env] = obs[env]
-            step.next_obs[0, env] = obs[env] = form.push(obs[env], np.full(form.frame_size, next(shown)))
-            step.action[0, env], step.age[0, env], step.truncated[0, env] = (
+            step.next_obs[0, env] = obs[env] = layout.push(obs[env], np.full(layout.frame_size, next(shown)))
+            step.action[0, env], step.episode_step[0, env], step.truncated[0, env] = (
                 2 * t + env,
                 t % length,
                 (t + 1) % length == 0,
@@ -83,11 +83,13 @@ def counted(form, steps, lengths, capacity=7, prioritised=False):
 
 @pytest.mark.parametrize("prioritised", [False, True])
 @pytest.mark.parametrize(
-    "form", [Form(2, history=3), Form(**PICTURES, history=4), Form(1, **PICTURES)], ids=["vector", "image", "both"]
+    "layout",
+    [ObservationLayout(2, history=3), ObservationLayout(**PICTURES, history=4), ObservationLayout(1, **PICTURES)],
+    ids=["vector", "image", "both"],
 )
-def test_stacks_are_rebuilt_exactly_across_resets_and_the_write_position(form, prioritised):
+def test_stacks_are_rebuilt_exactly_across_resets_and_the_write_position(layout, prioritised):
     for steps in (2, 8, 9, 61):
-        replay, truth = counted(form, steps, (3, 5), prioritised=prioritised)
+        replay, truth = counted(layout, steps, (3, 5), prioritised=prioritised)
         batch = jax.device_get(sample(replay, BITS, 1, 0.9))
         assert set(batch.action[:, 0]) == set(range(max(0, 2 * steps - 14), 2 * steps))
         assert batch.weight.all()
@@ -97,7 +99,7 @@ def test_stacks_are_rebuilt_exactly_across_resets_and_the_write_position(form, p
 
 def test_a_step_whose_final_image_is_gone_counts_for_nothing(monkeypatch):
     monkeypatch.setattr(replay_module, "FINAL_IMAGE_BYTES", 3 * 25)
-    replay, truth = counted(Form(**PICTURES), 30, (2, 2))
+    replay, truth = counted(ObservationLayout(**PICTURES), 30, (2, 2))
     batch = jax.device_get(sample(replay, BITS, 1, 0.9))
     right = [np.array_equal(obs, truth[n][1]) for n, obs in zip(batch.action[:, 0], batch.next_obs, strict=True)]
     np.testing.assert_array_equal(batch.weight, right)
@@ -105,7 +107,7 @@ def test_a_step_whose_final_image_is_gone_counts_for_nothing(monkeypatch):
 
 
 def test_ten_thousand_steps_of_stacked_frames_take_under_100_mb():
-    replay = Replay.empty(10_000, 1, Form(images=((84, 84, 1),), brightest=(255,), history=4), 1, 6)
+    replay = Replay.empty(10_000, 1, ObservationLayout(images=((84, 84, 1),), brightest=(255,), history=4), 1, 6)
     assert sum(array.nbytes for array in jax.tree.leaves(replay)) < 100e6
 
 

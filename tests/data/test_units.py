@@ -5,20 +5,20 @@ from upslope.data.transition import Transition
 from upslope.data.units.moments import Moments
 from upslope.data.units.running import Units
 from upslope.nn.layers import forward
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 STEPS = np.arange(100)
 
 
 def episode(reward, obs=0, terminated=False):
-    rollout = Transition.zeros(len(reward), 1, Form(1), 1)
-    rollout.age[:, 0], rollout.reward[:, 0], rollout.obs[:, 0, 0] = np.arange(len(reward)), reward, obs
+    rollout = Transition.zeros(len(reward), 1, ObservationLayout(1), 1)
+    rollout.episode_step[:, 0], rollout.reward[:, 0], rollout.obs[:, 0, 0] = np.arange(len(reward)), reward, obs
     rollout.terminated[-1] = terminated
     return rollout
 
 
-def after(*rollouts, form=None):
-    units = Units.empty(form or Form(1), 1)
+def after(*rollouts, layout=None):
+    units = Units.empty(layout or ObservationLayout(1), 1)
     for rollout in rollouts:
         units, _ = units.update(rollout, 0.9)
     return units
@@ -63,15 +63,15 @@ def test_centring_keeps_the_worth_of_every_episode_or_shifts_all_alike(wage, len
     for one in episodes:
         measured = units.rewards.measure(one)[1]
         taken_out = one.reward - units.scale.centred(measured.reward, one.terminated)
-        shifts.append(float(0.9 ** one.age[:, 0] @ taken_out[:, 0]))
+        shifts.append(float(0.9 ** one.episode_step[:, 0] @ taken_out[:, 0]))
     assert shifts[0] == pytest.approx(shifts[1], abs=0.01)
     if lengths[0] < lengths[1]:
         assert shifts[0] == pytest.approx(float(units.scale.offset), abs=0.01)
 
 
 def test_pixels_are_scaled_by_what_is_seen_in_each_channel():
-    form = Form(images=((1, 2, 2),), brightest=(255,))
-    rollout = Transition.zeros(2, 1, form, 1)
+    layout = ObservationLayout(images=((1, 2, 2),), brightest=(255,))
+    rollout = Transition.zeros(2, 1, layout, 1)
     rollout.obs[:, 0] = [[0, 100, 2, 200], [1, 150, 0, 100]]
-    found = forward(after(rollout, form=form).features(), rollout.obs[:, 0])
+    found = forward(after(rollout, layout=layout).features(), rollout.obs[:, 0])
     np.testing.assert_allclose(found, [[0, 0, 1, 1], [0.5, 0.5, 0, 0]])

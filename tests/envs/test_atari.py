@@ -32,7 +32,7 @@ def test_pong_resumes_exactly(stop_at, tmp_path, capsys):
 def test_a_policy_is_evaluated_and_filmed_on_the_same_id(tmp_path):
     train("ALE/Pong-v5", AGENT, steps=500, out=tmp_path)
     policy = upslope.load(tmp_path)
-    assert (policy.observation_space.shape, policy.observations.form.history) == ((84, 84), 4)
+    assert (policy.observation_space.shape, policy.observations.layout.history) == ((84, 84), 4)
     result = upslope.evaluate(policy, episodes=1, video=tmp_path / "pong.gif")
     assert -21 <= result.mean <= -15
     with Image.open(tmp_path / "pong.gif") as film:

@@ -25,7 +25,7 @@ def test_a_time_limit_is_no_termination_and_a_stored_run_reopens(gymnax, tmp_pat
     run = upslope.resume(tmp_path)
     assert same_state(run, train("gymnax/Pendulum-v1", **options))
     assert not stored(run, "terminated").any()
-    np.testing.assert_array_equal(stored(run, "truncated"), stored(run, "age") == 6)
+    np.testing.assert_array_equal(stored(run, "truncated"), stored(run, "episode_step") == 6)
     np.testing.assert_allclose(stored(run, "next_obs")[..., :2], stored(run, "obs")[..., :2], atol=0.41)  # no reset
     assert set(upslope.evaluate(upslope.load(tmp_path), episodes=3).lengths) == {7}
 

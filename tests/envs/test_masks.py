@@ -34,13 +34,13 @@ class Berths(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.age = 0
+        self.episode_step = 0
         return self.shuffled(), {}
 
     def step(self, action):
         assert self.free[action], "an illegal action"
-        self.age += 1
-        return self.shuffled(), float(action), False, self.age == 3, {}
+        self.episode_step += 1
+        return self.shuffled(), float(action), False, self.episode_step == 3, {}
 
 
 class Asked(Berths):
@@ -52,7 +52,7 @@ class Observed(Berths):
     observation_space = spaces.Dict(action_mask=spaces.Box(0, 1, (4,), np.float64), tide=spaces.Box(0, 1, (1,)))
 
     def seen(self):
-        return {"action_mask": np.float64(self.free), "tide": np.float32([self.age / 3])}
+        return {"action_mask": np.float64(self.free), "tide": np.float32([self.episode_step / 3])}
 
 
 class Masker(gymnasium.Wrapper):

@@ -22,11 +22,17 @@ every_mode = pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mod
 def assert_counts(run, lengths):
     """Every real transition is one that a lone Counter makes, in order."""
     for i, length in enumerate(lengths):
-        real = stored(run, "age")[:, i] >= 0
+        real = stored(run, "episode_step")[:, i] >= 0
         count = np.arange(real.sum()) % length
         ended = count + 1 == length
         assert len(count) >= 0.7 * len(real)
-        expected = {"obs": count, "next_obs": count + 1, "reward": count + 1, "age": count, "action": count % 2}
+        expected = {
+            "obs": count,
+            "next_obs": count + 1,
+            "reward": count + 1,
+            "episode_step": count,
+            "action": count % 2,
+        }
         expected |= {"terminated": ended & (length == 3), "truncated": ended & (length != 3)}
         for field, values in expected.items():
             np.testing.assert_array_equal(stored(run, field)[real, i].ravel(), values, field)
@@ -88,7 +94,7 @@ def test_a_paused_vector_continues_exactly_and_a_stored_one_at_fresh_episodes(mo
 def test_gymnasiums_native_vector():
     run = train(lambda: gymnasium.make_vec("CartPole-v1", 4), DQN, steps=1003, eval_every=500)
     assert (run.steps, run.plan.num_envs) == (1000, 4)
-    real = stored(run, "age") >= 0
+    real = stored(run, "episode_step") >= 0
     obs, after = stored(run, "obs")[real], stored(run, "next_obs")[real]
     np.testing.assert_allclose(after[:, 0], obs[:, 0] + 0.02 * obs[:, 1], atol=1e-6)  # no step spans a reset
     assert (stored(run, "reward")[real] == 1).all()

@@ -4,7 +4,7 @@ import pytest
 
 from upslope.nn import networks
 from upslope.nn.layers import Conv, Sizes, forward
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 
 @pytest.mark.parametrize(("height", "width", "stride", "side"), [(20, 16, 4, 2), (13, 14, 2, 2), (5, 7, 1, 3)])
@@ -28,8 +28,8 @@ def test_a_convolution_equals_xlas(height, width, stride, side):
 
 
 def test_atari_frames_get_the_network_of_mnih_et_al():
-    form = Form(images=((84, 84, 1),), brightest=(255,), history=4)
-    network = networks.Design((512,), form=form).network(form.feature_size, 6, np.random.default_rng(0))
+    layout = ObservationLayout(images=((84, 84, 1),), brightest=(255,), history=4)
+    network = networks.Design((512,), layout=layout).network(layout.feature_size, 6, np.random.default_rng(0))
     assert [leaf.shape for leaf in jax.tree.leaves(network)[::2]] == [
         (256, 32),
         (512, 64),
@@ -37,7 +37,7 @@ def test_atari_frames_get_the_network_of_mnih_et_al():
         (3136, 512),
         (512, 6),
     ]
-    assert forward(network, np.zeros(form.size, np.float32)).shape == (6,)
+    assert forward(network, np.zeros(layout.size, np.float32)).shape == (6,)
 
 
 def test_a_batch_taken_in_pieces_gives_the_same(monkeypatch):

@@ -90,13 +90,13 @@ class Onnx:
 
     def batch(self, observations, **others):
         """The actions one by one, and every output by name."""
-        seen, space, form = self.policy.observation_space, self.policy.action_space, self.policy.observations.form
+        seen, space, layout = self.policy.observation_space, self.policy.action_space, self.policy.observations.layout
         feed = {}
         for (name, port), (path, _) in zip(self.inputs.items(), leaves(seen), strict=False):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
             feed[name] = np.array([at(one, path) for one in observations], dtype)
-        if form.history > 1:
-            feed["memory"] = np.full((len(observations), form.size - form.frame_size), np.nan, np.float32)
+        if layout.history > 1:
+            feed["memory"] = np.full((len(observations), layout.size - layout.frame_size), np.nan, np.float32)
         results = self.run(feed | others)
         parts = dict(zip((path for path, _ in leaves(space)), results, strict=False))
         assert all(parts[path].dtype == leaf.dtype for path, leaf in leaves(space))
@@ -134,7 +134,7 @@ class C:
         policy.export(folder / "p.h", mask_input=mask_input)
         comment = (folder / "p.h").read_text().partition("*/")[0]
         given, taken = (comment.partition(f" *{name}")[0].split()[-1] for name in ("observation", "action"))
-        remembers, masked = policy.observations.form.history > 1, bool(policy.actions.choices)
+        remembers, masked = policy.observations.layout.history > 1, bool(policy.actions.choices)
         memory = "&memory, " * remembers
         plain = f"p_act({memory}o, a)" if "p_act(" in comment else f"p_act_masked({memory}o, 0, a)"
         self.takes = given

@@ -98,7 +98,7 @@ def test_every_kind_of_space(name, exported, tmp_path):
         expected = assert_follows(export, policy, episode)
         export.reset()
         policy.reset()
-    if exported is Onnx and policy.observations.form.history == 1:
+    if exported is Onnx and policy.observations.layout.history == 1:
         assert_same(policy.action_space, export.batch(episode)[0], expected)
 
 

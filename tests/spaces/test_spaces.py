@@ -112,10 +112,10 @@ def test_an_observation_that_does_not_fit_is_named(space, obs, message):
 def test_a_mask_means_what_it_means_to_the_spaces_own_sample(space, mask):
     actions = Actions(space)
     for output in np.random.default_rng(0).normal(size=(10, actions.outputs)):
-        action = actions.decode(actions.choose(output, actions.allowed(mask)))
+        action = actions.decode(actions.choose(output, actions.action_mask(mask)))
         np.testing.assert_array_equal(spaces.flatten(space, action), spaces.flatten(space, space.sample(mask)))
     with pytest.raises(upslope.UpslopeError, match="action mask"):
-        actions.allowed([1] * 17)
+        actions.action_mask([1] * 17)
 
 
 @pytest.mark.parametrize("codec", [Observations, Actions])

@@ -24,7 +24,7 @@ from studies import released
 
 import upslope
 from upslope.envs.loading.source import Source
-from upslope.studies.code.bundle import EnvParcel
+from upslope.studies.code.bundle import EnvBundle
 from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.entries import entries
 from upslope.studies.saving import format_one_digest
@@ -64,7 +64,7 @@ OTHERS = {
 
 
 def digest(env, **env_args):
-    return EnvParcel.of(Source(env, env_args)).parcel.digest
+    return EnvBundle.of(Source(env, env_args)).bundle.digest
 
 
 def hold(folder, agent="q-learning", **env_args):

@@ -21,7 +21,7 @@ import upslope
 from upslope.envs.loading.source import Source
 from upslope.reports.progress import Progress
 from upslope.training import trainer
-from upslope.training.builder import Rig
+from upslope.training.builder import RunBuilder
 from upslope.training.saving import checkpoint, folder
 from upslope.training.settings.plan import make_plan
 
@@ -76,8 +76,12 @@ def test_a_nan_from_a_compiled_environment_is_located_and_the_state_before_it_ke
         max_episode_steps = property(lambda self: None)
 
         def step(self, state, action, key):
-            age = state[1] + 1
-            return (state[0], age), jnp.where((age == 137) & (state[0][0] == self.p["best"]), jnp.nan, 1.0), False
+            episode_step = state[1] + 1
+            return (
+                (state[0], episode_step),
+                jnp.where((episode_step == 137) & (state[0][0] == self.p["best"]), jnp.nan, 1.0),
+                False,
+            )
 
     sound = train(Faulty(spread=1), num_envs=4, stop_at=4 * 136)
     with pytest.raises(upslope.EnvError, match=r"Environment 2 of 4.*step 137: the reward is not finite"):
@@ -164,13 +168,15 @@ def test_checkpoints_are_cheap_and_frequent(cost, size, monkeypatch):
             saves.append(now[0])
             now[0] += cost
 
-    rig = Rig(Source(PythonProbe), None)
-    rig.build(make_plan(small(), {"eval_every": 0}), None, False)
-    rig.seconds_to_build, interval = 0, trainer.checkpoint_interval
+    builder = RunBuilder(Source(PythonProbe), None)
+    builder.build(make_plan(small(), {"eval_every": 0}), None, False)
+    builder.seconds_to_build, interval = 0, trainer.checkpoint_interval
     monkeypatch.setattr(trainer, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
-    monkeypatch.setattr(trainer, "checkpoint_interval", lambda age, took, _: interval(age, took, size))
+    monkeypatch.setattr(
+        trainer, "checkpoint_interval", lambda episode_step, took, _: interval(episode_step, took, size)
+    )
     monkeypatch.setattr(Progress, "update", lambda *_: None)
-    running = trainer.Trainer(rig, None, Disk(), Progress(False))
+    running = trainer.Trainer(builder, None, Disk(), Progress(False))
     while now[0] < 3600:
         now[0] += trainer.CHUNK_SECONDS
         running.attend()

@@ -11,7 +11,7 @@ from chores import Chore, CompiledChore, train
 import upslope
 from upslope.reports import progress
 from upslope.training import trainer
-from upslope.training.scoring.evaluator import Judge
+from upslope.training.scoring.evaluator import Evaluator
 
 LONG = {"length": 10_500, "wage": -1 / 1024, "bonus": -5.0}
 WHOLE = -10_500 / 1024 - 5
@@ -67,7 +67,7 @@ def test_an_endless_vectors_copies_share_the_cap():
 def test_the_time_left_counts_the_evaluations_to_come(monkeypatch):
     shown = {}
     monkeypatch.setattr(trainer, "RATE_SECONDS", 0)
-    monkeypatch.setattr(Judge, "seconds", 3600.0)
+    monkeypatch.setattr(Evaluator, "seconds", 3600.0)
     monkeypatch.setattr(progress.Progress, "show", lambda self, done, total, text: shown.update({done: text}))
     train(Chore, steps=600)
     assert [shown[step].split()[-2][:4] for step in (200, 400, 600)] == ["2:00", "1:00", "0:00"]

@@ -193,7 +193,7 @@ def test_an_images_channels_are_found_shown_and_stored(shape, given, image, chan
         tmp_path / "p"
     )
     assert f"channels={channels}" in capsys.readouterr().err
-    assert upslope.load(tmp_path / "p").observations.form.images == (image,)
+    assert upslope.load(tmp_path / "p").observations.layout.images == (image,)
 
 
 def test_a_policy_from_format_1_keeps_its_reading_of_an_image():

@@ -13,7 +13,7 @@ import upslope
 from upslope.compiling import streams
 from upslope.envs.loading.source import Source
 from upslope.training import trainer
-from upslope.training.builder import Rig
+from upslope.training.builder import RunBuilder
 from upslope.training.drivers import state
 from upslope.training.settings.plan import make_plan
 
@@ -36,10 +36,14 @@ def test_a_budget_too_small_for_one_update_is_refused(tmp_path):
 @both_kinds
 def test_transitions_hold_the_true_successor_and_never_span_a_reset(kind):
     run = train(probe(kind, spread=1))
-    obs, next_obs, age = stored(run, "obs")[:, 0, 0], stored(run, "next_obs")[:, 0, 0], stored(run, "age")[:, 0]
-    np.testing.assert_array_equal(age, np.arange(len(age)) % 5)
-    np.testing.assert_array_equal(next_obs[:-1] == obs[1:], age[1:] > 0)
-    np.testing.assert_array_equal(stored(run, "truncated")[:, 0], age == 4)
+    obs, next_obs, episode_step = (
+        stored(run, "obs")[:, 0, 0],
+        stored(run, "next_obs")[:, 0, 0],
+        stored(run, "episode_step")[:, 0],
+    )
+    np.testing.assert_array_equal(episode_step, np.arange(len(episode_step)) % 5)
+    np.testing.assert_array_equal(next_obs[:-1] == obs[1:], episode_step[1:] > 0)
+    np.testing.assert_array_equal(stored(run, "truncated")[:, 0], episode_step == 4)
 
 
 @both_kinds
@@ -174,15 +178,15 @@ def test_new_rates_and_seeds_need_no_recompile(monkeypatch):
 
 @both_kinds
 def test_the_replay_buffer_is_never_copied(kind):
-    plan, rig = make_plan(small(), {"steps": 1_000_000, "eval_every": 0}), Rig(Source(probe(kind)), None)
-    rig.build(plan, None, False)
-    driver, zero = rig.driver, np.int32(0)
+    plan, builder = make_plan(small(), {"steps": 1_000_000, "eval_every": 0}), RunBuilder(Source(probe(kind)), None)
+    builder.build(plan, None, False)
+    driver, zero = builder.driver, np.int32(0)
     if kind == "python":
         program = driver._learn.lower(driver._rate_leaves, driver._keys, driver._learning, driver._table)
     else:
         program = driver.program.lower(driver.setup, driver.state(), zero, zero)
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes
-    running = trainer.Trainer(rig, None, None, upslope.reports.progress.Progress(False))
+    running = trainer.Trainer(builder, None, None, upslope.reports.progress.Progress(False))
     running._advance(100, [])  # the first call moves the buffer out of NumPy's memory
     where = state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data
     running._advance(12_000, [])

@@ -42,7 +42,7 @@ def test_an_exception_saves_the_run_which_resumes_and_extends(tmp_path):
         assert trainee.steps == 703
         drive(trainee, PythonProbe(pay=1))
     assert [row["step"] for row in trainee.run.metrics] == list(range(200, 2401, 200))
-    assert stored(trainee.run, "age")[702:705, 0].tolist() == [2, 0, 1]
+    assert stored(trainee.run, "episode_step")[702:705, 0].tolist() == [2, 0, 1]
     assert trainee.run.mean_return == trainee.run.best_return == 5
     with pytest.raises(upslope.UpslopeError, match=r"Trainee\.resume"):
         upslope.resume(trainee.run)

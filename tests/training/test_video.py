@@ -10,8 +10,8 @@ from probes import CompiledProbe, PythonProbe, train
 import upslope
 
 
-def picture(age):
-    return np.full((31, 45, 3), (40 * age % 256, 200, 0), np.uint8)
+def picture(episode_step):
+    return np.full((31, 45, 3), (40 * episode_step % 256, 200, 0), np.uint8)
 
 
 class Drawn(PythonProbe):
@@ -20,10 +20,10 @@ class Drawn(PythonProbe):
         self.render_mode, self.metadata, self.length = render_mode, {"render_fps": rate}, length
 
     def step(self, action):
-        return *super().step(action)[:3], self.age == self.length, {}
+        return *super().step(action)[:3], self.episode_step == self.length, {}
 
     def render(self):
-        return picture(self.age) if self.render_mode == "rgb_array" else None
+        return picture(self.episode_step) if self.render_mode == "rgb_array" else None
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,9 @@ def test_the_first_episode_is_filmed_and_the_scores_are_unchanged(policy, name, 
     env_args = {"penalty": 1, "slope": 1, "spread": 1}
     result = upslope.evaluate(policy, Drawn, 3, env_args=env_args, video=name)
     np.testing.assert_array_equal(result.returns, upslope.evaluate(policy, Drawn, 3, env_args=env_args).returns)
-    np.testing.assert_allclose(pictures(tmp_path / name)[:, 9, 9], [picture(age)[0, 0] for age in range(6)], atol=6)
+    np.testing.assert_allclose(
+        pictures(tmp_path / name)[:, 9, 9], [picture(episode_step)[0, 0] for episode_step in range(6)], atol=6
+    )
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 

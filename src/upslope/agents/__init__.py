@@ -43,10 +43,10 @@ MOST_STATES_TO_TABULATE = 10_000  # by default; beyond that, a network's general
 
 def suited_agent(observations: "Observations", actions: "Actions") -> str:
     """The agent to use on these spaces when none is named."""
-    form = observations.form
+    layout = observations.layout
     if ACTIONS_TAKEN["Discrete"](actions):
-        finite = len(form.categories) == form.frame_size
-        few = finite and (form.size == 1 or math.prod(form.categories) ** form.history <= MOST_STATES_TO_TABULATE)
+        finite = len(layout.categories) == layout.frame_size
+        few = finite and (layout.size == 1 or math.prod(layout.categories) ** layout.history <= MOST_STATES_TO_TABULATE)
         return "q-learning" if few else "dqn"
     return "ppo" if actions.choices or actions.unbounded() else "sac"
 

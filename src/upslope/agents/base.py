@@ -19,7 +19,7 @@ from upslope.errors import UpslopeError, unknown
 from upslope.nn import pytrees  # noqa: F401
 from upslope.nn.layers import Heads
 from upslope.spaces.actions import Actions
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 from upslope.spaces.observations import Observations
 
 
@@ -44,11 +44,11 @@ class Task(NamedTuple):
         return cls(Observations(observation_space, history, channels), Actions(action_space), num_envs, steps)
 
     @property
-    def form(self) -> Form:
-        return self.observations.form
+    def layout(self) -> ObservationLayout:
+        return self.observations.layout
 
     def zeros(self, length: int) -> Transition:
-        return Transition.zeros(length, self.num_envs, self.form, self.actions.size, self.actions.options)
+        return Transition.zeros(length, self.num_envs, self.layout, self.actions.size, self.actions.options)
 
 
 def setting(default: Any, check: Check, meaning: str, *, static: bool = False) -> Any:
@@ -141,8 +141,10 @@ class Agent(eqx.Module):
                 f"{self.name} needs {self.takes} actions, but the action space is {task.actions.space}. "
                 f"Use {suited_agent(task.observations, task.actions)}."
             )
-        ends = set(task.observations.channels) if task.form.images else set()
-        agent = self.filled(history=task.form.history, channels=ends.pop() if len(ends) == 1 else None).suited_to(task)
+        ends = set(task.observations.channels) if task.layout.images else set()
+        agent = self.filled(history=task.layout.history, channels=ends.pop() if len(ends) == 1 else None).suited_to(
+            task
+        )
         if task.steps < (least := agent.steps_before_update(task)):
             raise UpslopeError(
                 f"A budget of {task.steps:,} steps is too small: with these settings {self.name} makes its first "
@@ -162,12 +164,12 @@ class Agent(eqx.Module):
     def behaviour(self, state: Tree) -> Tree:
         """The part of the state that `act` needs."""
 
-    def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
+    def draw_noise(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
         """The random numbers for one `act`, with a row for each environment."""
         return jax.random.normal(key, (num_envs, actions.size), np.float32)
 
     @abc.abstractmethod
-    def act(self, behaviour: Tree, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
+    def act(self, behaviour: Tree, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
         """Explore, for one environment or a row of them, on NumPy or JAX arrays.
 
         Returns continuous entries and scores, from which `Actions.choose` takes the action, and the next memory.

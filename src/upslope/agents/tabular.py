@@ -52,7 +52,7 @@ class TableAgent(Agent):
     normalise: bool = setting(True, checks.flag, "Start the table from the level of the rewards, and not from zero")
 
     @abc.abstractmethod
-    def take(self, state: State, step: Transition, env: Array, draws: Array) -> State:
+    def take(self, state: State, step: Transition, env: Array, noise: Array) -> State:
         """Learn from one step, whose observations have become rows. `draws` is noise for an ε-greedy choice."""
 
     def move(self, state: State, step: Transition, next_value: Array, counts: Array = True) -> State:
@@ -68,10 +68,13 @@ class TableAgent(Agent):
         return self.filled(exploration_steps=task.steps // 2)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
-        form, (low, high) = task.form, task.observations.limits()
-        if len(form.categories) == form.frame_size:
-            rows, coding = math.prod(form.categories) ** form.history, Index(Sizes(form.categories * form.history))
-        elif not form.images and np.isfinite([low, high]).all():
+        layout, (low, high) = task.layout, task.observations.limits()
+        if len(layout.categories) == layout.frame_size:
+            rows, coding = (
+                math.prod(layout.categories) ** layout.history,
+                Index(Sizes(layout.categories * layout.history)),
+            )
+        elif not layout.images and np.isfinite([low, high]).all():
             coding = tile_coding(low, high, TILINGS, TILES, TILE_ROWS, rng)  # type: ignore[assignment]
             rows = int(coding.direct + coding.hashed)  # type: ignore[attr-defined]
         else:
@@ -79,7 +82,9 @@ class TableAgent(Agent):
         if rows * task.actions.options > LARGEST_TABLE:
             raise UpslopeError(f"{self.name} can hold {LARGEST_TABLE:,} action values, and this needs more. Use dqn.")
         nothing = jax.tree.map(lambda x: x[0], task.zeros(1))._replace(terminated=np.ones(task.num_envs, bool))
-        waiting = nothing._replace(obs=coding(nothing.obs), next_obs=coding(nothing.obs), age=nothing.age - 1)
+        waiting = nothing._replace(
+            obs=coding(nothing.obs), next_obs=coding(nothing.obs), episode_step=nothing.episode_step - 1
+        )
         shape = (rows, task.actions.options)
         q, visits = np.zeros(shape, np.float32), np.zeros(shape, np.int32)
         return State((coding,), q, visits, waiting, np.float32(0), Rewards(), RewardScale())
@@ -87,14 +92,14 @@ class TableAgent(Agent):
     def behaviour(self, state: State) -> Network:
         return (*state.coding, Lookup(state.q))
 
-    def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
+    def draw_noise(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
         return epsilon_greedy(key, (num_envs, actions.options), self._epsilon(step))
 
     def _epsilon(self, step: Array) -> Array:
         return self.exploration + (1 - self.exploration) * remaining(step, self.exploration_steps)
 
-    def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        return forward(behaviour, obs) + draws, memory
+    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
+        return forward(behaviour, obs) + noise, memory
 
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
         if self.normalise:
@@ -104,10 +109,10 @@ class TableAgent(Agent):
             reward=state.scale.centred(rollout.reward, rollout.terminated),
             next_obs=forward(state.coding, rollout.next_obs),
         )
-        draws = epsilon_greedy(key, (rollout.age.size, state.q.shape[1]), self._epsilon(step))
+        noise = epsilon_greedy(key, (rollout.episode_step.size, state.q.shape[1]), self._epsilon(step))
 
         def take(row: Array, env: Array, state: State) -> State:
-            one, noise = jax.tree.map(lambda x: x[row, env], (steps, draws.reshape(rollout.allowed.shape)))
+            one, noise = jax.tree.map(lambda x: x[row, env], (steps, noise.reshape(rollout.action_mask.shape)))
             return self.take(state, one, env, noise)
 
         return for_each_step(rollout, take, state)
@@ -131,8 +136,8 @@ class QLearning(TableAgent):
 
     name: ClassVar[str] = "q-learning"
 
-    def take(self, state: State, step: Transition, env: Array, draws: Array) -> State:
-        return self.move(state, step, jnp.where(step.next_allowed, Lookup(state.q)(step.next_obs), FORBIDDEN).max())
+    def take(self, state: State, step: Transition, env: Array, noise: Array) -> State:
+        return self.move(state, step, jnp.where(step.next_action_mask, Lookup(state.q)(step.next_obs), FORBIDDEN).max())
 
 
 class Sarsa(TableAgent):
@@ -140,11 +145,11 @@ class Sarsa(TableAgent):
 
     name: ClassVar[str] = "sarsa"
 
-    def take(self, state: State, step: Transition, env: Array, draws: Array) -> State:
+    def take(self, state: State, step: Transition, env: Array, noise: Array) -> State:
         previous = jax.tree.map(lambda x: x[env], state.waiting)
         values = Lookup(state.q)(previous.next_obs)
         # If an episode ended in between, nothing was done in its last state: draw what would have been.
-        drawn = jnp.where(previous.next_allowed, values + draws, FORBIDDEN).argmax()
-        next_action = jnp.where(step.age == 0, drawn, step.action[0].astype(np.int32))
+        drawn = jnp.where(previous.next_action_mask, values + noise, FORBIDDEN).argmax()
+        next_action = jnp.where(step.episode_step == 0, drawn, step.action[0].astype(np.int32))
         waiting = jax.tree.map(lambda every, new: every.at[env].set(new), state.waiting, step)
         return self.move(state, previous, values[next_action], counts=previous.real)._replace(waiting=waiting)

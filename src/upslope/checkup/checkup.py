@@ -19,10 +19,10 @@ from upslope.agents import suited_agent
 from upslope.checkup.readings import Readings
 from upslope.common import checks
 from upslope.common.arrays import Array
-from upslope.envs.adapters.python_env import HostEnv, Reader, layers
+from upslope.envs.adapters.python_env import PythonEnv, StepReader, layers
 from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
-from upslope.envs.vector.base import Fleet, InTurn, Lockstep
-from upslope.envs.vector.from_gymnasium import Vector
+from upslope.envs.vector.base import Lockstep, SerialVectorEnv, VectorEnv
+from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import EnvError
 from upslope.evaluation.evaluation import time_limit
 from upslope.spaces.actions import Actions
@@ -97,9 +97,13 @@ def _examine(report: Checkup, env: Any, seen: Readings, actions: Actions, steps:
 
         report.step_seconds, env = step_seconds(env, seen, actions), GymnasiumEnv(env)
     watched = _Watched(env, report) if isinstance(env, gymnasium.Env) else env
-    fleet = Vector(env, Reader(seen, actions)) if is_vector(env) else InTurn([HostEnv(watched, seen, actions)])
+    vector_env = (
+        GymnasiumVectorEnv(env, StepReader(seen, actions))
+        if is_vector(env)
+        else SerialVectorEnv([PythonEnv(watched, seen, actions)])
+    )
     deadline = time.monotonic() + MOST_SECONDS
-    for _, ended, _ in _random_play(fleet, actions, seed):
+    for _, ended, _ in _random_play(vector_env, actions, seed):
         report.steps, report.episodes = report.steps + 1, report.episodes + int(ended.sum())
         enough = report.steps >= (USUAL_STEPS if report.episodes or limit else MOST_STEPS)
         if report.steps == steps or (steps is None and (enough or time.monotonic() > deadline)):
@@ -114,26 +118,26 @@ def _examine(report: Checkup, env: Any, seen: Readings, actions: Actions, steps:
         report.warnings += box.warnings(may_reuse=is_vector(env))  # a vector does so on request, with copy=False
     if not (is_vector(env) or isinstance(env, gymnasium.Env)):
         report.warnings.append("It is not a gymnasium.Env, so Gymnasium's wrappers cannot take it.")
-    seconds = _check_seeds(report, env, fleet, seen, actions, seed)
+    seconds = _check_seeds(report, env, vector_env, seen, actions, seed)
     if not compiled:
         report.step_seconds = seconds
         if seconds > SLOW_STEP and not is_vector(env):
             report.warnings.append("Steps are slow. workers=N (--workers N) runs N copies at once.")
 
 
-def _random_play(fleet: Fleet, actions: Actions, seed: int) -> Iterator[tuple[Array, Array, float]]:
+def _random_play(vector_env: VectorEnv, actions: Actions, seed: int) -> Iterator[tuple[Array, Array, float]]:
     """For each step, what the environments paid, which episodes ended, and the time it took."""
     rng, step = np.random.default_rng(0), 1
     try:
-        row = Lockstep(fleet, actions, seed)
+        row = Lockstep(vector_env, actions, seed)
         while True:
-            output = rng.uniform(-1, 1, (fleet.count, actions.outputs))
-            action, began = actions.choose(output.astype(np.float32), row.allowed), time.perf_counter()
+            output = rng.uniform(-1, 1, (vector_env.count, actions.outputs))
+            action, began = actions.choose(output.astype(np.float32), row.action_mask), time.perf_counter()
             rewards, ended = row.step(action)
             yield rewards, ended, time.perf_counter() - began
             step += 1
     except EnvError as error:
-        raise error.at(fleet.count, step) from None
+        raise error.at(vector_env.count, step) from None
 
 
 def _check_actions(report: Checkup, actions: Actions) -> None:
@@ -150,18 +154,20 @@ def _check_actions(report: Checkup, actions: Actions) -> None:
         )
 
 
-def _check_seeds(report: Checkup, env: Any, fleet: Fleet, seen: Readings, actions: Actions, seed: int) -> float:
+def _check_seeds(
+    report: Checkup, env: Any, vector_env: VectorEnv, seen: Readings, actions: Actions, seed: int
+) -> float:
     """Also returns the usual time of one environment's step."""
     length, times = min(REPEATED_STEPS, max(1, report.steps // 10)), list[float]()
 
     def played(seed: int) -> tuple[bytes, bytes]:
         seen.digest()
-        steps = _random_play(fleet, actions, seed)
+        steps = _random_play(vector_env, actions, seed)
         rewards, _, seconds = zip(*(next(steps) for _ in range(length)), strict=True)
         times.extend(seconds)
         return seen.digest(), np.array(rewards).tobytes()
 
-    first, other, again = played(seed), played(seed + fleet.count), played(seed)
+    first, other, again = played(seed), played(seed + vector_env.count), played(seed)
     if names := [type(layer).__name__ for layer in layers(env) if type(layer).__name__ in NORMALISERS]:
         report.warnings.append(
             f"{names[0]} keeps running statistics, which no policy file or checkpoint holds, and which differ in the "
@@ -178,7 +184,7 @@ def _check_seeds(report: Checkup, env: Any, fleet: Fleet, seen: Readings, action
             f"Two seeds gave the same {length} steps. If nothing is meant to be random, all is well, though every "
             f"evaluation episode may be the same. Otherwise, reset is not using its seed."
         )
-    return statistics.median(times) / fleet.count
+    return statistics.median(times) / vector_env.count
 
 
 class _Watched(gymnasium.Wrapper):

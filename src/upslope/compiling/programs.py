@@ -16,7 +16,7 @@ from upslope.common.arrays import Array, Tree
 from upslope.compiling import disk, streams
 from upslope.envs.base import Env
 from upslope.envs.loading.source import is_built_in
-from upslope.envs.vector.compiled import Batched, is_key
+from upslope.envs.vector.compiled import CompiledVectorEnv, is_key
 from upslope.nn import pytrees  # noqa: F401
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
@@ -139,8 +139,8 @@ class Frozen(eqx.Module):
         leaves, structure = self.rest
         return eqx.combine(self.arrays, structure.unflatten(leaves))
 
-    def batched(self, observations: Observations, actions: Actions) -> Batched:
-        return Batched(self.thaw(), observations, actions, self.key_kind)
+    def batched(self, observations: Observations, actions: Actions) -> CompiledVectorEnv:
+        return CompiledVectorEnv(self.thaw(), observations, actions, self.key_kind)
 
 
 def _traced(arrays: Tree, rest: Tree) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from upslope.data.transition import GAP, Transition
 from upslope.data.units.rewards import RewardScale
 from upslope.errors import UpslopeError
 from upslope.nn import pytrees  # noqa: F401
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 FINAL_IMAGE_BYTES = 2**24
 
@@ -31,7 +31,7 @@ class Batch(NamedTuple):
     next_obs: Array  # where those steps ended
     bootstrap: Array  # the discount over those steps, or zero after termination
     weight: Array  # how much the sample counts in a loss
-    next_allowed: Array = None
+    next_action_mask: Array = None
     place: Array = None  # with prioritised replay, where the sample's priority lies
     priority: Array = None
     largest_error: Array = np.inf  # that a critic learns from in full
@@ -64,37 +64,39 @@ class Replay(NamedTuple):
     written: Array  # rows ever written
     images: Images | None
     priorities: Priorities | None
-    form: Form
+    layout: ObservationLayout
 
     @classmethod
-    def empty(cls, capacity: int, num_envs: int, form: Form, action_size: int, options: int = 0) -> "Replay":
-        length, plain = capacity + form.history, Form(reals=form.frame_size - form.pixels)
+    def empty(
+        cls, capacity: int, num_envs: int, layout: ObservationLayout, action_size: int, options: int = 0
+    ) -> "Replay":
+        length, plain = capacity + layout.history, ObservationLayout(reals=layout.frame_size - layout.pixels)
 
         def rows(length: int) -> Transition:
             zeros = Transition.zeros(length, num_envs, plain, action_size, options)
             return zeros._replace(
-                allowed=None, remainder=None, **({} if plain.size else {"obs": None, "next_obs": None})
+                action_mask=None, remainder=None, **({} if plain.size else {"obs": None, "next_obs": None})
             )
 
-        needed = length * (sum(array.nbytes for array in jax.tree.leaves(rows(1))) + num_envs * form.pixels)
+        needed = length * (sum(array.nbytes for array in jax.tree.leaves(rows(1))) + num_envs * layout.pixels)
         if needed > (memory := machine.memory()) / 2:
             raise UpslopeError(
                 f"The replay buffer needs {needed / 1e9:,.1f} GB for {capacity * num_envs:,} steps, over half of "
                 f"this machine's {memory / 1e9:,.1f} GB. Lower buffer_size."
             )
         images = None
-        if form.pixels:
+        if layout.pixels:
             images = Images(
-                np.zeros((length, num_envs, form.pixels), np.uint8),
-                np.zeros((min(capacity * num_envs, -(-FINAL_IMAGE_BYTES // form.pixels)), form.pixels), np.uint8),
+                np.zeros((length, num_envs, layout.pixels), np.uint8),
+                np.zeros((min(capacity * num_envs, -(-FINAL_IMAGE_BYTES // layout.pixels)), layout.pixels), np.uint8),
                 np.zeros((length, num_envs), np.int32),
                 np.zeros(1, np.int32),
             )
-        return cls(rows(length), np.zeros((), np.int32), images, None, form)
+        return cls(rows(length), np.zeros((), np.int32), images, None, layout)
 
     def prioritised(self, largest_capacity: int) -> "Replay":
         length, num_envs = self.rows.reward.shape
-        largest = (largest_capacity + self.form.history) * num_envs
+        largest = (largest_capacity + self.layout.history) * num_envs
         return self._replace(priorities=Priorities.empty(length * num_envs, largest))
 
     def trimmed(self) -> "Replay":
@@ -106,9 +108,9 @@ class Replay(NamedTuple):
         return self._replace(rows=rows, images=images)
 
     def add(self, rollout: Transition) -> "Replay":
-        (length, num_envs), pixels, images, priorities = rollout.reward.shape, self.form.pixels, None, None
-        ahead = (self.written + jnp.arange(length + self.form.history, dtype=jnp.int32)) % len(self.rows.reward)
-        frames, next_frames = self.form.newest(rollout.obs), self.form.newest(rollout.next_obs)
+        (length, num_envs), pixels, images, priorities = rollout.reward.shape, self.layout.pixels, None, None
+        ahead = (self.written + jnp.arange(length + self.layout.history, dtype=jnp.int32)) % len(self.rows.reward)
+        frames, next_frames = self.layout.newest(rollout.obs), self.layout.newest(rollout.next_obs)
         plain = rollout._replace(obs=frames[..., pixels:], next_obs=next_frames[..., pixels:])
         rows = Transition._make(
             None if old is None else old.at[ahead[:length]].set(new, unique_indices=True)
@@ -119,9 +121,9 @@ class Replay(NamedTuple):
             images = self.images.add(ahead[: length + 1], seen, seen_next, rollout.truncated & ~rollout.terminated)
         if self.priorities:  # the spare rows after the new ones can no longer be drawn
             places = ahead[:, None] * num_envs + jnp.arange(num_envs, dtype=jnp.int32)[None]
-            fresh = jnp.pad(rollout.real * self.priorities.highest, ((0, self.form.history), (0, 0)))
+            fresh = jnp.pad(rollout.real * self.priorities.highest, ((0, self.layout.history), (0, 0)))
             priorities = self.priorities.set(places.ravel(), fresh.ravel())
-        return Replay(rows, self.written + length, images, priorities, self.form)
+        return Replay(rows, self.written + length, images, priorities, self.layout)
 
     def sample(self, bits: Array, n_step: int, discount: float, scale: RewardScale) -> Batch:
         """One sample for each word of random `bits`. A window stops at its episode's end and at the newest row."""
@@ -130,7 +132,7 @@ class Replay(NamedTuple):
             place, priority = self.priorities.draw((bits >> 8).astype(jnp.float32) * 2**-24)
             first, env = self.written - 1 - (self.written - 1 - place // num_envs) % length, place % num_envs
         else:
-            filled = jnp.minimum(self.written, length - self.form.history)
+            filled = jnp.minimum(self.written, length - self.layout.history)
             drawn = (bits % (filled * num_envs).astype(jnp.uint32)).astype(jnp.int32)
             first, env = self.written - filled + drawn // num_envs, drawn % num_envs
 
@@ -139,20 +141,20 @@ class Replay(NamedTuple):
 
         last, reward, weight = first, reward_at(first), jnp.full(len(bits), discount, jnp.float32)
         for _ in range(n_step - 1):
-            goes_on = (last + 1 < self.written) & (_at(rows.age, last + 1, env) > 0)
+            goes_on = (last + 1 < self.written) & (_at(rows.episode_step, last + 1, env) > 0)
             last += goes_on
             reward += jnp.where(goes_on, weight * reward_at(last), 0)
             weight *= jnp.where(goes_on, discount, 1)
         next_obs, known = self._next_observations(last, env)
         terminated = _at(rows.terminated, last, env)
         return Batch(
-            obs=self._frames(first, env, self.form.history).reshape(len(bits), -1),
+            obs=self._frames(first, env, self.layout.history).reshape(len(bits), -1),
             action=_at(rows.action, first, env),
             reward=reward,
             next_obs=next_obs,
             bootstrap=jnp.where(terminated, 0, weight),
-            weight=((_at(rows.age, first, env) != GAP) & (known | terminated)).astype(jnp.float32),
-            next_allowed=_at(rows.next_allowed, last, env),
+            weight=((_at(rows.episode_step, first, env) != GAP) & (known | terminated)).astype(jnp.float32),
+            next_action_mask=_at(rows.next_action_mask, last, env),
             place=place,
             priority=priority,
         )
@@ -161,7 +163,7 @@ class Replay(NamedTuple):
         """[samples, count, frame]: the frames up to `row`, with an episode's first standing in for any before it."""
         back: Array = np.arange(count - 1, -1, -1, dtype=np.int32)[None]
         if count > 1:
-            back = jnp.minimum(back, jnp.maximum(_at(self.rows.age, row, env), 0)[:, None])
+            back = jnp.minimum(back, jnp.maximum(_at(self.rows.episode_step, row, env), 0)[:, None])
         sources = [self.images.frames if self.images else None, self.rows.obs]
         return _joined([_at(x, row[:, None] - back, env[:, None]) for x in sources if x is not None])
 
@@ -172,12 +174,12 @@ class Replay(NamedTuple):
             number, size = _at(images.final_number, row, env), len(images.finals)
             cut_off = number > jnp.maximum(images.finals_written[0] - size, 0)
             parts = [jnp.where(cut_off[:, None], images.finals[(number - 1) % size], _at(images.frames, row + 1, env))]
-            known = cut_off | (row + 1 == self.written) | (_at(self.rows.age, row + 1, env) > 0)
+            known = cut_off | (row + 1 == self.written) | (_at(self.rows.episode_step, row + 1, env) > 0)
         if self.rows.next_obs is not None:
             parts.append(_at(self.rows.next_obs, row, env))
         frames = _joined(parts)[:, None]
-        if self.form.history > 1:
-            frames = jnp.concatenate([self._frames(row, env, self.form.history - 1), frames], 1)
+        if self.layout.history > 1:
+            frames = jnp.concatenate([self._frames(row, env, self.layout.history - 1), frames], 1)
         return frames.reshape(len(row), -1), known
 
 

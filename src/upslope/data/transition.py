@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from upslope.common.arrays import Array
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 GAP = -1  # the age of a step that a vector environment spent on a reset; nothing is learnt from it
 
@@ -22,29 +22,31 @@ class Transition(NamedTuple):
     next_obs: Array  # the true successor, never the first observation of the next episode
     terminated: Array
     truncated: Array
-    age: Array  # steps that the episode had taken before this one
-    allowed: Array  # the action mask: a flag for each option of each discrete choice
-    next_allowed: Array
+    episode_step: Array  # steps that the episode had taken before this one
+    action_mask: Array  # the action mask: a flag for each option of each discrete choice
+    next_action_mask: Array
     remainder: Array  # what float32 rounded off the reward
 
     @classmethod
-    def zeros(cls, length: int, num_envs: int, form: Form, action_size: int, options: int = 0) -> "Transition":
+    def zeros(
+        cls, length: int, num_envs: int, layout: ObservationLayout, action_size: int, options: int = 0
+    ) -> "Transition":
         def zeros(dtype: type, *shape: int) -> Array:
             return np.zeros((length, num_envs, *shape), dtype)
 
         return cls(
-            obs=zeros(form.dtype, form.size),
+            obs=zeros(layout.dtype, layout.size),
             action=zeros(np.float32, action_size),
             reward=zeros(np.float32),
-            next_obs=zeros(form.dtype, form.size),
+            next_obs=zeros(layout.dtype, layout.size),
             terminated=zeros(bool),
             truncated=zeros(bool),
-            age=zeros(np.int32),
-            allowed=zeros(bool, options),
-            next_allowed=zeros(bool, options),
+            episode_step=zeros(np.int32),
+            action_mask=zeros(bool, options),
+            next_action_mask=zeros(bool, options),
             remainder=zeros(np.float32),
         )
 
     @property
     def real(self) -> Array:
-        return self.age != GAP
+        return self.episode_step != GAP

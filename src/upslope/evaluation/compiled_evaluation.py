@@ -11,7 +11,7 @@ from upslope.common.arrays import Array, Tree
 from upslope.compiling import device, programs, streams
 from upslope.compiling.streams import Purpose
 from upslope.envs.base import Env
-from upslope.envs.vector.compiled import Row
+from upslope.envs.vector.compiled import EnvStates
 from upslope.errors import EnvError
 from upslope.nn.layers import Network, forward
 from upslope.policy.policy import Policy
@@ -30,7 +30,7 @@ def _keys_at(keys: Array, count: int, tick: Array) -> Array:
     return jax.vmap(one)(jnp.arange(count, dtype=jnp.int32))
 
 
-def _output(network: Network, row: Row, actions: Actions, keys: Array, tick: Array, sample: bool) -> Array:
+def _output(network: Network, row: EnvStates, actions: Actions, keys: Array, tick: Array, sample: bool) -> Array:
     output = forward(network, row.obs)
     if not sample:
         return output
@@ -51,7 +51,7 @@ def episodes(
     """One episode in each of `count` environments, so that short episodes are not over-counted."""
     envs = frozen.batched(*codecs)
 
-    def step(carry: tuple[Array, Row, Array, Outcome]) -> tuple[Array, Row, Array, Outcome]:
+    def step(carry: tuple[Array, EnvStates, Array, Outcome]) -> tuple[Array, EnvStates, Array, Outcome]:
         tick, row, excess, (returns, lengths, ended) = carry
         output = _output(network, row, envs.actions, keys, tick + 1, sample)
         row, taken = envs.step(row, output, _keys_at(keys, count, tick + 1))
@@ -92,7 +92,7 @@ def first_episode(policy: Policy, env: Env, seed: int, cap: int, sample: bool = 
     envs, keys = programs.Frozen.of(env).batched(policy.observations, policy.actions), streams.key_data(seed)
 
     @jax.jit
-    def step(row: Row, tick: Array) -> tuple[Row, Array]:
+    def step(row: EnvStates, tick: Array) -> tuple[EnvStates, Array]:
         output = _output(jax.device_put(policy.network), row, envs.actions, keys, tick, sample)
         row, taken = envs.step(row, output, _keys_at(keys, 1, tick))
         return row, taken.terminated[0] | taken.truncated[0]
@@ -111,7 +111,7 @@ def step_seconds(env: Env, observations: Observations, actions: Actions) -> floa
     """The time of one random step, with its reset, inside a compiled loop."""
     envs, keys = programs.Frozen.of(env).batched(observations, actions), streams.key_data(0)
 
-    def step(row: Row, tick: Array) -> tuple[Row, Array]:
+    def step(row: EnvStates, tick: Array) -> tuple[EnvStates, Array]:
         output = jax.random.uniform(streams.key(keys, Purpose.ACTING, tick), (1, actions.outputs), minval=-1)
         after, taken = envs.step(row, output, _keys_at(keys, 1, tick))
         return envs.restart(after, taken.terminated | taken.truncated, _keys_at(keys, 1, ~tick)), taken.reward

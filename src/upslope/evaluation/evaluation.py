@@ -17,10 +17,10 @@ from upslope.common import checks
 from upslope.common.arrays import Array
 from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
-from upslope.envs.adapters.python_env import HostEnv, Reader, time_limits
+from upslope.envs.adapters.python_env import PythonEnv, StepReader, time_limits
 from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
 from upslope.envs.vector.base import Lockstep
-from upslope.envs.vector.from_gymnasium import Vector
+from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import EnvError, UpslopeError
 from upslope.policy.policy import Policy
 from upslope.reports.numbers import figure
@@ -132,9 +132,9 @@ def score(
         return Evaluation(returns, lengths, int((~ended).sum()))
     codecs, played, deadline = (policy.observations, policy.actions), list[Episode](), time.monotonic() + seconds
     play: Callable[..., list[Episode]] = (
-        functools.partial(_play_side_by_side, Vector(env, Reader(*codecs)))
+        functools.partial(_play_side_by_side, GymnasiumVectorEnv(env, StepReader(*codecs)))
         if is_vector(env)
-        else functools.partial(_play, HostEnv(env, *codecs))
+        else functools.partial(_play, PythonEnv(env, *codecs))
     )
     while not played or (len(played) < episodes and allowance > 0 and time.monotonic() < deadline):
         start = streams.integer(seed, Purpose.EVALUATION, len(played))
@@ -192,29 +192,29 @@ def _rendered(env: Any) -> Any:
     return pictures[0] if is_vector(env) and pictures is not None else pictures
 
 
-def _play(env: HostEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None) -> list[Episode]:
-    form, (frame, allowed) = policy.observations.form, env.reset(seed)
-    obs, total, length, ended = form.first(frame), 0.0, 0, False
+def _play(env: PythonEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None) -> list[Episode]:
+    layout, (frame, action_mask) = policy.observations.layout, env.reset(seed)
+    obs, total, length, ended = layout.first(frame), 0.0, 0, False
     while True:
         if watch:
             watch(_rendered(env.env))
         if ended or length == cap:
             return [(total, length, ended)]
-        frame, reward, terminated, truncated, allowed = env.step(policy.choose(obs, allowed, rng))
-        obs, total, length, ended = form.push(obs, frame), total + reward, length + 1, terminated or truncated
+        frame, reward, terminated, truncated, action_mask = env.step(policy.choose(obs, action_mask, rng))
+        obs, total, length, ended = layout.push(obs, frame), total + reward, length + 1, terminated or truncated
 
 
 def _play_side_by_side(
-    fleet: Vector, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None
+    vector_env: GymnasiumVectorEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None
 ) -> list[Episode]:
     """One episode in each environment, so that short ones are not over-counted. Those that end play on, uncounted."""
-    form, count, row = policy.observations.form, fleet.count, Lockstep(fleet, policy.actions, seed)
-    obs = form.first(row.frames)
+    layout, count, row = policy.observations.layout, vector_env.count, Lockstep(vector_env, policy.actions, seed)
+    obs = layout.first(row.frames)
     totals, lengths, ended = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
     while not ended.all() and lengths.max() < cap:
         if watch and not ended[0]:
-            watch(_rendered(fleet.env))
-        rewards, over = row.step(policy.choose(obs, row.allowed, rng))
+            watch(_rendered(vector_env.env))
+        rewards, over = row.step(policy.choose(obs, row.action_mask, rng))
         totals, lengths, ended = totals + np.where(ended, 0, rewards), lengths + ~ended, ended | over
-        obs = form.push(obs, row.frames)
+        obs = layout.push(obs, row.frames)
     return list(zip(totals, lengths, ended, strict=True))

@@ -14,7 +14,7 @@ import numpy as np
 
 from upslope.common.arrays import Array
 from upslope.nn.layers import Dense, Lookup, Network, Tiles, forward
-from upslope.nn.networks import Layout
+from upslope.nn.networks import WeightLayout
 
 # A dense step moves every state's output, where a tile's moves only its neighbours'.
 DENSE_CAUTION = 20
@@ -29,7 +29,7 @@ class Local(NamedTuple):
     size: Array  # what to divide a step size by, so that it means the same for any features
 
 
-class Table(eqx.Module):
+class TileFunction(eqx.Module):
     """Linear in tile-coded features. It reads and writes only the active rows."""
 
     linear = True
@@ -45,16 +45,16 @@ class Table(eqx.Module):
         return Local(Lookup(weights)(active), lambda direction: Lookup(direction)(active), add, 1.0)
 
 
-class Net(eqx.Module):
+class NetworkFunction(eqx.Module):
     """Any network, with its weights as one vector. One Dense layer makes it linear in its features."""
 
-    layout: Layout = eqx.field(static=True)
+    layout: WeightLayout = eqx.field(static=True)
     linear: bool = eqx.field(static=True)
     normalise: bool = eqx.field(static=True)
 
     @classmethod
-    def of(cls, network: Network, normalise: bool) -> tuple["Net", Array]:
-        layout, weights = Layout.of(network)
+    def of(cls, network: Network, normalise: bool) -> tuple["NetworkFunction", Array]:
+        layout, weights = WeightLayout.of(network)
         return cls(layout, len(network) == 1 and isinstance(network[0], Dense), normalise), weights
 
     def layers(self, weights: Array) -> Network:

@@ -41,7 +41,7 @@ def normal_and_gumbel(key: Array, shape: tuple[int, int], reals: int) -> Array:
 
 
 def log_probability_and_entropy(
-    actions: Actions, output: Array, log_std: Array, action: Array, allowed: Array
+    actions: Actions, output: Array, log_std: Array, action: Array, action_mask: Array
 ) -> tuple[Array, Array]:
     """For rows of a policy with independent parts: a Gaussian for each continuous entry, a softmax for each choice."""
     log_prob = entropy = jnp.zeros(len(output), output.dtype)
@@ -51,7 +51,7 @@ def log_probability_and_entropy(
         )
         entropy += (log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
     if actions.choices:
-        log_all = jax.nn.log_softmax(actions.scores(output, allowed))
+        log_all = jax.nn.log_softmax(actions.scores(output, action_mask))
         log_prob += jnp.where(action[:, reals:, None] == np.arange(log_all.shape[2])[None, None], log_all, 0).sum(
             (1, 2)
         )

@@ -15,7 +15,7 @@ from upslope.common.arrays import Array, Tree
 from upslope.errors import UpslopeError
 from upslope.nn import pytrees  # noqa: F401
 from upslope.nn.layers import Beside, Conv, Dense, Network, Norm, Relu, Sigmoid, Sizes, Tanh, forward
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 ACTIVATIONS = {"tanh": Tanh(), "sigmoid": Sigmoid(), "relu": Relu()}
 FILTERS = (32, 64, 64)
@@ -52,7 +52,7 @@ class Design(NamedTuple):
 
     hidden: tuple[int, ...]
     activation: str = "relu"
-    form: Form = Form()  # its images come first among the inputs
+    layout: ObservationLayout = ObservationLayout()  # its images come first among the inputs
     filters: tuple[int, ...] = FILTERS
     gain: float = 1.0  # on the hidden layers' first weights
     last_gain: float = 1.0
@@ -60,9 +60,9 @@ class Design(NamedTuple):
 
     def network(self, inputs: int, outputs: int, rng: np.random.Generator) -> Network:
         layers: list[Any] = []
-        if self.form.images:
-            towers = [self._tower(image, rng) for image in self.form.images]
-            widths = [self.form.history * math.prod(image) for image in self.form.images]
+        if self.layout.images:
+            towers = [self._tower(image, rng) for image in self.layout.images]
+            widths = [self.layout.history * math.prod(image) for image in self.layout.images]
             rest = [inputs - sum(widths)] * (inputs > sum(widths))
             layers.append(Beside(Sizes((1, *widths, *rest)), (*towers, *[()] * len(rest))))
             inputs = sum(rest) + sum(math.prod(tower[-2].output_shape) for tower in towers)
@@ -74,7 +74,7 @@ class Design(NamedTuple):
     def _tower(self, image: tuple[int, int, int], rng: np.random.Generator) -> Network:
         """At 84x84, the kernels of Mnih et al. 2015: 8 by 4, 4 by 2, 3 by 1. Small images skip the coarse ones."""
         layers: list[Any] = []
-        frames, filters = self.form.history, list(self.filters or FILTERS)
+        frames, filters = self.layout.history, list(self.filters or FILTERS)
         while min(image[:2]) >= 3 and (filters or image[0] * image[1] > 400):
             stride, side = (4, 2) if min(image[:2]) >= 36 else (2, 2) if min(image[:2]) >= 13 else (1, 3)
             count = filters.pop(0) if filters else image[2]
@@ -169,14 +169,14 @@ def select(inputs: int, start: int, count: int) -> Dense:
     return Dense(np.eye(inputs, count, -start, np.float32), np.zeros(count, np.float32))
 
 
-class Layout(NamedTuple):
+class WeightLayout(NamedTuple):
     """How a network's weights lie in one vector."""
 
     structure: Any
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, network: Tree) -> tuple["Layout", Array]:
+    def of(cls, network: Tree) -> tuple["WeightLayout", Array]:
         leaves, structure = jax.tree.flatten(network)
         return cls(structure, tuple(np.shape(leaf) for leaf in leaves)), np.concatenate(
             [np.ravel(leaf) for leaf in leaves]

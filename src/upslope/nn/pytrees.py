@@ -4,8 +4,8 @@ import jax
 
 from upslope.nn.layers import Sizes
 from upslope.spaces.actions import Actions
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 from upslope.spaces.observations import Observations
 
-for kind in (Actions, Form, Observations, Sizes):
+for kind in (Actions, ObservationLayout, Observations, Sizes):
     jax.tree_util.register_static(kind)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.common.arrays import Array, Tree
-from upslope.nn.networks import Layout
+from upslope.nn.networks import WeightLayout
 
 LARGEST_VECTOR = 100_000  # weights
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
@@ -23,7 +23,7 @@ class Adam(NamedTuple):
     square: Tree
 
 
-class Learner(eqx.Module):
+class TrainState(eqx.Module):
     """Weights trained by Adam.
 
     A small network's are kept as one vector: a step and a target update are then one kernel each, not one a layer,
@@ -33,12 +33,12 @@ class Learner(eqx.Module):
 
     weights: Tree
     adam: Adam
-    layout: Layout | None = eqx.field(static=True)
+    layout: WeightLayout | None = eqx.field(static=True)
 
     @classmethod
-    def of(cls, network: Tree) -> "Learner":
+    def of(cls, network: Tree) -> "TrainState":
         large = sum(np.size(leaf) for leaf in jax.tree.leaves(network)) > LARGEST_VECTOR
-        layout, weights = (None, network) if large else Layout.of(network)
+        layout, weights = (None, network) if large else WeightLayout.of(network)
         zeros = jax.tree.map(np.zeros_like, weights)
         return cls(weights, Adam(np.zeros((), np.int32), zeros, zeros), layout)
 
@@ -54,7 +54,7 @@ class Learner(eqx.Module):
         """The same network with other weights, such as a target's."""
         return self.layout.unpack(weights) if self.layout else weights
 
-    def descend(self, gradient: Tree, learning_rate: float, longest: Array | None = None) -> "Learner":
+    def descend(self, gradient: Tree, learning_rate: float, longest: Array | None = None) -> "TrainState":
         """One step. A gradient whose length is over `longest` is first shortened to that."""
         gradient = self.layout.pack(gradient) if self.layout else gradient
         if longest is not None:
@@ -67,11 +67,11 @@ class Learner(eqx.Module):
         first, second = -jnp.expm1(steps * np.log([BETA_1, BETA_2]).astype(np.float32))
         rate, floor = learning_rate * jnp.sqrt(second) / first, EPSILON * jnp.sqrt(second)
         weights = jax.tree.map(lambda w, m, v: w - rate * m / (jnp.sqrt(v) + floor), self.weights, mean, square)
-        return Learner(weights, Adam(steps, mean, square), self.layout)
+        return TrainState(weights, Adam(steps, mean, square), self.layout)
 
     def minimise(
         self, loss: Callable[[Tree], Array], learning_rate: float, longest: Array | None = None
-    ) -> tuple["Learner", Array]:
+    ) -> tuple["TrainState", Array]:
         """One step down `loss(network)`; also returns the loss before the step."""
         value, gradient = jax.value_and_grad(loss)(self.network)
         return self.descend(gradient, learning_rate, longest), value

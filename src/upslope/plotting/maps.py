@@ -20,7 +20,7 @@ LOOSE_LIMIT = 1e6  # a wider range than this tells nothing of where the states l
 def panels(policy: Policy, visited: Array | None, title: str) -> list[Callable[[Any], None]]:
     """`visited` holds encoded observations, whose range serves for an entry with no limits."""
     codec = policy.observations
-    if codec.form.frame_size != 2 or codec.form.history != 1 or policy.mask_from:
+    if codec.layout.frame_size != 2 or codec.layout.history != 1 or policy.mask_from:
         return []
     ticks = []
     for i, (low, high) in enumerate(zip(*codec.limits(), strict=True)):
@@ -29,7 +29,7 @@ def panels(policy: Policy, visited: Array | None, title: str) -> list[Callable[[
                 return []
             low, high = visited[:, i].min(), visited[:, i].max()
         points = np.linspace(low, high, POINTS)
-        ticks.append(points if i < codec.form.reals else np.unique(points.round()))
+        ticks.append(points if i < codec.layout.reals else np.unique(points.round()))
     grid = np.stack(np.meshgrid(*ticks), -1)
     columns, values, names = list((grid.reshape(-1, 2) + codec.offsets).T), {}, []
     for part in codec.parts:

@@ -7,7 +7,7 @@ import numpy as np
 
 from upslope.common.arrays import Array
 from upslope.compiling import device
-from upslope.envs.adapters.python_env import HostEnv
+from upslope.envs.adapters.python_env import PythonEnv
 from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
 from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
 from upslope.errors import UpslopeError
@@ -63,7 +63,7 @@ def value(policy: Policy, obs: Any, mask: Any = None) -> Any:
 def _episode(policy: Policy, env: Any, seed: int, frames: list[Array]) -> tuple[list[float], list[float], bool]:
     """The value of every observation, the rewards between them, and whether the episode terminated."""
     policy.reset()
-    host = HostEnv(env, policy.observations, policy.actions)
+    host = PythonEnv(env, policy.observations, policy.actions)
     (obs, info), values, rewards = env.reset(seed=seed), [], list[float]()
     terminated = truncated = False
     while not (terminated or truncated or len(rewards) == EPISODE_CAP):

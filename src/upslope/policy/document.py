@@ -39,7 +39,7 @@ def of(
         "observation_space": describe(observations.space),
         "action_space": describe(actions.space),
         "anchored": actions.anchored,
-        "history": observations.form.history,
+        "history": observations.layout.history,
         "channels": list(observations.channels),
         "datum": observations.datum if observations.datum.any() else None,
         "heads": {name: _described(head) for name, head in networks.items()},
@@ -63,7 +63,7 @@ def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Hea
     offset = stored.get("value_offset", 0.0)  # nor this
     require(isinstance(offset, float) and math.isfinite(offset), "its value offset is not a number")
     networks = {name: _rebuilt(head) for name, head in stored["heads"].items()}
-    shapes.check(Heads(**networks, stochastic=stochastic), observations.form, actions, usual_masks)
+    shapes.check(Heads(**networks, stochastic=stochastic), observations.layout, actions, usual_masks)
     networks = {name: tuple(_with_code(layer, like) for layer in head) for name, head in networks.items()}
     return observations, actions, Heads(**networks, stochastic=stochastic, offset=offset), usual_masks, mask_from
 
@@ -74,7 +74,7 @@ def _observations(stored: dict[str, Any], history: int) -> Observations:
     require(isinstance(channels, list) and set(channels) <= {"first", "last"}, "channels must be first or last")
     observations = Observations(space, history, channels)
     if (datum := stored.get("datum")) is not None:
-        shapes.checked_shape(datum, (observations.form.reals,))
+        shapes.checked_shape(datum, (observations.layout.reals,))
         observations.measure_from(datum)
     return observations
 

@@ -178,15 +178,15 @@ class Policy:
         return encoded
 
     def _following(self, frame: Array) -> Array:
-        form, recent = self.observations.form, self._recent
-        if form.history == 1 or recent is None or recent.shape[:-1] != frame.shape[:-1]:
-            return form.first(frame)
-        return form.push(recent, frame)
+        layout, recent = self.observations.layout, self._recent
+        if layout.history == 1 or recent is None or recent.shape[:-1] != frame.shape[:-1]:
+            return layout.first(frame)
+        return layout.push(recent, frame)
 
     def _about(self, obs: Any) -> Array:
         """For a question about `obs`, which may be the one just acted on. It leaves the memory as it is."""
-        frame, form = self._frame(obs), self.observations.form
-        acted_on = self._recent is not None and np.array_equal(form.newest(self._recent), frame)
+        frame, layout = self._frame(obs), self.observations.layout
+        acted_on = self._recent is not None and np.array_equal(layout.newest(self._recent), frame)
         return self._recent if acted_on else self._following(frame)
 
     def _allowed(self, x: Array, mask: Any) -> Array | None:
@@ -209,12 +209,12 @@ class Policy:
     def _own_mask(self, x: Array) -> Array:
         """The mask that follows from the observation, or None."""
         if self.mask_from == "observation":
-            return self.observations.form.newest(x)[..., self.observations.mask_entries] != 0
+            return self.observations.layout.newest(x)[..., self.observations.mask_entries] != 0
         return None if self.usual_masks is None else self.usual_masks[x[..., -1].astype(int)]
 
     def _given_mask(self, x: Array, mask: Any) -> Array:
         try:
-            allowed = self.actions.allowed(mask)
+            allowed = self.actions.action_mask(mask)
         except UpslopeError as error:
             raise _as_sentence(error) from None
         if _common_batch(x, allowed, "masks") != x.shape[:-1]:

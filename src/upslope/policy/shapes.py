@@ -9,7 +9,7 @@ from upslope.common.arrays import Array
 from upslope.nn import layers
 from upslope.nn.layers import Heads, Network, Sizes
 from upslope.spaces.actions import Actions
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 WIDEST = 2**26  # numbers that one observation may become, anywhere in a policy
 MOST_ROWS = 2**31 - 1  # of a table
@@ -20,11 +20,11 @@ class Signal(NamedTuple):
 
     width: int
     rows: int = 0  # if its entries are rows of a table, how many that table has
-    form: Form | None = None  # if it is the observation itself
+    layout: ObservationLayout | None = None  # if it is the observation itself
 
     @classmethod
-    def of(cls, form: Form) -> "Signal":
-        return cls(form.size, form=form)
+    def of(cls, layout: ObservationLayout) -> "Signal":
+        return cls(layout.size, layout=layout)
 
 
 def require(condition: Any, fault: str) -> None:
@@ -43,11 +43,11 @@ def through(network: Network, signal: Signal) -> Signal:
     return signal
 
 
-def check(heads: Heads, form: Form, actions: Actions, usual_masks: Array) -> None:
+def check(heads: Heads, layout: ObservationLayout, actions: Actions, usual_masks: Array) -> None:
     """Raises ValueError unless every method of a policy with these parts can run."""
-    _within_limit(form.size)
+    _within_limit(layout.size)
     _within_limit(len(actions.choices) * max(actions.choices, default=0) or 1)
-    features, one_choice = through(heads.features, Signal.of(form)), actions.size == len(actions.choices) == 1
+    features, one_choice = through(heads.features, Signal.of(layout)), actions.size == len(actions.choices) == 1
 
     def gives(name: str, signal: Signal, *widths: int) -> None:
         found = through(getattr(heads, name), signal)
@@ -66,8 +66,10 @@ def check(heads: Heads, form: Form, actions: Actions, usual_masks: Array) -> Non
         require(heads.value and heads.advantage and not actions.choices, "its advantage head does not suit it")
         gives("advantage", features, actions.reals, 2 * actions.reals)
     if usual_masks is not None:
-        require(form.frame_size == len(form.categories) == 1 and actions.choices, "its masks do not suit its spaces")
-        checked_shape(usual_masks, (form.categories[0], actions.options), np.bool_)
+        require(
+            layout.frame_size == len(layout.categories) == 1 and actions.choices, "its masks do not suit its spaces"
+        )
+        checked_shape(usual_masks, (layout.categories[0], actions.options), np.bool_)
         require(actions.leaves_a_choice(usual_masks), "one of its masks allows no action")
 
 
@@ -98,7 +100,7 @@ def _after(layer: Any, signal: Signal) -> Signal:
         case layers.OneHot(counts):
             return Signal(sum(_sizes(counts, width)))
         case layers.Index(counts):
-            return _after_index(_sizes(counts, width), signal.form)
+            return _after_index(_sizes(counts, width), signal.layout)
         case layers.Tiles():
             return _after_tiles(layer, signal)
         case layers.Lookup(table):
@@ -118,16 +120,20 @@ def _after(layer: Any, signal: Signal) -> Signal:
     return Signal(width)
 
 
-def _after_index(counts: Sizes, form: Form | None) -> Signal:
+def _after_index(counts: Sizes, layout: ObservationLayout | None) -> Signal:
     # Only the observation's own categories are known to stay below their counts.
-    whole = form is not None and len(form.categories) == form.frame_size and counts == form.categories * form.history
+    whole = (
+        layout is not None
+        and len(layout.categories) == layout.frame_size
+        and counts == layout.categories * layout.history
+    )
     require(whole, "its counts are not the observation's")
     require(sum(map(math.log2, counts)) < math.log2(MOST_ROWS), "it has too many rows")
     return Signal(1, math.prod(counts))
 
 
 def _after_tiles(tiles: layers.Tiles, signal: Signal) -> Signal:
-    require(signal.form is not None, "its input is not the observation")
+    require(signal.layout is not None, "its input is not the observation")
     tilings, size = checked_shape(tiles.offsets, (None, signal.width))
     for array in (tiles.low, tiles.density):
         checked_shape(array, (size,))

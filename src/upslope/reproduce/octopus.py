@@ -31,7 +31,7 @@ def _hold(env: programs.Frozen, keys: Array, constants: Array, episodes: int) ->
     """The mean return and length of episodes in which each of `constants` is held throughout."""
     thawed = env.thaw()
     observations, actions = Observations(thawed.observation_space), Actions(thawed.action_space)
-    deaf = np.zeros((observations.form.size, actions.size), np.float32)
+    deaf = np.zeros((observations.layout.size, actions.size), np.float32)
 
     def one(action: Array) -> tuple[Array, Array]:
         outcome = compiled_evaluation.episodes(

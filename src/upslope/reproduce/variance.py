@@ -57,11 +57,13 @@ def reinforce_estimates(episodes: int, seed: int = 0, longest: int = 200) -> dic
 
     keys = jax.random.split(jax.random.key(seed), episodes)
     state, action, reward, after, live = jax.device_get(jax.jit(jax.vmap(episode, out_axes=1))(keys))
-    age, td_error = np.arange(longest)[:, None] * live, reward + DISCOUNT * values[after] - values[state]
+    episode_step, td_error = np.arange(longest)[:, None] * live, reward + DISCOUNT * values[after] - values[state]
     average = np.average(values, weights=undiscounted.visits)
     found = {}
     for name in returns.ESTIMATORS:
-        psi = returns.psi(name, reward, age, DISCOUNT, values[state] if name == "baseline" else average, td_error)
+        psi = returns.psi(
+            name, reward, episode_step, DISCOUNT, values[state] if name == "baseline" else average, td_error
+        )
         samples = np.zeros((episodes, *logits.shape))
         terms = (np.asarray(psi) * live)[..., None] * (np.eye(2)[action] - pi[state])  # Ψ ∇log π
         np.add.at(samples, (np.arange(episodes), state), terms)

@@ -18,7 +18,7 @@ from upslope.spaces.nested import Path, assembled, at, counts_and_starts, descri
 FORBIDDEN = -1e30  # the score of an option that a mask rules out
 
 
-class Range(NamedTuple):
+class BoxAction(NamedTuple):
     """A Box. An entry that lacks a limit keeps the environment's own unit."""
 
     path: Path
@@ -27,7 +27,7 @@ class Range(NamedTuple):
     half_range: Array
 
     @classmethod
-    def of(cls, path: Path, box: spaces.Box, anchored: bool) -> "Range":
+    def of(cls, path: Path, box: spaces.Box, anchored: bool) -> "BoxAction":
         low, high = limits(box)
         bounded = np.isfinite(low) & np.isfinite(high)
         # Exploring round zero would never reach a range such as 273 to infinity.
@@ -46,7 +46,7 @@ class Range(NamedTuple):
         return (flat - self.centre) / np.where(self.half_range > 0, self.half_range, 1)
 
 
-class Choices(NamedTuple):
+class DiscreteAction(NamedTuple):
     """A Discrete, MultiDiscrete or MultiBinary space."""
 
     path: Path
@@ -65,7 +65,7 @@ class Choices(NamedTuple):
             raise UpslopeError(f"The action {flat} is not in {self.space}.")
         return index
 
-    def allowed(self, mask: Any) -> Array:
+    def action_mask(self, mask: Any) -> Array:
         """One flag an option, from a mask in the form that the space's `sample` takes."""
         if mask is None:
             return np.ones(self.counts.sum(), bool)
@@ -98,11 +98,16 @@ class Actions:
         describe(space, "action")  # refuse now a space that a policy file could not hold
         found = list(leaves(space))
         self.space, self.anchored, self._meaning = space, anchored, (meaning(space), anchored)
-        self.ranges = [Range.of(path, leaf, anchored) for path, leaf in found if isinstance(leaf, spaces.Box)]
+        self.ranges = [BoxAction.of(path, leaf, anchored) for path, leaf in found if isinstance(leaf, spaces.Box)]
         self.discrete = [
-            Choices(path, leaf, *counts_and_starts(leaf)) for path, leaf in found if not isinstance(leaf, spaces.Box)
+            DiscreteAction(path, leaf, *counts_and_starts(leaf))
+            for path, leaf in found
+            if not isinstance(leaf, spaces.Box)
         ]
-        self.parts: list[Range | Choices] = [*self.ranges, *self.discrete]  # in the order of an agent's action
+        self.parts: list[BoxAction | DiscreteAction] = [
+            *self.ranges,
+            *self.discrete,
+        ]  # in the order of an agent's action
         self.reals = sum(len(part.centre) for part in self.ranges)
         self.choices = tuple(int(count) for part in self.discrete for count in part.counts)
         self.options = sum(self.choices)
@@ -145,14 +150,14 @@ class Actions:
             pieces.append(part.encode(x.reshape(*x.shape[:lead], -1)))
         return np.concatenate(pieces, -1, dtype=np.float32)
 
-    def allowed(self, mask: Any) -> Array:
+    def action_mask(self, mask: Any) -> Array:
         """One flag for each option, from a mask that is nested like the space or already flat."""
         try:
             if isinstance(mask, np.ndarray) and mask.shape[-1:] == (self.options,):
                 return _flags(mask)
             nested = isinstance(mask, dict) or (isinstance(mask, tuple) and isinstance(self.space, spaces.Tuple))
             if nested or self.discrete[0].space is self.space:
-                flags = np.concatenate([part.allowed(at(mask, part.path)) for part in self.discrete])
+                flags = np.concatenate([part.action_mask(at(mask, part.path)) for part in self.discrete])
             else:
                 flags = _flattened(mask)
         except UpslopeError:
@@ -165,9 +170,9 @@ class Actions:
             )
         return flags
 
-    def leaves_a_choice(self, allowed: Array) -> bool:
+    def leaves_a_choice(self, action_mask: Array) -> bool:
         """Whether a NumPy mask allows some option of every choice."""
-        return bool(np.logical_or.reduceat(allowed, self._firsts, -1).all())
+        return bool(np.logical_or.reduceat(action_mask, self._firsts, -1).all())
 
     @cached_property
     def _firsts(self) -> Array:
@@ -180,21 +185,21 @@ class Actions:
         exists = columns < np.array(self.choices)[:, None]
         return np.where(exists, self._firsts[:, None] + columns, 0), exists
 
-    def scores(self, output: Array, allowed: Array | None) -> Array:
+    def scores(self, output: Array, action_mask: Array | None) -> Array:
         """A network's scores as [..., choices, options], with FORBIDDEN for those masked or absent."""
         xp, scores = library(output), output[..., self.reals :]
-        if allowed is not None:
-            scores = xp.where(allowed, scores, FORBIDDEN)
+        if action_mask is not None:
+            scores = xp.where(action_mask, scores, FORBIDDEN)
         if len(set(self.choices)) == 1:
             return scores.reshape(*scores.shape[:-1], len(self.choices), -1)
         places, exists = self.grid
         return xp.where(exists, scores[..., places], FORBIDDEN)
 
-    def choose(self, output: Array, allowed: Array | None) -> Array:
+    def choose(self, output: Array, action_mask: Array | None) -> Array:
         """The action for a network's output: its continuous entries, and the allowed option that scores highest."""
         if not self.choices:
             return output
-        if self.size == 1 and allowed is None:
+        if self.size == 1 and action_mask is None:
             return output.argmax(-1, keepdims=True).astype(np.float32)
-        best = self.scores(output, allowed).argmax(-1).astype(np.float32)
+        best = self.scores(output, action_mask).argmax(-1).astype(np.float32)
         return library(output).concatenate([output[..., : self.reals], best], -1) if self.reals else best

@@ -14,7 +14,7 @@ from upslope.nn.layers import Beside, Differences, Network, OneHot, Scale, Sizes
 
 
 @dataclass(frozen=True)
-class Form:
+class ObservationLayout:
     """The last `history` frames, oldest first. A frame is its images' pixels, then reals, then categories."""
 
     reals: int = 0

@@ -1,4 +1,4 @@
-"""The codec from members of an observation space to frames: the vectors that `Form` describes."""
+"""The codec from members of an observation space to frames: the vectors that `ObservationLayout` describes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from upslope.nn.layers import row
 from upslope.spaces import datum
 from upslope.spaces.actions import Actions
 from upslope.spaces.images import has_channels, image_axes, natural_channels
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 from upslope.spaces.nested import Path, at, called, counts_and_starts, describe, leaves, limits, meaning
 
 IMAGE_HISTORY = 4
@@ -81,23 +81,23 @@ class Observations:
         self.space, self.channels = space, tuple(channels)
         self.parts = sorted(found, key=lambda part: (part.axes is None, part.counts is not None))
         images = [part for part in self.parts if part.axes]
-        self.form = Form(
+        self.layout = ObservationLayout(
             reals=sum(part.size for part in self.parts if part.is_real),
             categories=tuple(int(count) for part in self.parts if part.counts is not None for count in part.counts),
             images=tuple(part.image for part in images),
             brightest=tuple(max(1, int(part.space.high.max())) for part in images),
             history=history or (IMAGE_HISTORY if any(part.image[2] <= 3 for part in images) else 1),
         )
-        if not self.form.frame_size:
+        if not self.layout.frame_size:
             raise UpslopeError(f"The observation space {space} is empty.")
-        self.real_entries = slice(self.form.pixels, self.form.pixels + self.form.reals)  # of a frame
+        self.real_entries = slice(self.layout.pixels, self.layout.pixels + self.layout.reals)  # of a frame
         self.mask_entries = self._entries_under(MASK)
-        self._meaning = (self.form, meaning(space, with_limits=False), self.channels)
+        self._meaning = (self.layout, meaning(space, with_limits=False), self.channels)
         self._vector_shape = space.shape if isinstance(space, spaces.Box) and len(space.shape) == 1 else None
-        only_reals = self.form.reals == self.form.frame_size
+        only_reals = self.layout.reals == self.layout.frame_size
         self._real_shapes = [part.space.shape for part in self.parts] if only_reals else None
         self._states = range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else range(0)
-        self.measure_from(np.zeros(self.form.reals, np.float32))
+        self.measure_from(np.zeros(self.layout.reals, np.float32))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Observations):
@@ -130,7 +130,7 @@ class Observations:
 
     def measure_from(self, new: Array) -> None:
         """Set the datum, with a float32 number for each real entry. Frames made before then mean something else."""
-        self.offsets = np.zeros(self.form.frame_size)  # the datum, as a frame of float64
+        self.offsets = np.zeros(self.layout.frame_size)  # the datum, as a frame of float64
         self.offsets[self.real_entries] = new
         self.offsets[self.mask_entries] = 0  # a flag is told by being zero or not
         self.datum, self._shifted = self.offsets[self.real_entries].astype(np.float32), bool(self.offsets.any())
@@ -151,7 +151,7 @@ class Observations:
             x = part.flat(jnp.asarray(at(obs, part.path)))
             if self.offsets[span].any():
                 x = _less(x, row(self.offsets[span].astype(np.float32), x))
-            pieces.append(x.astype(self.form.dtype))
+            pieces.append(x.astype(self.layout.dtype))
         return jnp.concatenate(pieces, -1)
 
     def encode(self, obs: Any) -> Array:
@@ -180,7 +180,7 @@ class Observations:
     def _joined(self, pieces: list[Array], axis: int | None) -> Array:
         if self._shifted:
             return (np.concatenate(pieces, axis, dtype=np.float64, casting="unsafe") - self.offsets).astype(np.float32)
-        return np.concatenate(pieces, axis, dtype=self.form.dtype, casting="unsafe")
+        return np.concatenate(pieces, axis, dtype=self.layout.dtype, casting="unsafe")
 
     def _checked(self, part: Part, value: Array) -> Array:
         x = part.flat(value)
@@ -202,7 +202,9 @@ class Observations:
         ends = [
             limits(part.space) if part.counts is None else (0 * part.counts, part.counts - 1) for part in self.parts
         ]
-        low, high = (np.tile(np.concatenate(end) - self.offsets, self.form.history) for end in zip(*ends, strict=True))
+        low, high = (
+            np.tile(np.concatenate(end) - self.offsets, self.layout.history) for end in zip(*ends, strict=True)
+        )
         return low, high
 
 

@@ -11,13 +11,13 @@ from upslope.common.arrays import Tree
 from upslope.data.units.moments import Moments
 from upslope.data.units.rewards import DEVIATION_PER_DISTANCE, NEVER, SMALL_WAGE, Rewards, RewardScale
 from upslope.data.units.running import Shades
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 NEW = (".units.shades", ".units.rewards", ".units.blow_ups", ".units.scale", ".rewards", ".scale")
 PPO_SPREAD = tuple(f".own.{name}" for name in Moments._fields)
 
 
-def agent_arrays(old: dict[str, Any], fresh: dict[str, Any], agent: Agent, form: Form) -> dict[str, Any]:
+def agent_arrays(old: dict[str, Any], fresh: dict[str, Any], agent: Agent, layout: ObservationLayout) -> dict[str, Any]:
     """`old` and `fresh` are the stored state and a first one, by their paths within the agent's."""
     added = {path: x for path, x in fresh.items() if path.startswith(NEW) or path in PPO_SPREAD}
     added |= {path: x for path, x in fresh.items() if path.endswith(".remainder")}
@@ -29,11 +29,11 @@ def agent_arrays(old: dict[str, Any], fresh: dict[str, Any], agent: Agent, form:
             ".rewards", _rewards(Moments(np.float32(SETTLING_STEPS), np.float32(0), np.float32(0)), ends=True)
         )
     elif getattr(agent, "normalise", False):
-        added |= _units(old, form)
+        added |= _units(old, layout)
     return old | added
 
 
-def _units(old: dict[str, Any], form: Form) -> dict[str, Any]:
+def _units(old: dict[str, Any], layout: ObservationLayout) -> dict[str, Any]:
     moments, opening = (
         Moments(*(old[f".units.{part}.{name}"] for name in Moments._fields))
         for part in ("reward", "log_opening_reward")
@@ -45,7 +45,7 @@ def _units(old: dict[str, Any], form: Form) -> dict[str, Any]:
     size = np.sqrt(moments.variance + moments.mean**2)
     shades = [
         Shades(np.zeros(channels, np.float32), np.full(channels, top, np.float32))
-        for (_, _, channels), top in zip(form.images, form.brightest, strict=True)
+        for (_, _, channels), top in zip(layout.images, layout.brightest, strict=True)
     ]
     return {
         **_named(".units.rewards", _rewards(moments, ends)),

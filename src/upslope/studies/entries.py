@@ -14,11 +14,11 @@ from upslope.agents.base import Agent, Task
 from upslope.compiling import device
 from upslope.envs.loading.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
-from upslope.studies.code.bundle import EnvParcel, Parcel
+from upslope.studies.code.bundle import CodeBundle, EnvBundle
 from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.execution.jobs import Job
 from upslope.training.api import planned
-from upslope.training.builder import Rig
+from upslope.training.builder import RunBuilder
 from upslope.training.settings.plan import CHECKS, Plan, make_plan
 from upslope.training.tasks import new_task
 
@@ -35,17 +35,17 @@ class Entry:
     plan: Plan
     task: Task
     source: Source
-    packed_env: EnvParcel
+    packed_env: EnvBundle
     changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a search's, to the study's settings
 
     @functools.cached_property
-    def packed_plan(self) -> Parcel:
+    def packed_plan(self) -> CodeBundle:
         """Its digest is of the user's own part in the agent. `settings` has the rest."""
         agent = self.plan.agent
         usual = built_in_settings(agent)
         own = {name: value for name, value in agent.settings().items() if callable(value) or name not in usual}
         subclass = None if _is_built_in(type(agent)) else type(agent)
-        return Parcel.of(self.plan, self.agent, Fingerprint.of((subclass, own)))
+        return CodeBundle.of(self.plan, self.agent, Fingerprint.of((subclass, own)))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -102,26 +102,26 @@ def _is_built_in(kind: type) -> bool:
 
 
 def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: dict[str, Any]) -> list[Entry]:
-    packed, found = EnvParcel.of(source), []
-    with closing(Rig(source, None)) as rig:
+    packed, found = EnvBundle.of(source), []
+    with closing(RunBuilder(source, None)) as builder:
         # One budget for all, or the comparison would be of budgets.
-        budget = max(_plan(rig, agent, shared).steps for agent in agents.values())
+        budget = max(_plan(builder, agent, shared).steps for agent in agents.values())
         every = max(LEAST_BETWEEN_POINTS, budget // CURVE_POINTS)
         for label, agent in agents.items():
-            plan = _plan(rig, agent, {"eval_every": every} | shared | {"steps": budget})
+            plan = _plan(builder, agent, {"eval_every": every} | shared | {"steps": budget})
             if plan.until_return is not None:
                 raise UpslopeError("A study gives every run its whole budget, so it cannot use until_return.")
-            task = new_task(plan.agent, spaces_of(rig.first), plan.num_envs, budget)
+            task = new_task(plan.agent, spaces_of(builder.first), plan.num_envs, budget)
             plan.agent.ready_for(task).init(task, np.random.default_rng(0))  # refuses now what no worker could do
             found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, packed))
     return found
 
 
-def _plan(rig: Rig, agent: AgentLike, shared: dict[str, Any]) -> Plan:
+def _plan(builder: RunBuilder, agent: AgentLike, shared: dict[str, Any]) -> Plan:
     if not isinstance(agent, Mapping):
-        return planned(rig, agent, shared)[0]
+        return planned(builder, agent, shared)[0]
     budget = {"steps": shared["steps"]} if "steps" in shared else {}
-    return planned(rig, None, shared | dict(agent) | budget)[0]
+    return planned(builder, None, shared | dict(agent) | budget)[0]
 
 
 def _source(env: Any, env_args: Mapping[str, Any] | None) -> Source:

@@ -28,7 +28,7 @@ from upslope.evaluation import compiled_evaluation
 from upslope.evaluation.evaluation import CAP_KEY, EPISODE_CAP
 from upslope.policy.policy import Origin, Policy
 from upslope.training.drivers import compiled
-from upslope.training.drivers.state import Learning, RunState, initial, on_device, policy_of
+from upslope.training.drivers.state import LearnerState, RunState, initial, on_device, policy_of
 from upslope.training.scoring.lengths import cap_record
 from upslope.training.settings.plan import CHECKS
 from upslope.training.tasks import new_task
@@ -191,7 +191,7 @@ class _Study:
                 step, chunk = step + taken, next_chunk(chunk, taken, time.perf_counter() - began)
                 self.on_progress(int(taken) * distinct)
             if not limit:  # no episode was longer than the span between the starts of those under way
-                before, opened = opened, step - np.array(state.row.age)[:, 0]
+                before, opened = opened, step - np.array(state.row.episode_step)[:, 0]
                 longest = np.maximum(longest, opened - before)
             records = [cap_record(int(steps)) for steps in longest]
             caps = np.array([limit or record.get(CAP_KEY, EPISODE_CAP) for record in records], np.int32)
@@ -209,7 +209,7 @@ class _Study:
             for i, member in enumerate(members)
         ]
 
-    def _member(self, agent: Agent, seed: int, curve: Array, learnt: Learning, record: dict[str, int]) -> Member:
+    def _member(self, agent: Agent, seed: int, curve: Array, learnt: LearnerState, record: dict[str, int]) -> Member:
         returns, lengths, capped = curve.astype(float).T
         capped = np.nan_to_num(capped).astype(int)
         if np.isnan(returns[-1]):

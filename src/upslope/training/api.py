@@ -15,7 +15,7 @@ from upslope.compiling.device import CPU, on
 from upslope.envs.loading.source import Outside, Source
 from upslope.errors import UpslopeError
 from upslope.reports.progress import Progress
-from upslope.training.builder import Rig
+from upslope.training.builder import RunBuilder
 from upslope.training.run import Interrupted, Run
 from upslope.training.saving import checkpoint
 from upslope.training.saving.folder import Folder
@@ -134,17 +134,17 @@ def new_trainer(
     given = dict(given)
     device = given.pop("device", CPU)  # no part of the plan: it says where the run is, not what it is
     with on(device):
-        rig = Rig(Source(env, env_args), None if eval_env is None else Source(eval_env))
-        stack.callback(rig.close)
-        plan, heading = planned(rig, agent, given)
+        builder = RunBuilder(Source(env, env_args), None if eval_env is None else Source(eval_env))
+        stack.callback(builder.close)
+        plan, heading = planned(builder, agent, given)
     shown = Progress(progress)
     folder = _hold(stack, Path(out), shown, new=True) if out is not None else None
-    return _trainer(stack, plan, rig, None, folder, False, shown, heading, device)
+    return _trainer(stack, plan, builder, None, folder, False, shown, heading, device)
 
 
-def planned(rig: Rig, agent: Agent | str | None, given: dict[str, Any]) -> tuple[Plan, str]:
+def planned(builder: RunBuilder, agent: Agent | str | None, given: dict[str, Any]) -> tuple[Plan, str]:
     """The settings in force, and a sentence on where they came from."""
-    source, name, tuned = rig.source, agent or given.get("agent"), {}
+    source, name, tuned = builder.source, agent or given.get("agent"), {}
     if isinstance(name, str | None):
         tuned = recipes.suited(source, name)
         if "warmup" in tuned and isinstance(given.get("steps"), int):
@@ -153,10 +153,10 @@ def planned(rig: Rig, agent: Agent | str | None, given: dict[str, Any]) -> tuple
             tuned.pop("num_envs", None)
     settings = tuned | given
     if name is None and not tuned:
-        settings["agent"] = rig.suited_agent(given.get("history"))
+        settings["agent"] = builder.suited_agent(given.get("history"))
     plan = make_plan(agent, settings)
-    if isinstance(name, str | None) and "discount" in plan.agent.settings() and _is_mdp(rig.first):
-        plan = make_plan(agent, {"discount": rig.first.discount} | settings)
+    if isinstance(name, str | None) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
+        plan = make_plan(agent, {"discount": builder.first.discount} | settings)
     heading = f"Training {plan.agent.name}{'' if name or tuned else ', which suits its spaces,'} on {source.name}"
     heading += f" for {plan.steps:,} steps"
     if tuned:
@@ -210,12 +210,12 @@ def resumed_trainer(
     else:
         source = Source.again(env, env_args, past.policy.origin.env)
         past.close()
-    rig = Rig(source, past.eval_source if eval_env is None else Source(eval_env))
-    stack.callback(rig.close)
+    builder = RunBuilder(source, past.eval_source if eval_env is None else Source(eval_env))
+    stack.callback(builder.close)
     heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
     if past.steps + plan.num_envs > plan.steps:
         heading += " The budget is spent: give a larger total with steps."
-    return _trainer(stack, plan, rig, past, folder, replay_episode, shown, heading, device)
+    return _trainer(stack, plan, builder, past, folder, replay_episode, shown, heading, device)
 
 
 def _require_unchanged(run: Run, saved: Run) -> None:
@@ -232,7 +232,7 @@ def _hold(stack: ExitStack, path: Path, progress: Progress, *, new: bool) -> Fol
 def _trainer(
     stack: ExitStack,
     plan: Plan,
-    rig: Rig,
+    builder: RunBuilder,
     past: Run | None,
     folder: Folder | None,
     replay_episode: bool,
@@ -243,11 +243,11 @@ def _trainer(
     stack.enter_context(programs.disk_cache())
     stack.callback(progress.close)
     with on(device):  # not held by `stack`: it is the thread's, and would reach the caller's own JAX code
-        rig.build(plan, past, replay_episode)
+        builder.build(plan, past, replay_episode)
         progress.say(heading)
-        progress.settings(in_use(rig.plan, rig.task) | ({} if device == CPU else {"device": device}))
-        if rig.lost_episode:
+        progress.settings(in_use(builder.plan, builder.task) | ({} if device == CPU else {"device": device}))
+        if builder.lost_episode:
             progress.say("The episode under way was not restored, so training resumes at a fresh one.")
-        if rig.eval_notice:
-            progress.say(rig.eval_notice)
-        return Trainer(rig, past, folder, progress, device)
+        if builder.eval_notice:
+            progress.say(builder.eval_notice)
+        return Trainer(builder, past, folder, progress, device)

@@ -8,10 +8,10 @@ from typing import Any
 from upslope.agents import suited_agent
 from upslope.agents.base import Task
 from upslope.common import checks
-from upslope.envs.adapters.python_env import HostEnv, Reader
+from upslope.envs.adapters.python_env import PythonEnv, StepReader
 from upslope.envs.loading.source import Outside, Source, is_compiled, is_vector, spaces_of
-from upslope.envs.vector.base import Fleet, InTurn
-from upslope.envs.vector.from_gymnasium import Vector
+from upslope.envs.vector.base import SerialVectorEnv, VectorEnv
+from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import UpslopeError
 from upslope.spaces.nested import require_same
 from upslope.training import tasks
@@ -26,7 +26,7 @@ NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a 
 FORMAT_1_LACKS = {".learning.masked": False}
 
 
-class Rig:
+class RunBuilder:
     """The environments of one call to `train` or `resume`. `close` closes those that it opened."""
 
     driver: Collector | compiled.CompiledDriver
@@ -37,7 +37,7 @@ class Rig:
         self.eval_notice: str | None = None  # why there is no copy to evaluate on, if opening one failed
         self.lost_episode = False
         self._envs: list[Any] = []  # those opened here and not yet in a fleet
-        self._fleet: Fleet | None = None
+        self._vector_env: VectorEnv | None = None
         self._began = time.perf_counter()
 
     @functools.cached_property
@@ -51,7 +51,7 @@ class Rig:
 
     def build(self, plan: Plan, past: Run | None, replay_episode: bool) -> None:
         if past and past.live and past.source is self.source:
-            self._fleet, past.live = past.live, None
+            self._vector_env, past.live = past.live, None
             spaces = past.policy.observation_space, past.policy.action_space
         else:
             spaces, plan = spaces_of(self.first), self._fitted(plan, resuming=past is not None)
@@ -85,7 +85,7 @@ class Rig:
         return dataclasses.replace(plan, num_envs=count)
 
     def _new_driver(self, past: Run | None, replay_episode: bool) -> Collector | compiled.CompiledDriver:
-        agent, seed, steps, live = self.plan.agent, self.plan.seed, past.steps if past else 0, self._fleet
+        agent, seed, steps, live = self.plan.agent, self.plan.seed, past.steps if past else 0, self._vector_env
 
         def resumed(start: state.RunState) -> state.RunState:
             return checkpoint.poured(FORMAT_1_LACKS | past.arrays, start) if past else start
@@ -97,32 +97,32 @@ class Rig:
         start = resumed(start)  # a checkpoint that does not fit is refused before any worker starts
         if isinstance(self.source.instance, Outside):
             return Collector(agent, self.task, seed, start, steps)
-        self._fleet = live or self._open_fleet()
-        driver = SteppingDriver(agent, self.task, seed, start, steps, self._fleet)
+        self._vector_env = live or self._open_vector_env()
+        driver = SteppingDriver(agent, self.task, seed, start, steps, self._vector_env)
         if not live:
             # A user's environment may drive real hardware, so its actions are repeated only on request.
             restored = driver.begin(past.records if past else None, self.source.simulator or replay_episode)
             self.lost_episode = past is not None and not restored
         return driver
 
-    def _open_fleet(self) -> Fleet:
+    def _open_vector_env(self) -> VectorEnv:
         codecs, count = self.task[:2], self.plan.num_envs
         if is_vector(self.first):
-            return Vector(self._envs.pop(), Reader(*codecs))
+            return GymnasiumVectorEnv(self._envs.pop(), StepReader(*codecs))
         if self.plan.workers:
             if self.source.instance is not None:
                 raise UpslopeError(NEEDS_FACTORY)
-            from upslope.envs.vector.workers import Workers
+            from upslope.envs.vector.workers import WorkerVectorEnv
 
             self.source.close(self._envs.pop())  # it was opened only to show its spaces
-            return Workers(self.source, count, *codecs)
+            return WorkerVectorEnv(self.source, count, *codecs)
         while len(self._envs) < count:
             env = self.source.make()
             if self._in_training(env):
                 raise UpslopeError(NEEDS_FACTORY)
             self._envs.append(env)
         envs, self._envs = self._envs, []
-        return InTurn([HostEnv(env, *codecs) for env in envs])
+        return SerialVectorEnv([PythonEnv(env, *codecs) for env in envs])
 
     def _open_eval_env(self) -> None:
         try:
@@ -145,22 +145,22 @@ class Rig:
             )
 
     def _in_training(self, env: Any) -> bool:
-        training = [*self._envs, *(self._fleet.members if self._fleet else [])]
+        training = [*self._envs, *(self._vector_env.members if self._vector_env else [])]
         return any(getattr(env, "unwrapped", env) is getattr(other, "unwrapped", other) for other in training)
 
-    def keep_open(self) -> Fleet | None:
+    def keep_open(self) -> VectorEnv | None:
         """Hand over the training environments, for a paused run to continue in.
 
         A user's own instance is not handed over: they may well use it before they resume.
         """
         if self.source.instance is not None:
             return None
-        fleet, self._fleet = self._fleet, None
-        return fleet
+        vector_env, self._vector_env = self._vector_env, None
+        return vector_env
 
     def close(self) -> None:
-        if self._fleet:
-            self._fleet.close(self.source.close)
+        if self._vector_env:
+            self._vector_env.close(self.source.close)
         for env in self._envs:
             self.source.close(env)
         if self.eval_env is not None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from upslope.agents.base import Agent
 from upslope.envs.loading.source import Source
-from upslope.envs.vector.base import Fleet
+from upslope.envs.vector.base import VectorEnv
 from upslope.evaluation.evaluation import episode_cap
 from upslope.policy.policy import Policy
 from upslope.reports.numbers import figure
@@ -31,7 +31,7 @@ class Run:
     records: list[dict[str, Any] | None] | None  # the episodes under way in Python environments
     source: Source | None = None
     eval_source: Source | None = None
-    live: Fleet | None = None  # the environments, left open by a pause, mid-episode
+    live: VectorEnv | None = None  # the environments, left open by a pause, mid-episode
 
     def __repr__(self) -> str:
         return (

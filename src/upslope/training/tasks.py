@@ -17,14 +17,14 @@ from upslope.spaces.observations import Observations
 def new_task(agent: Agent, spaces: tuple[Any, Any], num_envs: int, steps: int, compiled: Env | None = None) -> Task:
     """Tiles measure from the limits, and running statistics from the first reading. All else sees raw observations."""
     task = Task.of(*spaces, agent.history, num_envs, steps, agent.channels)
-    seen, reals = task.observations, task.form.reals
+    seen, reals = task.observations, task.layout.reals
     if not reals:
         return task
     seen.measure_from(datum.from_limits(*(end[seen.real_entries] for end in seen.limits())))
     agent = agent.ready_for(task)
     # A budget of one rollout keeps any replay buffer tiny.
     state = agent.init(task._replace(steps=agent.horizon * num_envs), np.random.default_rng(0))
-    layer = datum.first_layer(agent.heads(state, task.actions.size).features, task.form)
+    layer = datum.first_layer(agent.heads(state, task.actions.size).features, task.layout)
     if layer is None or isinstance(layer, Standardise):
         seen.measure_from(np.zeros(reals, np.float32))
     if isinstance(layer, Standardise):
@@ -39,6 +39,6 @@ def new_task(agent: Agent, spaces: tuple[Any, Any], num_envs: int, steps: int, c
 def continued_task(policy: Policy, spaces: tuple[Any, Any], num_envs: int, steps: int) -> Task:
     """A run goes on reading observations as its policy does."""
     before = policy.observations
-    observations = Observations(spaces[0], before.form.history, before.channels)
+    observations = Observations(spaces[0], before.layout.history, before.channels)
     observations.measure_from(before.datum)
     return Task(observations, Actions(spaces[1], policy.actions.anchored), num_envs, steps)

@@ -12,7 +12,7 @@ import numpy as np
 from upslope.agents.base import Agent
 from upslope.common.arrays import Array
 from upslope.compiling import device
-from upslope.envs.adapters.python_env import Reader
+from upslope.envs.adapters.python_env import StepReader
 from upslope.envs.loading.source import Outside
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 from upslope.policy.policy import Policy
@@ -84,7 +84,7 @@ class Trainee:
     def _begin(self, stack: ExitStack, trainer: Trainer) -> None:
         if trainer.plan.num_envs != 1 or not isinstance(trainer.driver, Collector):
             raise UpslopeError("A loop of your own drives one environment.")
-        self._trainer, self._collector, self._reader = trainer, trainer.driver, Reader(*trainer.rig.task[:2])
+        self._trainer, self._collector, self._reader = trainer, trainer.driver, StepReader(*trainer.builder.task[:2])
         self._chosen: tuple[Array, Array] | None = None
         self._in_episode, self._observed_mask, self._open = False, False, True
         self._stack = stack.pop_all()
@@ -109,7 +109,7 @@ class Trainee:
         self._require(self._chosen is None, "act was called twice. Call observe in between, or abandon.")
         self._require(not self.finished, "Training has finished. Check `finished`, and act with `policy` after.")
         frame = self._read("opening_frame", obs)
-        allowed = self._read("allowed", {MASK: action_mask}, False, frame)
+        allowed = self._read("action_mask", {MASK: action_mask}, False, frame)
         if self._in_episode:
             self._require(
                 self._observed_mask or allowed is None or allowed.all(),
@@ -131,7 +131,7 @@ class Trainee:
         assert self._chosen is not None
         ended = bool(terminated or truncated)
         frame = self._read("frame", next_obs)
-        allowed = self._read("allowed", {MASK: action_mask}, ended, frame)
+        allowed = self._read("action_mask", {MASK: action_mask}, ended, frame)
         outcome = frame, self._read("reward", reward), np.bool_(terminated), np.bool_(truncated)
         with deferred(self._collector.about_to_learn):
             self._collector.keep(*self._chosen, (*outcome, allowed))

@@ -18,13 +18,13 @@ from upslope.errors import DivergenceError, FileInUseError, UpslopeError, diverg
 from upslope.policy.policy import Origin, Policy
 from upslope.reports import curve
 from upslope.reports.progress import Progress
-from upslope.training.builder import Rig
+from upslope.training.builder import RunBuilder
 from upslope.training.drivers.state import copied, on_device, on_host, policy_of
 from upslope.training.run import Interrupted, Run, has_reached, latest_return_text
 from upslope.training.saving import checkpoint
 from upslope.training.saving.checkpoint import CHECKPOINT_FILE
 from upslope.training.saving.folder import Folder
-from upslope.training.scoring.evaluator import Judge
+from upslope.training.scoring.evaluator import Evaluator
 from upslope.training.scoring.lengths import Lengths
 from upslope.training.signals import pause_requests
 
@@ -53,14 +53,29 @@ def checkpoint_interval(age: float, cost: float, size: int) -> float:
 
 class Trainer:
     def __init__(
-        self, rig: Rig, past: Run | None, folder: Folder | None, progress: Progress, device_name: str = device.CPU
+        self,
+        builder: RunBuilder,
+        past: Run | None,
+        folder: Folder | None,
+        progress: Progress,
+        device_name: str = device.CPU,
     ) -> None:
-        self.plan, self.rig, self.driver, self.folder, self.progress = rig.plan, rig, rig.driver, folder, progress
+        self.plan, self.builder, self.driver, self.folder, self.progress = (
+            builder.plan,
+            builder,
+            builder.driver,
+            folder,
+            progress,
+        )
         self.metrics = list(past.metrics) if past else []
-        self.device_name, self._judge, self._lengths = device_name, Judge(rig, past, progress), Lengths(rig, past)
+        self.device_name, self._evaluator, self._lengths = (
+            device_name,
+            Evaluator(builder, past, progress),
+            Lengths(builder, past),
+        )
         self._reached = False
         self._end = self.plan.steps // self.plan.num_envs * self.plan.num_envs
-        self._started = time.perf_counter() - (past.seconds if past else rig.seconds_to_build)
+        self._started = time.perf_counter() - (past.seconds if past else builder.seconds_to_build)
         self._save_due, self._last_good = 0.0, past
         self._hook: Hook | None = None
         self._schedule()
@@ -68,13 +83,13 @@ class Trainer:
         if folder:
             folder.saved_steps = self.driver.steps
             curve.warm_up()
-        if past and (given_up := self._judge.take_over(self.policy(), self.metrics)) and folder:
+        if past and (given_up := self._evaluator.take_over(self.policy(), self.metrics)) and folder:
             progress.say(f"The earlier one is kept as {folder.keep(given_up)}.")
         self._rates, self._rate_from = collections.deque[float](maxlen=9), (self.driver.steps, time.perf_counter())
 
     def train(self, stop_at: int | None, hook: Hook | None) -> Run:
         """Advance to the budget, to `stop_at` or to `until_return`. However it ends, what is sound is saved."""
-        if isinstance(self.rig.source.instance, Outside):
+        if isinstance(self.builder.source.instance, Outside):
             raise UpslopeError("This run was driven by a loop of your own. Use Trainee.resume, or give an environment.")
         self._hook = hook
         with device.on(self.device_name), pause_requests() as signals:
@@ -140,7 +155,7 @@ class Trainer:
         rate = statistics.median(self._rates)  # which ignores the stretches that compiled
         evaluations = math.ceil(self._end / every) - steps // every if every and steps < self._end else 0
         score = latest_return_text(self.metrics[-1000:], every)
-        self.progress.update(steps, self._end, rate, score, evaluations * self._judge.seconds)
+        self.progress.update(steps, self._end, rate, score, evaluations * self._evaluator.seconds)
 
     def _schedule(self) -> None:
         self._next_log, self._next_evaluation = map(self._next_multiple, (self.plan.log_every, self.plan.eval_every))
@@ -161,13 +176,13 @@ class Trainer:
         }
         if not np.isfinite(list(diagnostics.values())).all():
             raise diverged(self.driver.steps)
-        tally = copied(learning.tally)
-        episodes = int(tally.episodes.sum())
+        totals = copied(learning.totals)
+        episodes = int(totals.episodes.sum())
         row = {
             "step": self.driver.steps,
             "seconds": round(time.perf_counter() - self._started, 3),
             "episodes": episodes,
-            "train_return": float(tally.total.sum(dtype=float)) / episodes if episodes else None,
+            "train_return": float(totals.total.sum(dtype=float)) / episodes if episodes else None,
             "eval_return": None,
             "eval_capped": None,
             **diagnostics,
@@ -178,18 +193,18 @@ class Trainer:
             if self.folder:
                 self.folder.outdate_metrics()
                 self._save_due = 0.0
-        self.driver.learning = learning._replace(tally=on_device(tally.cleared()))
+        self.driver.learning = learning._replace(totals=on_device(totals.cleared()))
 
     def _evaluate(self) -> None:
-        policy, judge, began = self.policy(), self._judge, time.perf_counter()
-        judge.evaluate(policy, self.metrics)
-        self._reached = has_reached(self.plan, self.metrics, policy, judge.best_policy, judge.best_return)
+        policy, evaluator, began = self.policy(), self._evaluator, time.perf_counter()
+        evaluator.evaluate(policy, self.metrics)
+        self._reached = has_reached(self.plan, self.metrics, policy, evaluator.best_policy, evaluator.best_return)
         # The rate is of training alone.
         self._rate_from = (self._rate_from[0], self._rate_from[1] + time.perf_counter() - began)
 
     def policy(self) -> Policy:
-        origin = Origin(self.plan.agent.name, self.driver.steps, self.rig.source.label() | self._lengths.record())
-        policy = policy_of(self.plan.agent, self.rig.task, on_host(self.driver.learning), origin)
+        origin = Origin(self.plan.agent.name, self.driver.steps, self.builder.source.label() | self._lengths.record())
+        policy = policy_of(self.plan.agent, self.builder.task, on_host(self.driver.learning), origin)
         self._require_finite(policy.heads)
         return policy
 
@@ -208,13 +223,13 @@ class Trainer:
             time.perf_counter() - self._started,
             list(self.metrics),
             policy,
-            self._judge.best_policy or policy,
-            self._judge.best_return,
+            self._evaluator.best_policy or policy,
+            self._evaluator.best_return,
             self.folder.path if self.folder else None,
             arrays,
             self.driver.records(),
-            self.rig.source,
-            self.rig.eval_source,
+            self.builder.source,
+            self.builder.eval_source,
         )
 
     def _save(self) -> None:
@@ -235,7 +250,7 @@ class Trainer:
         if self.folder:
             self.folder.finish(run)
         if run.records and run.paused:
-            run.live = self.rig.keep_open()
+            run.live = self.builder.keep_open()
         return run
 
     def rescue(self, error: Exception) -> None:

@@ -40,13 +40,13 @@ class BanditAgent(Agent):
 
     def first_state(self, task: Task, std: float) -> State:
         theta = np.zeros(task.actions.size, np.float32)
-        return State(theta, theta + np.float32(np.log(std)), np.zeros((task.form.size, len(theta)), np.float32))
+        return State(theta, theta + np.float32(np.log(std)), np.zeros((task.layout.size, len(theta)), np.float32))
 
     def behaviour(self, state: State) -> tuple[Array, Array]:
         return state.theta, library(state.log_std).exp(state.log_std)
 
-    def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        return row(behaviour[0], draws) + row(behaviour[1], draws) * draws, memory
+    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
+        return row(behaviour[0], noise) + row(behaviour[1], noise) * noise, memory
 
     def heads(self, state: State, action_size: int) -> Heads:
         return Heads((), (Dense(state.ignore, state.theta),))

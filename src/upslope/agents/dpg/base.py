@@ -17,9 +17,9 @@ from upslope.data.transition import Transition
 from upslope.data.units.running import Units
 from upslope.errors import UpslopeError
 from upslope.nn import networks
-from upslope.nn.approximators import Net, Table, tile_coding
+from upslope.nn.approximators import NetworkFunction, TileFunction, tile_coding
 from upslope.nn.layers import Heads, Network, Scale, forward
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 # Beyond these, `auto` prefers a network. A limit so large is nearly always a stand-in for none.
 MOST_TILED_DIMENSIONS, LOOSE_LIMIT = 4, 1e5
@@ -37,8 +37,8 @@ class Step(NamedTuple):
 
 
 class Functions(NamedTuple):
-    actor: Table | Net
-    critic: Table | Net
+    actor: TileFunction | NetworkFunction
+    critic: TileFunction | NetworkFunction
 
 
 class State(NamedTuple):
@@ -106,7 +106,7 @@ class OnlineAgent(Agent):
         kind = self.approximator
         if kind == "auto":
             loose = max(abs(low).max(), abs(high).max()) >= LOOSE_LIMIT
-            tiled = task.form.reals == task.form.frame_size and not (
+            tiled = task.layout.reals == task.layout.frame_size and not (
                 loose or len(low) > MOST_TILED_DIMENSIONS or own_modules
             )
             kind = "linear" if self.features and not own_modules else "tiles" if tiled else "network"
@@ -122,25 +122,27 @@ class OnlineAgent(Agent):
         return dataclasses.replace(self.filled(**usual), approximator=kind)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
-        size, coding = task.form.size, Network()
+        size, coding = task.layout.size, Network()
         if self.approximator == "tiles":
             coding = (tile_coding(*task.observations.limits(), self.tilings, self.tiles, self.table_size, rng),)
         elif self.features:
             coding = (networks.UserModule.build(self.features, "features", size),)
         # Tiles and the user's features take raw observations, and keep no statistics of them.
-        units = Units.empty(Form() if coding else task.form, task.num_envs)
+        units = Units.empty(ObservationLayout() if coding else task.layout, task.num_envs)
         x = forward(coding or units.features(), np.zeros(size, np.float32))
 
-        def new(role: str, outputs: int, extra_inputs: int = 0, last: Network = ()) -> tuple[Table | Net, Array]:
+        def new(
+            role: str, outputs: int, extra_inputs: int = 0, last: Network = ()
+        ) -> tuple[TileFunction | NetworkFunction, Array]:
             if self.approximator == "tiles":
-                return Table(), np.zeros((int(coding[0].direct + coding[0].hashed), outputs), np.float32)
+                return TileFunction(), np.zeros((int(coding[0].direct + coding[0].hashed), outputs), np.float32)
             hidden = () if self.approximator == "linear" else self.hidden if role == "actor" else self.critic_hidden
             make, inputs = getattr(self, role), len(x) + extra_inputs
-            design = networks.Design(hidden, self.activation, units.form if hidden else Form())
+            design = networks.Design(hidden, self.activation, units.layout if hidden else ObservationLayout())
             layers = networks.build(make, role, design, inputs, outputs, rng)
             if make is None:  # start from zero outputs, as the linear approximators do
                 layers = (*layers[:-1], jax.tree.map(np.zeros_like, layers[-1]))
-            return Net.of((*layers, *last), self.normalise)
+            return NetworkFunction.of((*layers, *last), self.normalise)
 
         functions, weights = self.init_weights(task, new)
         blank = Step(x, np.zeros(task.actions.size, np.float32), np.float32(0), x, np.float32(0), np.False_)
@@ -153,8 +155,8 @@ class OnlineAgent(Agent):
     def behaviour(self, state: State) -> Network:
         return (*self._features(state), *state.functions.actor.layers(state.weights.theta))
 
-    def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        return self.explore(forward(behaviour, obs), draws), memory
+    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
+        return self.explore(forward(behaviour, obs), noise), memory
 
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
         if self.normalise:
@@ -167,13 +169,17 @@ class OnlineAgent(Agent):
             reward=state.units.scale.scaled(rollout.reward, rollout.terminated),
             next_x=forward(features, rollout.next_obs),
             discount=jnp.where(rollout.terminated, 0, self.discount),
-            first=rollout.age == 0,
+            first=rollout.episode_step == 0,
         )
 
         def take(row: Array, env: Array, state: State) -> State:
             one, memory = jax.tree.map(lambda x: x[row, env], steps), jax.tree.map(lambda x: x[env], state.memory)
             weights, memory, error = self.update(
-                state.functions, state.weights, memory, one, jax.random.fold_in(key, row * len(rollout.age[0]) + env)
+                state.functions,
+                state.weights,
+                memory,
+                one,
+                jax.random.fold_in(key, row * len(rollout.episode_step[0]) + env),
             )
             memory = jax.tree.map(lambda every, new: every.at[env].set(new), state.memory, memory)
             return state._replace(weights=weights, memory=memory, td_error=error)

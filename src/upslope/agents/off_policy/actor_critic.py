@@ -16,7 +16,7 @@ from upslope.errors import UpslopeError
 from upslope.nn import networks, value_scale
 from upslope.nn.distributions import correlated, uniform_and_normal
 from upslope.nn.layers import Heads, Network, forward
-from upslope.nn.train_state import Learner
+from upslope.nn.train_state import TrainState
 from upslope.spaces.actions import Actions
 
 
@@ -42,10 +42,10 @@ class ReplayActorCritic(ReplayAgent):
             )
         return self.new_network("actor", task, 0, outputs, rng)
 
-    def new_critics(self, task: Task, rng: np.random.Generator, count: int) -> Learner:
-        return Learner.of([self.new_network("critic", task, task.actions.size, 1, rng) for _ in range(count)])
+    def new_critics(self, task: Task, rng: np.random.Generator, count: int) -> TrainState:
+        return TrainState.of([self.new_network("critic", task, task.actions.size, 1, rng) for _ in range(count)])
 
-    def fit_critics(self, learner: Learner, batch: Batch, target: Array) -> tuple[Learner, Array]:
+    def fit_critics(self, learner: TrainState, batch: Batch, target: Array) -> tuple[TrainState, Array]:
         """One step of regressing every critic's Q(s, a) on `target`."""
 
         def loss(members: list[Network]) -> Array:
@@ -55,17 +55,17 @@ class ReplayActorCritic(ReplayAgent):
 
         return learner.minimise(loss, self.learning_rate)
 
-    def acting(self, nets: Tree) -> Learner:
+    def acting(self, nets: Tree) -> TrainState:
         return nets.actor
 
-    def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
+    def draw_noise(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
         # Warm-up uses the uniform number and exploration the normal one, so they can share their bits.
         return jnp.stack(uniform_and_normal(jax.random.bits(key, (num_envs, actions.size), jnp.uint32)), 1)
 
-    def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        memory = correlated(memory, draws[..., 1, :], self.noise_correlation)
+    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
+        memory = correlated(memory, noise[..., 1, :], self.noise_correlation)
         action = self.explore(forward(behaviour, obs), memory)
-        return library(obs).where(step < self.warmup, draws[..., 0, :], action), memory
+        return library(obs).where(step < self.warmup, noise[..., 0, :], action), memory
 
     def heads(self, state: State, action_size: int) -> Heads:
         action = self.greedy(state.nets.actor.using(state.average), action_size)

@@ -20,7 +20,7 @@ from upslope.errors import UpslopeError
 from upslope.nn import networks, value_scale
 from upslope.nn.distributions import uniform_and_normal
 from upslope.nn.layers import Network, Scale, forward
-from upslope.nn.train_state import Learner
+from upslope.nn.train_state import TrainState
 
 # Drawing batches together saves kernel launches, while they still fit in a cache.
 BATCHES_AT_ONCE, NUMBERS_AT_ONCE = 32, 2**18
@@ -68,7 +68,7 @@ class ReplayAgent(Agent):
     def init_nets(self, task: Task, rng: np.random.Generator) -> Tree: ...
 
     @abc.abstractmethod
-    def acting(self, nets: Tree) -> Learner:
+    def acting(self, nets: Tree) -> TrainState:
         """The network that chooses actions."""
 
     @abc.abstractmethod
@@ -76,7 +76,7 @@ class ReplayAgent(Agent):
         """One gradient step. With prioritised replay, it leaves the batch's new priorities in `nets.priorities`."""
 
     def new_replay(self, task: Task, rows: int) -> Replay:
-        return Replay.empty(rows, task.num_envs, task.form, task.actions.size, task.actions.options)
+        return Replay.empty(rows, task.num_envs, task.layout, task.actions.size, task.actions.options)
 
     def weigh(self, batches: Batch, step: Array) -> Array:
         """The weight of each sample in [batches, samples]."""
@@ -86,8 +86,8 @@ class ReplayAgent(Agent):
 
     def new_network(self, role: str, task: Task, extra_inputs: int, outputs: int, rng: np.random.Generator) -> Network:
         layer_norm = role == "critic" and self.layer_norm
-        design = networks.Design(self.hidden, form=task.form, filters=self.filters, layer_norm=layer_norm)
-        return networks.build(getattr(self, role), role, design, task.form.feature_size + extra_inputs, outputs, rng)
+        design = networks.Design(self.hidden, layout=task.layout, filters=self.filters, layer_norm=layer_norm)
+        return networks.build(getattr(self, role), role, design, task.layout.feature_size + extra_inputs, outputs, rng)
 
     @property
     def scale(self) -> value_scale.ValueScale:
@@ -103,7 +103,7 @@ class ReplayAgent(Agent):
     # The Agent interface.
 
     def suited_to(self, task: Task) -> Self:
-        return self.filled(buffer_size=min(1_000_000, IMAGE_BUFFER_BYTES // max(1, task.form.pixels)))
+        return self.filled(buffer_size=min(1_000_000, IMAGE_BUFFER_BYTES // max(1, task.layout.pixels)))
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
         assert self.buffer_size is not None
@@ -113,7 +113,7 @@ class ReplayAgent(Agent):
             self.new_replay(task, min(self.buffer_size, task.steps) // task.num_envs),
             self.init_nets(task, rng),
         )
-        acting, units = self.acting(nets), Units.empty(task.form, task.num_envs)
+        acting, units = self.acting(nets), Units.empty(task.layout, task.num_envs)
         return State(nets, replay, units, acting.weights, None if acting is nets.critics else nets.critics.weights)
 
     def steps_before_update(self, task: Task) -> int:
@@ -132,7 +132,7 @@ class ReplayAgent(Agent):
         share, per = Fraction(self.updates_per_step).limit_denominator(1000).as_integer_ratio()
         rounds, rest = jnp.divmod(jnp.maximum(step - self.warmup, 0), per)
         updates = rounds * share + rest * share // per - state.nets.critics.updates
-        room = max(1, NUMBERS_AT_ONCE // (self.batch_size * replay.form.feature_size))
+        room = max(1, NUMBERS_AT_ONCE // (self.batch_size * replay.layout.feature_size))
         at_once = min(BATCHES_AT_ONCE, room, -(-rollout.reward.size * share // per))
 
         def run_block(block: Array, carry: tuple[Tree, Tree]) -> tuple[Tree, Tree]:

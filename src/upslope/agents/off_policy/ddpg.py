@@ -15,12 +15,12 @@ from upslope.common.arrays import Array, clip
 from upslope.data.replay import Batch
 from upslope.nn import value_scale
 from upslope.nn.layers import Network, Tanh, forward
-from upslope.nn.train_state import Learner
+from upslope.nn.train_state import TrainState
 
 
 class Nets(NamedTuple):
-    actor: Learner
-    critics: Learner
+    actor: TrainState
+    critics: TrainState
     target_actor: Array
     target_critics: Array
     critic_loss: Array = np.float32(0)
@@ -36,7 +36,7 @@ class DDPG(ReplayActorCritic):
     noise_correlation: float = changed(ReplayActorCritic, "noise_correlation", 0.85)
 
     def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
-        actor = Learner.of((*self.new_actor(task, rng, task.actions.size), Tanh()))
+        actor = TrainState.of((*self.new_actor(task, rng, task.actions.size), Tanh()))
         critic = self.new_critics(task, rng, 1)
         return Nets(actor, critic, actor.weights, critic.weights)
 

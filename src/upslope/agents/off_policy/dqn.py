@@ -18,14 +18,14 @@ from upslope.common.arrays import Array, Tree
 from upslope.data.replay import Batch, Replay
 from upslope.nn.distributions import epsilon_greedy
 from upslope.nn.layers import Dueling, Heads, Network, forward
-from upslope.nn.train_state import Learner
+from upslope.nn.train_state import TrainState
 from upslope.spaces.actions import FORBIDDEN, Actions
 
 LEAST_ERROR = 1e-3  # added to each priority, so that every transition can still be drawn
 
 
 class Nets(NamedTuple):
-    critics: Learner
+    critics: TrainState
     target_critics: Tree
     priorities: Array  # of the latest batch
     critic_loss: Array = np.float32(0)
@@ -66,18 +66,18 @@ class DQN(ReplayAgent):
 
     def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
         network = self.new_network("critic", task, 0, task.actions.options + self.dueling, rng)
-        critic = Learner.of((*network, *[Dueling()] * self.dueling))
+        critic = TrainState.of((*network, *[Dueling()] * self.dueling))
         return Nets(critic, critic.weights, np.zeros(self.batch_size, np.float32) if self.prioritised else None)
 
-    def acting(self, nets: Nets) -> Learner:
+    def acting(self, nets: Nets) -> TrainState:
         return nets.critics
 
-    def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
+    def draw_noise(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
         epsilon = self.exploration + (1 - self.exploration) * remaining(step, self.exploration_steps)
         return epsilon_greedy(key, (num_envs, actions.options), jnp.where(step < self.warmup, 1, epsilon))
 
-    def act(self, behaviour: Network, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        return forward(behaviour, obs) + draws, memory
+    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
+        return forward(behaviour, obs) + noise, memory
 
     def weigh(self, batches: Batch, step: Array) -> Array:
         """Importance weights (N P)^−β, over the largest in the batch."""
@@ -90,7 +90,7 @@ class DQN(ReplayAgent):
         """y = r + γ Q′(s′, a′), where a′ is the allowed action with the highest Q′, or with `double` the highest Q."""
         frozen = forward(nets.critics.using(nets.target_critics), batch.next_obs)
         ranking = forward(nets.critics.network, batch.next_obs) if self.double else frozen
-        best = jnp.where(batch.next_allowed, ranking, FORBIDDEN).argmax(1, keepdims=True)
+        best = jnp.where(batch.next_action_mask, ranking, FORBIDDEN).argmax(1, keepdims=True)
         return batch.reward + batch.bootstrap * self.scale.value(taken(frozen, best))
 
     def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:

@@ -19,14 +19,14 @@ from upslope.nn import value_scale
 from upslope.nn.distributions import mean_and_log_std, squashed_gaussian
 from upslope.nn.layers import Network, Tanh, forward
 from upslope.nn.networks import select
-from upslope.nn.train_state import Learner
+from upslope.nn.train_state import TrainState
 
 
 class Nets(NamedTuple):
-    actor: Learner
-    critics: Learner
+    actor: TrainState
+    critics: TrainState
     target_critics: Array
-    log_gain: Learner  # α = temperature · exp(log_gain)
+    log_gain: TrainState  # α = temperature · exp(log_gain)
     critic_loss: Array = np.float32(0)
     actor_loss: Array = np.float32(0)
 
@@ -45,9 +45,9 @@ class SAC(ReplayActorCritic):
     target_entropy: float = setting(-1.0, checks.number(high=0.69), "The entropy to hold, per action dimension")
 
     def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
-        actor = Learner.of(self.new_actor(task, rng, 2 * task.actions.size))
+        actor = TrainState.of(self.new_actor(task, rng, 2 * task.actions.size))
         twins = self.new_critics(task, rng, 2)
-        return Nets(actor, twins, twins.weights, Learner.of(np.float32(0)))
+        return Nets(actor, twins, twins.weights, TrainState.of(np.float32(0)))
 
     def explore(self, output: Array, normal: Array) -> Array:
         mean, log_std = mean_and_log_std(output)

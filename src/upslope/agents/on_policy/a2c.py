@@ -35,21 +35,21 @@ class A2C(GradientAgent):
             raise UpslopeError(f"q_critic needs Discrete actions, but the action space is {task.actions.space}.")
         return task.actions.options if self.q_critic else 1
 
-    def q_and_v(self, state: State, obs: Array, allowed: Array) -> tuple[Array, Array]:
+    def q_and_v(self, state: State, obs: Array, action_mask: Array) -> tuple[Array, Array]:
         q, scores = (self.run(state, head, obs) for head in (self.critic_head(state), state.actor.learner.network[0]))
-        return q, (jax.nn.softmax(state.actions.scores(scores, allowed)[..., 0, :]) * q).sum(-1)
+        return q, (jax.nn.softmax(state.actions.scores(scores, action_mask)[..., 0, :]) * q).sum(-1)
 
     def improve(self, state: State, rollout: Transition, units: Units, rate: Array, key: Array) -> State:
         if self.q_critic:
-            q, value = self.q_and_v(state, rollout.obs, rollout.allowed)
+            q, value = self.q_and_v(state, rollout.obs, rollout.action_mask)
             estimate = jnp.take_along_axis(q, rollout.action.astype(np.int32), -1)[..., 0]
-            next_value = self.q_and_v(state, rollout.next_obs, rollout.next_allowed)[1]
+            next_value = self.q_and_v(state, rollout.next_obs, rollout.next_action_mask)[1]
         else:
             estimate, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
         errors = returns.td_errors(
             self.centred(state, rollout), estimate, next_value, rollout.terminated, self.discount
         )
-        correction = returns.to_go(errors, returns.continues(rollout.age), self.discount * self.trace_decay)
+        correction = returns.to_go(errors, returns.continues(rollout.episode_step), self.discount * self.trace_decay)
         advantage = estimate - value if self.q_critic else correction
         state, samples = self.prepared(state, rollout, rollout.real, advantage, estimate + correction)
         return self.step_both(state, samples, rate)._replace(units=units)

@@ -17,7 +17,7 @@ from upslope.nn import networks
 from upslope.nn.distributions import log_probability_and_entropy, normal_and_gumbel
 from upslope.nn.layers import Heads, Network, Standardise, forward, row
 from upslope.nn.networks import forward_in_pieces
-from upslope.nn.train_state import Learner
+from upslope.nn.train_state import TrainState
 from upslope.spaces.actions import Actions
 
 STEPS_REMEMBERED = 10_000  # by the scales of targets and advantages, which so follow the policy as it improves
@@ -25,13 +25,13 @@ LAST_RATE = 0.1  # the share of the step size that is left at the end of its sch
 
 
 class Actor(NamedTuple):
-    learner: Learner  # of a network and the log deviations
+    learner: TrainState  # of a network and the log deviations
     loss: Array = np.float32(0)
     entropy: Array = np.float32(0)
 
 
 class Critic(NamedTuple):
-    learner: Learner
+    learner: TrainState
     loss: Array = np.float32(0)
 
 
@@ -51,7 +51,7 @@ class Samples(NamedTuple):
 
     obs: Array
     action: Array
-    allowed: Array
+    action_mask: Array
     weight: Array  # its share of a mean: zero for a row that does not count
     advantage: Array
     target: Array  # for the critic's output
@@ -118,7 +118,12 @@ class GradientAgent(Agent):
         scale, flat = self.value_scale(state), jax.tree.map(lambda x: x.reshape(len(weight), *x.shape[2:]), rollout)
         advantage = advantage.ravel() / scale.spread[0]
         return state, Samples(
-            flat.obs, flat.action, flat.allowed, weight / jnp.maximum(weight.sum(), 1), advantage, scale(target)[:, 0]
+            flat.obs,
+            flat.action,
+            flat.action_mask,
+            weight / jnp.maximum(weight.sum(), 1),
+            advantage,
+            scale(target)[:, 0],
         )
 
     def centred(self, state: State, rollout: Transition) -> Array:
@@ -128,7 +133,7 @@ class GradientAgent(Agent):
     def likelihood(self, state: State, policy: tuple[Network, Array], samples: Samples) -> tuple[Array, Array]:
         """log π(a|s), and the entropy of π(·|s)."""
         output = self.run(state, policy[0], samples.obs)
-        return log_probability_and_entropy(state.actions, output, policy[1], samples.action, samples.allowed)
+        return log_probability_and_entropy(state.actions, output, policy[1], samples.action, samples.action_mask)
 
     def gain(self, log_prob: Array, samples: Samples) -> Array:
         """What the actor climbs. The gradient of this one is Ψ ∇log π."""
@@ -172,17 +177,17 @@ class GradientAgent(Agent):
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
         design, inputs = (
-            networks.Design(self.hidden, self.activation, task.form, self.filters, 2.0),
-            task.form.feature_size,
+            networks.Design(self.hidden, self.activation, task.layout, self.filters, 2.0),
+            task.layout.feature_size,
         )
         # An actor that starts near zero is near uniform, whatever the observations' units.
         actor = networks.build(self.actor, "actor", design._replace(last_gain=0.01), inputs, task.actions.outputs, rng)
         outputs = self.critic_outputs(task)
         critic = networks.build(self.critic, "critic", design, inputs, outputs, rng) if outputs else None
         return State(
-            Actor(Learner.of((actor, np.full(task.actions.reals, np.log(self.noise), np.float32)))),
-            Critic(Learner.of(critic)) if critic else None,
-            Units.empty(task.form, task.num_envs),
+            Actor(TrainState.of((actor, np.full(task.actions.reals, np.log(self.noise), np.float32)))),
+            Critic(TrainState.of(critic)) if critic else None,
+            Units.empty(task.layout, task.num_envs),
             Moments.empty(1),
             task.actions,
             np.where(np.arange(task.actions.outputs) < task.actions.reals, self.noise, 1).astype(np.float32),
@@ -191,16 +196,16 @@ class GradientAgent(Agent):
     def behaviour(self, state: State) -> tuple[Network, Array]:
         return (*state.units.features(self.normalise), *state.actor.learner.network[0]), state.noise
 
-    def randomness(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
+    def draw_noise(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
         return normal_and_gumbel(key, (num_envs, actions.outputs), actions.reals)
 
-    def act(self, behaviour: Tree, memory: Array, obs: Array, draws: Array, step: Array) -> tuple[Array, Array]:
-        return forward(behaviour[0], obs) + row(behaviour[1], draws) * draws, memory
+    def act(self, behaviour: Tree, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
+        return forward(behaviour[0], obs) + row(behaviour[1], noise) * noise, memory
 
     def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
         if self.clip_rewards:
             rollout = rollout._replace(reward=jnp.sign(rollout.reward))
-        left = jnp.where(self.anneal_steps > 0, remaining(step - rollout.age.size, self.anneal_steps), 1)
+        left = jnp.where(self.anneal_steps > 0, remaining(step - rollout.episode_step.size, self.anneal_steps), 1)
         units = state.units
         if self.normalise:
             units, rollout = units.update(rollout, self.discount, optimistic=False)

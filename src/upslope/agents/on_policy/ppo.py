@@ -39,7 +39,7 @@ class PPO(GradientAgent):
     def advantages(self, rollout: Transition, value: Array, next_value: Array) -> Array:
         """Â = Σ (γλ)ᵏ δₜ₊ₖ: equation 11."""
         errors = returns.td_errors(rollout.reward, value, next_value, rollout.terminated, self.discount)
-        return returns.to_go(errors, returns.continues(rollout.age), self.discount * self.trace_decay)
+        return returns.to_go(errors, returns.continues(rollout.episode_step), self.discount * self.trace_decay)
 
     def standardised(self, spread: Moments, advantage: Array, real: Array) -> tuple[Moments, Array]:
         """By one rollout's deviation alone, a crash would count for no more than the small gain that risks it."""

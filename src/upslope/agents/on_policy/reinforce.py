@@ -50,7 +50,7 @@ class Reinforce(GradientAgent):
     def improve(self, state: State, rollout: Transition, units: Units, rate: Array, key: Array) -> State:
         state, carried = state._replace(units=units), state.own
         steps = jax.tree.map(lambda *parts: jnp.concatenate(parts), carried.steps, rollout._replace(next_obs=None))
-        waiting, goes_on = jnp.concatenate([carried.waiting, rollout.real]), returns.continues(steps.age)
+        waiting, goes_on = jnp.concatenate([carried.waiting, rollout.real]), returns.continues(steps.episode_step)
         ends = (~goes_on).at[-1].set(rollout.terminated[-1] | rollout.truncated[-1])
         finished = returns.to_go(ends.astype(jnp.float32), goes_on, 1.0) > 0
         leaving = jnp.arange(len(ends))[:, None] < self.horizon
@@ -65,7 +65,7 @@ class Reinforce(GradientAgent):
             baseline = self.values(state, steps.obs)
             # Like the returns that V is fitted to, this stops at a time limit.
             td_error = returns.td_errors(reward, baseline, jnp.roll(baseline, -1, 0), ~goes_on, self.discount)
-        psi = returns.psi(self.estimator, reward, steps.age, self.discount, baseline, td_error)
+        psi = returns.psi(self.estimator, reward, steps.episode_step, self.discount, baseline, td_error)
         state, samples = self.prepared(state, steps, ready, psi, outcome)
         stepped = self.step_both(state, samples, rate)
 

@@ -34,16 +34,16 @@ class BlowUps(NamedTuple):
     def update(self, rollout: Transition, best_reward: Array) -> tuple["BlowUps", Array, Array]:
         """Also returns which steps lie outside the opening range, and which of those are part of a blow-up."""
         cost = jnp.where(rollout.real, jnp.maximum(best_reward - rollout.reward, 0), 0)
-        nearness_to_start = (cost > 0) / (1.0 + abs(rollout.age)) ** 2
+        nearness_to_start = (cost > 0) / (1.0 + abs(rollout.episode_step)) ** 2
         opening = self.log_opening_cost.update(jnp.log(jnp.maximum(cost, 1e-30)).ravel(), nearness_to_start.ravel())
         outside = cost > OPENING_RANGE * jnp.exp(opening.mean)
 
         def follow(exit_cost: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            cost, outside, age = step
-            exit_cost = jnp.where(outside, jnp.where((exit_cost > 0) & (age > 0), exit_cost, cost), 0)
+            cost, outside, episode_step = step
+            exit_cost = jnp.where(outside, jnp.where((exit_cost > 0) & (episode_step > 0), exit_cost, cost), 0)
             return exit_cost, outside & (cost > 2 * exit_cost)
 
-        exit_cost, blown = jax.lax.scan(follow, self.exit_cost, (cost, outside, rollout.age))
+        exit_cost, blown = jax.lax.scan(follow, self.exit_cost, (cost, outside, rollout.episode_step))
         largest_jump = jnp.maximum(self.largest_jump, jnp.where(blown, 0, cost).max())
         share = self.share.update(blown.ravel().astype(jnp.float32), rollout.real.ravel())
         highest_share = jnp.maximum(self.highest_share, share.mean * jnp.minimum(1, share.weight / FEWEST_STEPS))

@@ -51,7 +51,7 @@ class Rewards(NamedTuple):
 
     def measure(self, rollout: Transition) -> tuple["Rewards", Transition]:
         """Take in a rollout's extremes. Also returns it with its rewards measured from the datum."""
-        real, length, first = rollout.real, rollout.age + 1.0, self.longest == 0
+        real, length, first = rollout.real, rollout.episode_step + 1.0, self.longest == 0
         datum = jnp.where(first, jnp.where(real, rollout.reward, -jnp.inf).max(), self.datum)
         reward = jnp.where(real, rollout.reward - datum + rollout.remainder, 0)
         best = jnp.where(real & ~rollout.terminated, reward, -jnp.inf).max()

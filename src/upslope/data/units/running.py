@@ -18,7 +18,7 @@ from upslope.data.units.rewards import Rewards, RewardScale
 from upslope.nn import pytrees  # noqa: F401
 from upslope.nn.layers import Compress, Network, Standardise
 from upslope.spaces.datum import LEFT_OVER
-from upslope.spaces.layout import Form
+from upslope.spaces.layout import ObservationLayout
 
 OBSERVATION_KNEE = np.array(3, np.float32)  # standard deviations
 # A plant is unstable if blow-ups multiply some reading's variance by the first factor and have filled this share of its
@@ -56,12 +56,15 @@ class Units(NamedTuple):
     rewards: Rewards
     blow_ups: BlowUps
     scale: RewardScale  # the one that the learner's values are in
-    form: Form
+    layout: ObservationLayout
 
     @classmethod
-    def empty(cls, form: Form, num_envs: int) -> "Units":
-        obs, shades = Moments.empty(form.history * form.reals), tuple(Shades.empty(image[2]) for image in form.images)
-        return cls(obs, obs, shades, Rewards(), BlowUps.empty(num_envs), RewardScale(), form)
+    def empty(cls, layout: ObservationLayout, num_envs: int) -> "Units":
+        obs, shades = (
+            Moments.empty(layout.history * layout.reals),
+            tuple(Shades.empty(image[2]) for image in layout.images),
+        )
+        return cls(obs, obs, shades, Rewards(), BlowUps.empty(num_envs), RewardScale(), layout)
 
     def update(self, rollout: Transition, discount: Array, **style: bool) -> tuple["Units", Transition]:
         """Also returns the rollout with rewards that `scale` applies to. `style` is for `Rewards.scale`."""
@@ -69,12 +72,12 @@ class Units(NamedTuple):
         blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.best)
         rewards = rewards.include(rollout.reward, rollout.real & ~outside)
         obs, all_obs = self.obs, self.all_obs
-        if self.form.reals:
-            readings = self.form.measurements(rollout.obs.reshape(blown.size, -1))
+        if self.layout.reals:
+            readings = self.layout.measurements(rollout.obs.reshape(blown.size, -1))
             obs = obs.update(readings, (rollout.real & ~blown).ravel())
             all_obs = all_obs.update(readings, rollout.real.ravel())
-        shades = tuple(map(Shades.update, self.shades, self.form.newest_images(rollout.obs)))
-        return Units(obs, all_obs, shades, rewards, blow_ups, rewards.scale(discount, **style), self.form), rollout
+        shades = tuple(map(Shades.update, self.shades, self.layout.newest_images(rollout.obs)))
+        return Units(obs, all_obs, shades, rewards, blow_ups, rewards.scale(discount, **style), self.layout), rollout
 
     @property
     def unstable(self) -> Array:
@@ -99,16 +102,16 @@ class Units(NamedTuple):
 
     def features(self, standardised: bool = True) -> Network:
         """The layers that take raw observations to a network's input."""
-        form = self.form
+        layout = self.layout
         if not standardised:
-            return form.features()
+            return layout.features()
         mean, xp = self.obs.mean, library(self.obs.mean)
         deviation = xp.sqrt(self.obs.variance)
         # What varies by no more than float32's rounding is a constant, and its rounding is not magnified.
         # Its scale is that of the whole reading, of which a datum may have left only a little.
         spread = xp.where(deviation > 1e-6 * abs(mean), deviation, xp.maximum(abs(mean) / LEFT_OVER, 1))
         images = [
-            shades.layer(form.history * height * width)
-            for shades, (height, width, _) in zip(self.shades, form.images, strict=True)
+            shades.layer(layout.history * height * width)
+            for shades, (height, width, _) in zip(self.shades, layout.images, strict=True)
         ]
-        return form.features((Standardise(mean, spread), Compress(OBSERVATION_KNEE)), images)
+        return layout.features((Standardise(mean, spread), Compress(OBSERVATION_KNEE)), images)

@@ -23,7 +23,7 @@ Record = dict[str, Any] | None
 """What brings a new instance to where this one is: its saved state, or its episode's start and actions."""
 
 
-class Reader:
+class StepReader:
     """Checks and encodes what an environment reports."""
 
     def __init__(self, observations: Observations, actions: Actions) -> None:
@@ -57,7 +57,7 @@ class Reader:
             raise EnvError(f"the reward is {reward}.")
         return math.copysign(LARGEST_REWARD, reward)
 
-    def allowed(self, info: Any, ended: bool = False, frame: Array = None, asked: Any = None) -> Array | None:
+    def action_mask(self, info: Any, ended: bool = False, frame: Array = None, asked: Any = None) -> Array | None:
         """What every mask allows: that in `info`, that in the frame, and `asked` from `action_masks()`.
 
         None if there is none. An episode's last may allow nothing.
@@ -73,12 +73,12 @@ class Reader:
         if not given:
             return None
         try:
-            flags = [self.actions.allowed(mask).reshape(self.actions.options) for mask in given]
+            flags = [self.actions.action_mask(mask).reshape(self.actions.options) for mask in given]
         except ValueError as error:
             raise EnvError(str(error)) from None
-        allowed = functools.reduce(np.logical_and, flags)
-        if self.actions.leaves_a_choice(allowed):
-            return allowed
+        action_mask = functools.reduce(np.logical_and, flags)
+        if self.actions.leaves_a_choice(action_mask):
+            return action_mask
         if not ended:
             raise EnvError(EMPTY_MASK)
         return None
@@ -91,7 +91,7 @@ def misfit_mask(observations: Observations, actions: Actions) -> EnvError:
     )
 
 
-class HostEnv(Reader):
+class PythonEnv(StepReader):
     """Takes an agent's actions, and gives frames and masks. The environment's own exceptions pass through."""
 
     def __init__(self, env: Any, observations: Observations, actions: Actions) -> None:
@@ -129,14 +129,14 @@ class HostEnv(Reader):
                 f"step() must return (observation, reward, terminated, truncated, info), as in Gymnasium ({error})."
             ) from None
         frame = self.frame(obs)
-        allowed = self.mask(frame, info, terminated, truncated) if info or self._ask or self.observes_mask else None
-        return frame, self.reward(reward), terminated, truncated, allowed
+        action_mask = self.mask(frame, info, terminated, truncated) if info or self._ask or self.observes_mask else None
+        return frame, self.reward(reward), terminated, truncated, action_mask
 
     def mask(self, frame: Array, info: Any, terminated: bool = False, truncated: bool = False) -> Array | None:
         """What the environment allows, just after it gave these."""
         # Nothing follows a terminal state, so `action_masks()` need not work in one.
         asked = self._ask() if self._ask and not terminated else None
-        return self.allowed(info, terminated or truncated, frame, asked)
+        return self.action_mask(info, terminated or truncated, frame, asked)
 
     def datum(self) -> Array:
         return self.observations.datum

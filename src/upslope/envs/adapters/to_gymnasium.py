@@ -53,19 +53,19 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self.state, self._key, seen = self._reset(self.compiled, np.asarray(self.np_random.integers(2**31), np.int32))
-        self._age = 0
+        self._episode_step = 0
         return self._shown(*seen)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = mapped(_for_jax, self.action_space, action)
         self.state, self._key, seen, reward, terminated = self._step(self.compiled, self.state, action, self._key)
-        self._age += 1
+        self._episode_step += 1
         obs, info = self._shown(*seen)
         return (
             obs,
             float(np.asarray(reward).item()),
             bool(terminated),
-            self._age == self.compiled.max_episode_steps,
+            self._episode_step == self.compiled.max_episode_steps,
             info,
         )
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from upslope.common.arrays import Array
-from upslope.envs.adapters.python_env import HostEnv, Record
+from upslope.envs.adapters.python_env import PythonEnv, Record
 from upslope.errors import EnvError
 from upslope.spaces.actions import Actions
 
@@ -18,7 +18,7 @@ Opening: TypeAlias = tuple[Array, Array | None] | None
 """An episode's first frame and mask; None if the environment spends its next step on the reset."""
 
 
-class Fleet(abc.ABC):
+class VectorEnv(abc.ABC):
     """An EnvError from any method carries the index of its environment."""
 
     count: int
@@ -58,7 +58,7 @@ def joined_masks(masks: Sequence[Array | None], actions: Actions) -> Array | Non
     return np.array([np.ones(actions.options, bool) if mask is None else mask for mask in masks])
 
 
-class Copies(Fleet):
+class Copies(VectorEnv):
     """Separate environments. A subclass says where they run."""
 
     def __init__(self, count: int, actions: Actions) -> None:
@@ -86,10 +86,10 @@ class Copies(Fleet):
         return self.call("restore", {i: (records[i], frames[i], may_replay) for i in range(self.count)})
 
 
-class InTurn(Copies):
+class SerialVectorEnv(Copies):
     """On the caller's thread, one after another."""
 
-    def __init__(self, envs: list[HostEnv]) -> None:
+    def __init__(self, envs: list[PythonEnv]) -> None:
         super().__init__(len(envs), envs[0].actions)
         self.envs, self.members = envs, [host.env for host in envs]
         if len(envs) == 1:
@@ -102,24 +102,26 @@ class InTurn(Copies):
 class Lockstep:
     """A fleet played outside training: what each environment shows now, with a new episode after each that ends."""
 
-    def __init__(self, fleet: Fleet, actions: Actions, seed: int) -> None:
-        self.fleet, self.allowed = fleet, np.ones((fleet.count, actions.options), bool)
-        openings = [opening for opening in fleet.reset(dict.fromkeys(range(fleet.count), seed)) if opening]
+    def __init__(self, vector_env: VectorEnv, actions: Actions, seed: int) -> None:
+        self.vector_env, self.action_mask = vector_env, np.ones((vector_env.count, actions.options), bool)
+        openings = [opening for opening in vector_env.reset(dict.fromkeys(range(vector_env.count), seed)) if opening]
         self.frames = np.array([frame for frame, _ in openings])
         self._show(dict(enumerate(openings)))
 
     def step(self, actions: Array) -> tuple[Array, Array]:
         """The rewards, and which episodes ended."""
-        count = self.fleet.count
-        frames, rewards, terminated, truncated, allowed = self.fleet.step(actions[0] if count == 1 else actions)
+        count = self.vector_env.count
+        frames, rewards, terminated, truncated, action_mask = self.vector_env.step(
+            actions[0] if count == 1 else actions
+        )
         self.frames = np.array(frames).reshape(count, -1)
-        self.allowed[:] = True if allowed is None else allowed
+        self.action_mask[:] = True if action_mask is None else action_mask
         ended = np.reshape(terminated | truncated, count)
         if over := np.flatnonzero(ended).tolist():
-            self._show(dict(zip(over, self.fleet.reset(dict.fromkeys(over)), strict=True)))
+            self._show(dict(zip(over, self.vector_env.reset(dict.fromkeys(over)), strict=True)))
         return np.reshape(rewards, count), ended
 
     def _show(self, openings: dict[int, Opening]) -> None:
         for i, opening in openings.items():
             if opening:
-                self.frames[i], self.allowed[i] = opening[0], True if opening[1] is None else opening[1]
+                self.frames[i], self.action_mask[i] = opening[0], True if opening[1] is None else opening[1]

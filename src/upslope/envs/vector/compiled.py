@@ -14,11 +14,11 @@ from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
 
 
-class Row(NamedTuple):
+class EnvStates(NamedTuple):
     states: Tree  # with any random key as its data, so that NumPy and checkpoints can hold them
     obs: Array
-    age: Array
-    allowed: Array
+    episode_step: Array
+    action_mask: Array
 
 
 def _layout(states: Tree) -> list[str]:
@@ -33,7 +33,7 @@ def _plain(states: Tree) -> Tree:
     return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, states)
 
 
-class Batched(NamedTuple):
+class CompiledVectorEnv(NamedTuple):
     env: Env
     observations: Observations
     actions: Actions
@@ -49,14 +49,14 @@ class Batched(NamedTuple):
             except UpslopeError as error:
                 raise EnvError(f"In {type(self.env).__name__}, {error}") from None
             mask = self.env.action_mask(state)
-            allowed = jnp.ones(self.actions.options, bool) if mask is None else jnp.asarray(mask, bool)
-            if (frame.ndim, allowed.shape) != (1, (self.actions.options,)):
+            action_mask = jnp.ones(self.actions.options, bool) if mask is None else jnp.asarray(mask, bool)
+            if (frame.ndim, action_mask.shape) != (1, (self.actions.options,)):
                 raise EnvError(f"{type(self.env).__name__}'s observation or action mask has the wrong shape.")
             if self.observations.holds_mask_for(self.actions):
-                allowed &= frame[self.observations.mask_entries] != 0
+                action_mask &= frame[self.observations.mask_entries] != 0
             elif mask is None and self.actions.choices and len(self.observations.mask_entries):
                 raise EnvError(f"In {type(self.env).__name__}, {misfit_mask(self.observations, self.actions)}")
-            return frame, allowed
+            return frame, action_mask
 
         return jax.vmap(one)(states)
 
@@ -70,12 +70,14 @@ class Batched(NamedTuple):
             return states
         return jax.tree.map(restored, jax.eval_shape(jax.vmap(self.env.reset), keys), states)
 
-    def reset(self, keys: Array) -> Row:
+    def reset(self, keys: Array) -> EnvStates:
         states = jax.vmap(self.env.reset)(self._own(keys))
-        frames, allowed = self._look(states)
-        return Row(_plain(states), self.observations.form.first(frames), jnp.zeros(len(keys), jnp.int32), allowed)
+        frames, action_mask = self._look(states)
+        return EnvStates(
+            _plain(states), self.observations.layout.first(frames), jnp.zeros(len(keys), jnp.int32), action_mask
+        )
 
-    def step(self, row: Row, output: Array, keys: Array) -> tuple[Row, Transition]:
+    def step(self, row: EnvStates, output: Array, keys: Array) -> tuple[EnvStates, Transition]:
         """Advance every environment by the actions for `output`, with one key each. None is yet reset."""
         keys = self._own(keys)
 
@@ -84,7 +86,7 @@ class Batched(NamedTuple):
             return state, jnp.asarray(reward, jnp.float32).reshape(()), jnp.asarray(terminated, bool).reshape(())
 
         masked = type(self.env).action_mask is not Env.action_mask or self.observations.holds_mask_for(self.actions)
-        action = self.actions.choose(output, row.allowed if masked else None)
+        action = self.actions.choose(output, row.action_mask if masked else None)
         before = self._with_keys(row.states, keys)
         states, reward, terminated = jax.vmap(one)(before, action, keys)
         if _layout(states) != _layout(before):
@@ -92,15 +94,26 @@ class Batched(NamedTuple):
                 f"{type(self.env).__name__}'s step must keep the shapes and types of the state that its reset gives. "
                 f"It turned {_layout(before)} into {_layout(states)}."
             )
-        frames, allowed = self._look(states)
-        after = Row(_plain(states), self.observations.form.push(row.obs, frames), row.age + 1, allowed)
-        truncated = after.age == (self.env.max_episode_steps or -1)
-        allowed |= ~allowed.any(-1, keepdims=True)  # an episode's last mask may allow nothing
+        frames, action_mask = self._look(states)
+        after = EnvStates(
+            _plain(states), self.observations.layout.push(row.obs, frames), row.episode_step + 1, action_mask
+        )
+        truncated = after.episode_step == (self.env.max_episode_steps or -1)
+        action_mask |= ~action_mask.any(-1, keepdims=True)  # an episode's last mask may allow nothing
         return after, Transition(
-            row.obs, action, reward, after.obs, terminated, truncated, row.age, row.allowed, allowed, 0 * reward
+            row.obs,
+            action,
+            reward,
+            after.obs,
+            terminated,
+            truncated,
+            row.episode_step,
+            row.action_mask,
+            action_mask,
+            0 * reward,
         )
 
-    def restart(self, row: Row, ended: Array, keys: Array) -> Row:
+    def restart(self, row: EnvStates, ended: Array, keys: Array) -> EnvStates:
         """Begin a new episode wherever one ended."""
 
         def choose(new: Array, old: Array) -> Array:

@@ -9,14 +9,14 @@ from gymnasium.vector.utils import iterate
 
 from upslope.common.arrays import Array
 from upslope.envs.adapters import masks
-from upslope.envs.adapters.python_env import LARGEST_REWARD, Reader, Record, require_modern_resets
-from upslope.envs.vector.base import Fleet, Opening, Outcome, blaming, joined_masks
+from upslope.envs.adapters.python_env import LARGEST_REWARD, Record, StepReader, require_modern_resets
+from upslope.envs.vector.base import Opening, Outcome, VectorEnv, blaming, joined_masks
 from upslope.errors import EnvError, UpslopeError
 from upslope.spaces.observations import MASK
 
 
-class Vector(Fleet):
-    def __init__(self, env: Any, reader: Reader) -> None:
+class GymnasiumVectorEnv(VectorEnv):
+    def __init__(self, env: Any, reader: StepReader) -> None:
         self.env, self.count, self.members, self._reader = env, env.num_envs, [env], reader
         self._stated_mode = _autoreset_mode(env)
         self._mode = self._stated_mode or AutoresetMode.NEXT_STEP
@@ -60,7 +60,7 @@ class Vector(Fleet):
         return dict(zip(members, self._ask(members), strict=True)) if self._ask and members else {}
 
     def _allowed(self, i: int, mask: Any, ended: bool, frame: Array, asked: Any) -> Array | None:
-        return blaming(i, self._reader.allowed, {MASK: mask}, ended, frame, asked)
+        return blaming(i, self._reader.action_mask, {MASK: mask}, ended, frame, asked)
 
     def _use_up_autoresets(self, seed: int | None) -> None:
         """Without shared memory, AsyncVectorEnv forgets to cancel them at a reset."""
@@ -88,20 +88,22 @@ class Vector(Fleet):
                 if (final := _entry(info, "final_obs", i)) is None:
                     raise EnvError("the vector environment resets in the same step, but its info has no final_obs.")
                 frames[i] = blaming(i, self._reader.frame, final)
-        allowed = None
+        action_mask = None
         if self._ask or self._reader.observes_mask or _may_hold_masks(info):
             asked, found = self._asked(np.flatnonzero(~(terminated | begun_again)).tolist()), []
             for i in range(self.count):
                 mask = _final_mask(info, i) if begun_again[i] else _entry(info, MASK, i)
                 found.append(self._allowed(i, mask, ended[i], frames[i], asked.get(i)))
-            allowed = joined_masks(found, self._reader.actions)
+            action_mask = joined_masks(found, self._reader.actions)
         if self.count == 1:
-            return frames[0], rewards[0], terminated[0], truncated[0], None if allowed is None else allowed[0]
-        return frames, rewards, terminated, truncated, allowed
+            return frames[0], rewards[0], terminated[0], truncated[0], None if action_mask is None else action_mask[0]
+        return frames, rewards, terminated, truncated, action_mask
 
     def _frames(self, obs: Any) -> Array:
         try:
-            return self._reader.observations.encode(obs).reshape(self.count, self._reader.observations.form.frame_size)
+            return self._reader.observations.encode(obs).reshape(
+                self.count, self._reader.observations.layout.frame_size
+            )
         except (UpslopeError, ValueError):  # go through them singly, to name the one at fault
             for i, one in enumerate(iterate(self.env.observation_space, obs)):
                 blaming(i, self._reader.frame, one)

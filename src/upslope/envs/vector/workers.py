@@ -18,7 +18,7 @@ from typing import Any
 
 import cloudpickle
 
-from upslope.envs.adapters.python_env import HostEnv
+from upslope.envs.adapters.python_env import PythonEnv
 from upslope.envs.loading.source import Source
 from upslope.envs.vector.base import Copies, Opening
 from upslope.errors import EnvError, UpslopeError
@@ -62,7 +62,7 @@ def _serve(pipe: Any, pickled: bytes) -> None:
             try:
                 if host is None:
                     source, *codecs = pickle.loads(pickled)
-                    host = HostEnv(source.make(), *codecs)
+                    host = PythonEnv(source.make(), *codecs)
                 result = getattr(host, method)(*arguments)
             except Exception as error:
                 result = portable(error)
@@ -71,7 +71,7 @@ def _serve(pipe: Any, pickled: bytes) -> None:
         host.env.close()
 
 
-class Workers(Copies):
+class WorkerVectorEnv(Copies):
     def __init__(self, source: Source, count: int, observations: Observations, actions: Actions) -> None:
         super().__init__(count, actions)
         source.require_portable()

@@ -14,7 +14,7 @@ from upslope.policy.export.bounds import finite_bounds
 from upslope.policy.export.c_code import C_TYPES, INDENT, Code, forward
 from upslope.policy.policy import Policy
 from upslope.policy.shapes import Signal
-from upslope.spaces.actions import Choices, Range
+from upslope.spaces.actions import BoxAction, DiscreteAction
 from upslope.spaces.datum import needs_doubles
 from upslope.spaces.nested import Path, counts_and_starts, leaves
 
@@ -24,7 +24,7 @@ MOST_ENTRIES_LISTED = 12  # of one Box or MultiDiscrete, in the opening comment
 
 
 def source(policy: Policy, stem: str, needs_mask: bool) -> str:
-    if policy.observations.form.images:
+    if policy.observations.layout.images:
         raise UpslopeError("A C header takes vector observations only, and this policy sees images. Export to .onnx.")
     return _Header(policy, identifier(stem), needs_mask).text()
 
@@ -89,13 +89,13 @@ def _layout(array: str, space: Any) -> list[str]:
 class _Header:
     def __init__(self, policy: Policy, name: str, needs_mask: bool) -> None:
         self.policy, self.name, self.code, self.needs_mask = policy, name, Code(name), needs_mask
-        self.form, self.actions = policy.observations.form, policy.actions
+        self.layout, self.actions = policy.observations.layout, policy.actions
         categories = [part.space for part in policy.observations.parts if part.counts is not None]
         self.observation_dtype = _array_type(categories, integers=False)
-        if needs_doubles(policy.observations.datum, policy.heads.features, self.form).any():
+        if needs_doubles(policy.observations.datum, policy.heads.features, self.layout).any():
             self.observation_dtype = np.dtype(np.float64)
         self.action_dtype = _array_type([leaf for _, leaf in leaves(policy.action_space)], integers=True)
-        self.remembered = self.form.size - self.form.frame_size
+        self.remembered = self.layout.size - self.layout.frame_size
 
     def text(self) -> str:
         self.write_body()
@@ -146,7 +146,7 @@ class _Header:
             lines += paragraph("The observation's own 'action_mask' is always obeyed.")
         if self.remembered:
             lines += paragraph(
-                f"The policy sees its last {self.form.history} observations. Keep a {name}_memory for each plant, and "
+                f"The policy sees its last {self.layout.history} observations. Keep a {name}_memory for each plant, and "
                 f"call {name}_reset(&memory) as each episode begins. A fault leaves the memory as it was."
             )
         where = "on the stack" if self.working_bytes <= MOST_STACK else "in static storage, so calls must not overlap"
@@ -158,7 +158,7 @@ class _Header:
         return "\n".join([f"{SIGNATURE}: {title}.", *(f" * {line}".rstrip() for line in lines), " */"])
 
     def interface(self) -> list[str]:
-        name, sizes = self.name, {"OBSERVATION": self.form.frame_size, "ACTION": self.actions.size}
+        name, sizes = self.name, {"OBSERVATION": self.layout.frame_size, "ACTION": self.actions.size}
         sizes |= {"MASK": self.actions.options} if self.actions.choices else {}
         pieces = ["\n".join(f"#define {name.upper()}_{what}_SIZE {size}" for what, size in sizes.items())]
         if self.remembered:
@@ -191,14 +191,14 @@ class _Header:
     # What the function does.
 
     def write_body(self) -> None:
-        code, frame, remembered = self.code, self.form.frame_size, self.remembered
-        x = code.buffer("x", self.form.size)
+        code, frame, remembered = self.code, self.layout.frame_size, self.remembered
+        x = code.buffer("x", self.layout.size)
         self.read_observation()
         counts = self.check_mask() if self.actions.choices else ""
         with code.block("if (!fault)"):
             if remembered:
                 code.each(remembered, f"x[i] = memory->started ? memory->past[i] : x[{remembered} + i % {frame}]")
-            output = forward(code, self.policy.network, x, Signal.of(self.form))
+            output = forward(code, self.policy.network, x, Signal.of(self.layout))
             code.each(self.actions.outputs, f"fault |= !{self.name}_finite({output}[i])")
         if remembered:
             with code.block("if (!fault)"):
@@ -259,7 +259,7 @@ class _Header:
             }}""")
         return counts
 
-    def write_range(self, box: Range, output: str, place: int) -> None:
+    def write_range(self, box: BoxAction, output: str, place: int) -> None:
         arrays = zip(("middle", "half_range", "least", "most"), (*box[2:], *finite_bounds(box.space)), strict=True)
         centre, half_range, low, high = (f"{self.code.constant(role, array)}[i]" for role, array in arrays)
         scaled = f"{centre} + {half_range} * (double){output}"
@@ -271,7 +271,7 @@ class _Header:
                 action[{place} + i] = ({C_TYPES[self.action_dtype.name]}){narrowed}value;
             }}""")
 
-    def write_choices(self, part: Choices, count: str, output: str, place: int) -> None:
+    def write_choices(self, part: DiscreteAction, count: str, output: str, place: int) -> None:
         """k is where the choice's options begin, among all options."""
         starts, reals = self.code.constant("starts", part.starts.astype(self.action_dtype)), self.actions.reals
         self.code.add(f"""

@@ -12,7 +12,7 @@ from upslope.policy.export.bounds import finite_bounds
 from upslope.policy.export.onnx_graph import Graph, element_type, forward
 from upslope.policy.policy import Policy
 from upslope.policy.shapes import Signal
-from upslope.spaces.actions import Range
+from upslope.spaces.actions import BoxAction
 from upslope.spaces.datum import needs_doubles
 from upslope.spaces.nested import Path, leaves
 
@@ -42,28 +42,28 @@ class _Builder:
     """Flags such as `valid` are [batch, 1], so that they broadcast along a row."""
 
     def __init__(self, policy: Policy, needs_mask: bool) -> None:
-        self.policy, self.form, self.actions, self.graph = policy, policy.observations.form, policy.actions, Graph()
+        self.policy, self.layout, self.actions, self.graph = policy, policy.observations.layout, policy.actions, Graph()
         self.needs_mask = needs_mask
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
 
     def model(self) -> ModelProto:
-        graph, form = self.graph, self.form
+        graph, layout = self.graph, self.layout
         frame, valid = self.frame()
-        x, remembered = frame, (form.history - 1) * form.frame_size
+        x, remembered = frame, (layout.history - 1) * layout.frame_size
         if remembered:
             memory = self.take("memory", np.float32, (remembered,))
-            opening = graph("Tile", frame, [1, form.history - 1])
+            opening = graph("Tile", frame, [1, layout.history - 1])
             x = graph.join([graph("Where", graph("IsNaN", memory), opening, memory), frame])
         if self.actions.choices:
-            allowed = self.allowed(frame, valid)
+            allowed = self.action_mask(frame, valid)
             valid = graph("And", valid, graph.all(graph.any(allowed, 2, keep=False)))
-        output = forward(graph, self.policy.network, x, Signal.of(form))
+        output = forward(graph, self.policy.network, x, Signal.of(layout))
         valid = graph("And", valid, self.finite(output))
         output = graph("Where", valid, output, 0.0)
         self.give_actions(output, self.best(output, allowed) if self.actions.choices else "", valid)
         if remembered:
-            kept = graph("Where", valid, graph.cut(x, form.frame_size, form.size), memory)
+            kept = graph("Where", valid, graph.cut(x, layout.frame_size, layout.size), memory)
             self.give("next_memory", kept, np.float32, (remembered,))
         self.give("valid", valid, np.bool_, ())
         return helper.make_model(
@@ -78,8 +78,8 @@ class _Builder:
     def frame(self) -> tuple[str, str]:
         """The frame, which is zeros for a row that is no observation, and whether each row is one."""
         graph, seen, pieces, checks = self.graph, self.policy.observations, [], []
-        names, fine = _names("observation", seen.space), np.zeros(self.form.frame_size, bool)
-        fine[seen.real_entries] = needs_doubles(seen.datum, self.policy.heads.features, self.form)
+        names, fine = _names("observation", seen.space), np.zeros(self.layout.frame_size, bool)
+        fine[seen.real_entries] = needs_doubles(seen.datum, self.policy.heads.features, self.layout)
         doubled = {part.path for part, span in seen.spans() if fine[span].any()}
         for path, leaf in leaves(seen.space):
             self.take(names[path], np.float64 if path in doubled and leaf.dtype.kind == "f" else leaf.dtype, leaf.shape)
@@ -110,7 +110,7 @@ class _Builder:
         self.inputs.append(_port(name, dtype, shape))
         return name
 
-    def allowed(self, frame: str, known: str) -> str:
+    def action_mask(self, frame: str, known: str) -> str:
         """Flags as [batch or 1, choices, options]. `known` says for which rows the frame is an observation."""
         graph, policy, (places, exists) = self.graph, self.policy, self.actions.grid
         masks = [self.take("action_mask", np.bool_, (self.actions.options,))] if self.needs_mask else []
@@ -138,7 +138,7 @@ class _Builder:
                 last = first + math.prod(part.space.shape)
                 x, first = graph.cut(source, first, last), last
                 values[part.path] = (
-                    self.scaled(part, x, valid) if isinstance(part, Range) else graph("Add", x, part.starts)
+                    self.scaled(part, x, valid) if isinstance(part, BoxAction) else graph("Add", x, part.starts)
                 )
         names = _names("action", self.actions.space)
         for path, leaf in leaves(self.actions.space):
@@ -147,7 +147,7 @@ class _Builder:
             x = values[path] if ready else graph.cast(values[path], leaf.dtype)
             self.give(names[path], x, leaf.dtype, leaf.shape)
 
-    def scaled(self, part: Range, x: str, valid: str) -> str:
+    def scaled(self, part: BoxAction, x: str, valid: str) -> str:
         graph, (low, high) = self.graph, finite_bounds(part.space)
         x = graph("Add", graph("Mul", graph.cast(x, np.float64), part.half_range), part.centre)
         x = graph("Mul", x, graph.cast(valid, np.float64))

@@ -21,13 +21,13 @@ REGISTRATION = ("entry_point", "kwargs", "max_episode_steps", "additional_wrappe
 
 
 @dataclass(frozen=True)
-class Parcel:
+class CodeBundle:
     pickled: bytes
     files: Files
     digest: str
 
     @classmethod
-    def of(cls, value: Any, name: str, fingerprint: Fingerprint) -> "Parcel":
+    def of(cls, value: Any, name: str, fingerprint: Fingerprint) -> "CodeBundle":
         try:
             pickled = cloudpickle.dumps(value)
         except Exception as error:
@@ -66,14 +66,14 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 
 @dataclass(frozen=True)
-class EnvParcel:
-    parcel: Parcel
+class EnvBundle:
+    bundle: CodeBundle
     label: dict[str, Any]
     file: Path | None  # for `file.py:factory` or a CSV file
     factory: str  # what follows the file's name
 
     @classmethod
-    def of(cls, source: Source) -> "EnvParcel":
+    def of(cls, source: Source) -> "EnvBundle":
         source.require_portable()
         arguments = sorted(source.env_args.items())
         text = source.given if isinstance(source.given, str) else ""
@@ -81,15 +81,15 @@ class EnvParcel:
         if place.lower().endswith((".py", ".csv")):
             file, factory = Path(place).expanduser().resolve(), text.removeprefix(place)
             fingerprint = Fingerprint.of((factory, arguments), file)
-            return cls(Parcel.of(source.env_args, source.name, fingerprint), source.label(), file, factory)
+            return cls(CodeBundle.of(source.env_args, source.name, fingerprint), source.label(), file, factory)
         spec = gymnasium.registry.get(source.id or "")
         modules = [sys.modules.get(place), entry_module(spec)]
         registration = None if spec is None else [getattr(spec, name) for name in REGISTRATION]
         fingerprint = Fingerprint.of((source.given, arguments, registration, modules))
-        return cls(Parcel.of(source, source.name, fingerprint), source.label(), None, "")
+        return cls(CodeBundle.of(source, source.name, fingerprint), source.label(), None, "")
 
     def open(self) -> Source:
-        packed = self.parcel.open()
+        packed = self.bundle.open()
         return Source(f"{self.parcel.place(self.file)}{self.factory}", packed) if self.file else packed
 
 

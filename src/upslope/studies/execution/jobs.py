@@ -20,7 +20,7 @@ from upslope.evaluation.evaluation import CAP_KEY, episode_cap, score, seems_end
 from upslope.policy.policy import Policy
 from upslope.storage.files import FORMAT_VERSION
 from upslope.studies.code import data_files
-from upslope.studies.code.bundle import EnvParcel, Parcel
+from upslope.studies.code.bundle import CodeBundle, EnvBundle
 from upslope.training.api import train
 from upslope.training.settings.plan import CHECKS, Plan
 
@@ -34,8 +34,8 @@ class Job:
     agent: str
     seed: int
     episodes: int
-    packed_env: EnvParcel
-    packed_plan: Parcel
+    packed_env: EnvBundle
+    packed_plan: CodeBundle
     changes: Mapping[str, Any]  # a search's, to the study's settings
     x64: bool = field(default_factory=lambda: jax.config.values["jax_enable_x64"])
 
@@ -132,15 +132,15 @@ def perform(job: Job) -> Result:
 _file_sources: dict[str, Source] = {}
 
 
-def _source(packed: EnvParcel) -> Source:
+def _source(packed: EnvBundle) -> Source:
     """Each run gets a fresh copy, except that importing a compiled environment's file again would recompile it."""
-    if kept := _file_sources.get(packed.parcel.digest):
+    if kept := _file_sources.get(packed.bundle.digest):
         return kept
     source = packed.open()
     if packed.file:
         with source.opened() as env:
             if is_compiled(env):
-                _file_sources[packed.parcel.digest] = source
+                _file_sources[packed.bundle.digest] = source
     return source
 
 

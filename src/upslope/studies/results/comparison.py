@@ -14,7 +14,7 @@ from upslope.studies.results import report
 from upslope.studies.results import statistics
 from upslope.studies.entries import Entry
 from upslope.studies.execution.jobs import Result
-from upslope.studies.results.tables import Sheet
+from upslope.studies.results.tables import ResultTable
 from upslope.studies.results.tables import interval
 from upslope.studies.results.tables import marked
 from upslope.studies.results.tables import number
@@ -92,7 +92,7 @@ class Comparison:
     def runs_of(self, env: str, agent: str) -> list[Result]:
         return _of(self.runs, env, agent)
 
-    def sheets(self, env: str | None) -> list[Sheet]:
+    def sheets(self, env: str | None) -> list[ResultTable]:
         """The tables for one environment, or for all together."""
         scores = [
             (
@@ -111,8 +111,8 @@ class Comparison:
             if one.env == env
         ]
         return [
-            Sheet(("agent", "IQM return" if env else "IQM, normalised", "95% interval", "runs", "failed"), scores),
-            *[Sheet(("verdict", "P(first beats second)", "95% interval", "p"), pairs)] * bool(pairs),
+            ResultTable(("agent", "IQM return" if env else "IQM, normalised", "95% interval", "runs", "failed"), scores),
+            *[ResultTable(("verdict", "P(first beats second)", "95% interval", "p"), pairs)] * bool(pairs),
         ]
 
     @property

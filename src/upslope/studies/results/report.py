@@ -5,7 +5,7 @@ import html
 from typing import TYPE_CHECKING, Any
 
 from upslope.studies.results import charts
-from upslope.studies.results.tables import Sheet
+from upslope.studies.results.tables import ResultTable
 
 if TYPE_CHECKING:
     from upslope.studies.results.comparison import Comparison
@@ -71,7 +71,7 @@ def _failures(comparison: "Comparison") -> str:
     failed = [run for run in comparison.runs if run.error is not None]
     if not failed:
         return ""
-    sheet = Sheet(("environment", "agent", "seed", "error"), [(r.env, r.agent, str(r.seed), r.error) for r in failed])
+    sheet = ResultTable(("environment", "agent", "seed", "error"), [(r.env, r.agent, str(r.seed), r.error) for r in failed])
     traces = {run.trace: None for run in failed if run.trace}
     details = (f"<details><summary>Traceback</summary>{_tag('pre', trace)}</details>" for trace in traces)
     return _tag("h2", "Failed runs") + sheet.html() + "".join(details)

@@ -12,7 +12,7 @@ from upslope.storage.spreadsheet import as_text
 from upslope.studies.saving.study_folder import write_text
 
 
-class Sheet(NamedTuple):
+class ResultTable(NamedTuple):
     header: tuple[str, ...]
     rows: list[Any]  # of text
 

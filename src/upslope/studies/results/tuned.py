@@ -11,7 +11,7 @@ from upslope.agents.base import Agent
 from upslope.studies.results import report
 from upslope.studies.results.comparison import Comparison
 from upslope.studies.entries import Entry
-from upslope.studies.results.tables import Sheet
+from upslope.studies.results.tables import ResultTable
 from upslope.studies.results.tables import marked
 from upslope.studies.results.tables import write_csv
 from upslope.studies.saving.study_folder import write_text
@@ -90,7 +90,7 @@ class Tuned:
                 row["mean"] = marked(f"{row['mean']:.5g}", capped)
         cells = [[f"{cell:.5g}" if isinstance(cell, float) else str(cell) for cell in row.values()] for row in rows]
         heading = f"<h2>Trials</h2><p>The best was trial {self.best.number}. {self.verdict}</p>"
-        return heading + Sheet(tuple(rows[0]), cells).html()
+        return heading + ResultTable(tuple(rows[0]), cells).html()
 
     def data(self) -> dict[str, Any]:
         found = {"settings": self.settings, "changes": self.best.changes, "improved": self.improved}

@@ -27,7 +27,7 @@ class Identity:
         return {
             "kind": self.kind,
             "environments": list(dict.fromkeys(entry.env for entry in self.entries)),
-            ENVS_CODE: {entry.env: entry.packed_env.parcel.digest for entry in self.entries},
+            ENVS_CODE: {entry.env: entry.packed_env.bundle.digest for entry in self.entries},
             "agents": list(dict.fromkeys(entry.agent for entry in self.entries)),
             AGENTS_CODE: [entry.packed_plan.digest for entry in self.entries],
             **self.terms,

@@ -15,11 +15,11 @@ from upslope.compiling.streams import Purpose
 from upslope.data.transition import Transition
 from upslope.envs.adapters.python_env import EMPTY_MASK, Record
 from upslope.envs.base import Env
-from upslope.envs.vector.compiled import Batched, Row
+from upslope.envs.vector.compiled import CompiledVectorEnv, EnvStates
 from upslope.errors import EnvError, diverged
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
-from upslope.training.drivers.state import Learning, RunState, digest, on_device, on_host
+from upslope.training.drivers.state import LearnerState, RunState, on_device, on_host, update_step
 
 FIELDS = ("first observation", "action mask", "action", "reward", "observation")
 NO_FAULT = np.iinfo(np.uint32).max
@@ -35,7 +35,7 @@ class Setup(NamedTuple):
     keys: Array
 
     @property
-    def batched(self) -> Batched:
+    def batched(self) -> CompiledVectorEnv:
         return self.env.batched(self.observations, self.actions)
 
 
@@ -43,14 +43,14 @@ def _env_keys(setup: Setup, purpose: Purpose, tick: Array, count: int) -> Array:
     return jax.vmap(lambda i: streams.key(setup.keys, purpose, tick * count + i))(jnp.arange(count, dtype=jnp.int32))
 
 
-def first_row(setup: Setup, count: int) -> Row:
+def first_row(setup: Setup, count: int) -> EnvStates:
     return setup.batched.reset(_env_keys(setup, Purpose.RESETS, jnp.int32(0), count))
 
 
 def _collect(setup: Setup, state: RunState, behaviour: Tree, tick: Array) -> tuple[RunState, Transition]:
     agent, envs, count = setup.agent, setup.batched, len(state.memory)
-    draws = agent.randomness(streams.key(setup.keys, Purpose.ACTING, tick), count, setup.actions, tick * count)
-    output, memory = agent.act(behaviour, state.memory, state.row.obs, draws, tick * count)
+    noise = agent.draw_noise(streams.key(setup.keys, Purpose.ACTING, tick), count, setup.actions, tick * count)
+    output, memory = agent.act(behaviour, state.memory, state.row.obs, noise, tick * count)
     row, step = envs.step(state.row, output, _env_keys(setup, Purpose.DYNAMICS, tick, count))
     ended = step.terminated | step.truncated
     row = envs.restart(row, ended, _env_keys(setup, Purpose.RESETS, tick + 1, count))
@@ -61,7 +61,7 @@ def _faults(step: Transition, actions: Actions, tick: Array) -> Array:
     """For each of FIELDS and each environment, this tick if it is not finite, or is a mask that allows nothing."""
     first, *rest = (jnp.isfinite(x).all(-1) for x in (step.obs, step.action, step.reward[:, None], step.next_obs))
     places, exists = actions.grid
-    free = (step.allowed[:, places] & exists[None]).any(-1).all(-1)
+    free = (step.action_mask[:, places] & exists[None]).any(-1).all(-1)
     return jnp.where(jnp.stack([first, free, *rest]), np.uint32(NO_FAULT), tick.astype(jnp.uint32))
 
 
@@ -84,7 +84,7 @@ def advance(setup: Setup, state: RunState, start: Array, stop: Array, halts: boo
 
     def learn(state: RunState, tick: Array) -> RunState:
         behaviour = agent.behaviour(state.learning.agent) if agent.overlap else None
-        learning = digest(agent, state.learning, state.rollout, tick * count, setup.keys)
+        learning = update_step(agent, state.learning, state.rollout, tick * count, setup.keys)
         return state._replace(learning=learning, behaviour=behaviour)
 
     def run_rollout(index: Array, state: RunState, faults: Array) -> tuple[RunState, Array]:
@@ -145,11 +145,11 @@ class CompiledDriver:
         self.sound = True  # False during a chunk, whose call has consumed the state
 
     @property
-    def learning(self) -> Learning:
+    def learning(self) -> LearnerState:
         return self._state.learning
 
     @learning.setter
-    def learning(self, learning: Learning) -> None:
+    def learning(self, learning: LearnerState) -> None:
         self._state = self._state._replace(learning=learning)
 
     def state(self) -> RunState:

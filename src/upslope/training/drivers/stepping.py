@@ -7,23 +7,23 @@ from upslope.common.arrays import Array
 from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
 from upslope.envs.adapters.python_env import Record
-from upslope.envs.vector.base import Fleet
+from upslope.envs.vector.base import VectorEnv
 from upslope.errors import EnvError
 from upslope.training.drivers.collector import Collector
 from upslope.training.drivers.state import RunState
 
 
 class SteppingDriver(Collector):
-    def __init__(self, agent: Agent, task: Task, seed: int, state: RunState, steps: int, fleet: Fleet) -> None:
+    def __init__(self, agent: Agent, task: Task, seed: int, state: RunState, steps: int, vector_env: VectorEnv) -> None:
         super().__init__(agent, task, seed, state, steps)
-        self.fleet = fleet
-        self._gaps = np.flatnonzero(state.row.age < 0).tolist()  # environments whose next step is a reset
+        self.vector_env = vector_env
+        self._gaps = np.flatnonzero(state.row.episode_step < 0).tolist()  # environments whose next step is a reset
         self._mid_step = False  # an exception came from inside an environment, whose state is now unknown
 
     def begin(self, records: list[Record] | None, may_replay: bool) -> bool:
         """Bring the environments to where `records` left them, or else start episodes. True if all were restored."""
         try:
-            restored = self.fleet.restore(records, self.frames(), may_replay) if records else [False] * self.count
+            restored = self.vector_env.restore(records, self.frames(), may_replay) if records else [False] * self.count
             lost = [i for i, done in enumerate(restored) if not done]
             if lost:
                 self._restart({i: streams.integer(self.seed, Purpose.RESETS, i, self.steps) for i in lost})
@@ -32,17 +32,17 @@ class SteppingDriver(Collector):
         return not lost
 
     def records(self) -> list[Record] | None:
-        return None if self._mid_step else self.fleet.records()
+        return None if self._mid_step else self.vector_env.records()
 
     def advance(self, until: int) -> None:
-        self._mid_step, step, alone = True, self.fleet.step, self.count == 1
+        self._mid_step, step, alone = True, self.vector_env.step, self.count == 1
         try:
             while self.steps < until:
                 action, memory = self.choose()
-                outcome = frames, _, terminated, truncated, allowed = step(action)
+                outcome = frames, _, terminated, truncated, action_mask = step(action)
                 self.keep(action, memory, outcome)
                 if self._gaps:
-                    self._close_gaps(frames, allowed)
+                    self._close_gaps(frames, action_mask)
                 if (terminated or truncated) if alone else (terminated | truncated).any():
                     self._restart(dict.fromkeys([0] if alone else np.flatnonzero(terminated | truncated).tolist()))
         except EnvError as error:
@@ -50,13 +50,13 @@ class SteppingDriver(Collector):
         self._mid_step = False
 
     def _restart(self, seeds: dict[int, int | None]) -> None:
-        openings = dict(zip(seeds, self.fleet.reset(seeds), strict=True))
+        openings = dict(zip(seeds, self.vector_env.reset(seeds), strict=True))
         self.start(openings)
         self._gaps = [i for i, opening in openings.items() if opening is None]
 
-    def _close_gaps(self, frames: Array, allowed: Array | None) -> None:
+    def _close_gaps(self, frames: Array, action_mask: Array | None) -> None:
         """The environments that spent this step on a reset now show their episodes' first frames."""
-        masks = [None] * self.count if allowed is None else allowed.reshape(self.count, -1)
+        masks = [None] * self.count if action_mask is None else action_mask.reshape(self.count, -1)
         self.start({i: (frames.reshape(self.count, -1)[i], masks[i]) for i in self._gaps})
         self._gaps = []
 

@@ -120,13 +120,13 @@ def _of_agent(arrays: dict[str, Any]) -> dict[str, Any]:
 
 
 def _migrate(run: Run, fresh: Tree) -> None:
-    form = run.policy.observations.form
-    state = poured(migrations.agent_arrays(_of_agent(run.arrays), by_path(fresh), run.agent, form), fresh)
+    layout = run.policy.observations.layout
+    state = poured(migrations.agent_arrays(_of_agent(run.arrays), by_path(fresh), run.agent, layout), fresh)
     old = _of_agent(run.arrays)
     run.arrays = {path: x for path, x in run.arrays.items() if not path.startswith(AGENT)}
     run.arrays |= {AGENT + path: old.get(path, x) for path, x in by_path(state).items()}
     run.arrays[".rollout.remainder"] = np.zeros_like(run.arrays[".rollout.reward"])
-    if run.agent.overlap and form.images:  # the layer that scales pixels is another
+    if run.agent.overlap and layout.images:  # the layer that scales pixels is another
         run.arrays = {path: x for path, x in run.arrays.items() if not path.startswith(".behaviour")}
         run.arrays |= {f".behaviour{path}": x for path, x in by_path(run.agent.behaviour(state)).items()}
 
@@ -144,8 +144,8 @@ def _checked_metrics(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _fresh_state(run: Run) -> Tree:
     """The agent's first. Each size in the settings must be borne out by the arrays, which the file bounds."""
     agent, count, policy = run.agent, run.plan.num_envs, run.policy
-    form, rollout = policy.observations.form, run.arrays[".rollout.obs"]
-    if agent.history != form.history or rollout.shape != (agent.horizon, count, form.size) or run.steps % count:
+    layout, rollout = policy.observations.layout, run.arrays[".rollout.obs"]
+    if agent.history != layout.history or rollout.shape != (agent.horizon, count, layout.size) or run.steps % count:
         raise ValueError("its history, horizon or number of environments does not match its arrays")
     if run.records is not None and len(run.records) != count:
         raise ValueError("its episodes do not match its number of environments")
@@ -168,7 +168,7 @@ def _blank_rows(agent: Any, task: Task) -> int:
         sizes = (agent.tilings, agent.tiles, agent.table_size)
         coding = tile_coding(*task.observations.limits(), *sizes, np.random.default_rng(0))
         return int(coding.direct) + int(coding.hashed)
-    return getattr(agent, "longest_episode", 0) * task.num_envs * task.form.size
+    return getattr(agent, "longest_episode", 0) * task.num_envs * task.layout.size
 
 
 class _Rationed(np.random.Generator):

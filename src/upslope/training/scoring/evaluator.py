@@ -13,7 +13,7 @@ from upslope.evaluation.evaluation import Evaluation
 from upslope.policy.policy import Policy
 from upslope.reports.numbers import figure
 from upslope.reports.progress import Progress
-from upslope.training.builder import Rig
+from upslope.training.builder import RunBuilder
 from upslope.training.run import Run, training_return
 
 QUICK_EPISODES, QUICK_STEPS = 5, 1_000  # an evaluation's default size, and the least allowance for it
@@ -26,9 +26,9 @@ def endless_cap(eval_every: int, env: Any) -> int:
     return min(max(SHORTEST_CAP, eval_every // (10 * copies)), evaluation.EPISODE_CAP)
 
 
-class Judge:
-    def __init__(self, rig: Rig, past: Run | None, progress: Progress) -> None:
-        self._plan, self._rig, self._progress = rig.plan, rig, progress
+class Evaluator:
+    def __init__(self, builder: RunBuilder, past: Run | None, progress: Progress) -> None:
+        self._plan, self._rig, self._progress = builder.plan, builder, progress
         self.best_return = past.best_return if past else None
         self.best_policy = past.best_policy if past and past.best_return is not None else None
         self._best_result: Evaluation | None = None

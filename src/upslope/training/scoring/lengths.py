@@ -2,7 +2,7 @@
 
 from upslope.common.arrays import Array
 from upslope.evaluation.evaluation import CAP_KEY, EPISODE_CAP, LARGEST_CAP, episode_cap, time_limit
-from upslope.training.builder import Rig
+from upslope.training.builder import RunBuilder
 from upslope.training.drivers.stepping import SteppingDriver
 from upslope.training.run import Run
 
@@ -20,9 +20,9 @@ class Lengths:
     Short episodes that follow a long one before the next look are counted as part of it, so it never finds too little.
     """
 
-    def __init__(self, rig: Rig, past: Run | None) -> None:
-        self._driver, self._count = rig.driver, rig.plan.num_envs
-        envs = rig.driver.fleet.members if isinstance(rig.driver, SteppingDriver) else [rig.first]
+    def __init__(self, builder: RunBuilder, past: Run | None) -> None:
+        self._driver, self._count = builder.driver, builder.plan.num_envs
+        envs = builder.driver.vector_env.members if isinstance(builder.driver, SteppingDriver) else [builder.first]
         limit = time_limit(envs[0]) if envs else None
         self._longest = max(limit or 0, _longest_so_far(past) if past else 0)
         self.look_every = 0 if limit else LOOK_EVERY * self._count  # steps of the run; a declared limit needs no looks
@@ -39,7 +39,7 @@ class Lengths:
 
     def _beginnings(self) -> Array:
         """The step of each environment at which its episode under way began."""
-        return self._driver.steps // self._count - self._driver.state().row.age if self.look_every else None
+        return self._driver.steps // self._count - self._driver.state().row.episode_step if self.look_every else None
 
 
 def _longest_so_far(past: Run) -> int:

@@ -13,7 +13,7 @@ def in_use(plan: Plan, task: Task) -> dict[str, Any]:
     own_networks = "critic" in settings and ("actor" in settings or "actor" not in plan.agent.settings())
     built_in_network = approximator == "network" and not own_networks
     conditions = {
-        ("filters",): task.form.images and built_in_network,
+        ("filters",): task.layout.images and built_in_network,
         ("hidden", "critic_hidden", "activation"): built_in_network,
         ("layer_norm",): "critic" not in settings,
         ("tilings", "tiles", "table_size"): approximator == "tiles",
