@@ -34,8 +34,8 @@ def rate(env, workers, seeds):
 
 def measure(env, cores, workers, seeds):
     """In a new process, which may use `cores` cores. One worker is one run at a time, as `upslope.train` does it."""
-    action_mask = sorted(os.sched_getaffinity(0))[:cores]
-    command = ["taskset", "-c", ",".join(map(str, action_mask)), sys.executable, __file__, "rate", env]
+    allowed = sorted(os.sched_getaffinity(0))[:cores]
+    command = ["taskset", "-c", ",".join(map(str, allowed)), sys.executable, __file__, "rate", env]
     return float(subprocess.run([*command, str(workers), str(seeds)], capture_output=True, check=True).stdout)
 
 

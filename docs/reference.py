@@ -15,7 +15,7 @@ import typer
 
 import upslope
 from upslope import tabular
-from upslope.agents import AGENTS, agent_class
+from upslope.agents.registry import AGENTS, agent_class
 from upslope.cli.main import app
 
 PAGE = Path(__file__).with_suffix(".md")

@@ -14,6 +14,8 @@ def gradient(loss, weights):
 
 
 def adam(learner, grad, rate):
-    weights, count, mu, nu = (np.asarray(x, float) for x in (learner.weights, *learner.adam))
+    weights, count, mu, nu = (
+        np.asarray(x, float) for x in (learner.params.values, learner.updates, *(m.values for m in learner[1:3]))
+    )
     m, v = 0.9 * mu + 0.1 * grad, 0.999 * nu + 0.001 * grad**2
     return weights - rate * (m / (1 - 0.9 ** (count + 1))) / (np.sqrt(v / (1 - 0.999 ** (count + 1))) + 1e-8)

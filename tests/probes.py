@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import upslope
+from upslope.agents import registry
 
 DEEP, BANDITS = ("ddpg", "td3", "sac"), ("copdac-b", "sac-b")
 GRADIENT, TABLES = ("reinforce", "a2c", "ppo"), ("q-learning", "sarsa")
@@ -123,7 +124,7 @@ def small(name="td3", *, quick_values=False, reckless=False, **changes):
     if reckless:
         rate = "learning_rate" if name in DEEP + BANDITS + GRADIENT + DISCRETE else "value_rate"
         settings[rate] = 1e20 if name in DEEP else 3e38
-    return upslope.agents.agent_class(name)(**settings | changes)
+    return registry.agent_class(name)(**settings | changes)
 
 
 def train(env, agent=None, **options):
@@ -137,6 +138,6 @@ def same_state(one, other):
 
 def stored(run, field):
     """One field of the transitions in a run's replay buffer, as [rows, environments, ...]."""
-    written = run.arrays[".learning.agent.replay.written"]
-    rows = run.arrays[f".learning.agent.replay.rows.{field}"][:written]
-    return rows + run.arrays[".learning.agent.units.rewards.datum"] if field == "reward" else rows
+    written = run.arrays["agent/replay/written"]
+    rows = run.arrays[f"agent/replay/rows/{field}"][:written]
+    return rows + run.arrays["agent/units/rewards/datum"] if field == "reward" else rows

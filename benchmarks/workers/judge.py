@@ -27,7 +27,7 @@ def mean_return(act):
     return total / EPISODES
 
 
-def evaluator(act):
+def judge(act):
     """End the process with the wait in seconds if the policy is good enough, or with inf if time is up."""
     global began
     stopped = time.time()

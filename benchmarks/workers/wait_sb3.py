@@ -4,7 +4,7 @@
 import importlib
 
 import numpy as np
-from evaluator import evaluator
+from judge import judge
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
@@ -43,7 +43,7 @@ ZOO = {
 class Judged(BaseCallback):
     def _on_step(self):
         if self.num_timesteps % JOB["every"] < self.training_env.num_envs:
-            evaluator(lambda obs: self.model.predict(obs, deterministic=True)[0])
+            judge(lambda obs: self.model.predict(obs, deterministic=True)[0])
         return True
 
 

@@ -11,12 +11,12 @@ from upslope.cli.main import main
 gc.set_threshold(100_000)  # as the command does before the imports below
 
 import numpy as np  # noqa: E402
-from evaluator import evaluator  # noqa: E402
+from judge import judge  # noqa: E402
 
-from upslope.evaluation import evaluation
-from upslope.training.settings import recipes
+from upslope.evaluation import evaluation  # noqa: E402
+from upslope.training.settings import recipes  # noqa: E402
 
-evaluation.score = lambda policy, *_, **__: evaluation.Evaluation(np.array([evaluator(policy)]), np.zeros(1), 0)
+evaluation.score = lambda policy, *_, **__: evaluation.Evaluation(np.array([judge(policy)]), np.zeros(1), 0)
 if not JOB["recipes"]:
     recipes.suited = lambda *_: {}
 

@@ -8,7 +8,8 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from upslope import agents, envs
+from upslope import envs
+from upslope.agents.registry import AGENTS
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 
 if TYPE_CHECKING:
@@ -86,20 +87,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    **{class_name: f"agents.{module}" for module, class_name, _ in agents.AGENTS.values()},
+    **{class_name: f"agents.{module}" for module, class_name, _ in AGENTS.values()},
     "Agent": "agents.base",
     "Env": "envs.base",
-    "make": "envs.source",
+    "make": "envs.loading.source",
     "Trainee": "training.trainee",
-    "check": "training.checkup",
+    "check": "checkup.checkup",
     "compare": "studies.comparing",
-    "Comparison": "studies.comparison",
-    "plot": "studies.plots",
+    "Comparison": "studies.results.comparison",
+    "plot": "plotting.plots",
     "tune": "studies.tuning",
-    "Tuned": "studies.tuned",
+    "Tuned": "studies.results.tuned",
     **dict.fromkeys(["Policy", "load"], "policy.policy"),
     **dict.fromkeys(["train", "resume"], "training.api"),
-    **dict.fromkeys(["Evaluation", "evaluate"], "training.evaluation"),
+    **dict.fromkeys(["Evaluation", "evaluate"], "evaluation.evaluation"),
     **dict.fromkeys(["Interrupted", "Run"], "training.run"),
     **dict.fromkeys(["Member", "train_many"], "studies.many"),
 }

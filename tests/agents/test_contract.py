@@ -5,8 +5,9 @@ import pytest
 from probes import BANDITS, DEEP, DISCRETE, GRADIENT, probe, same_state, small, train
 
 import upslope
+from upslope.agents import registry
 
-AGENTS = list(upslope.agents.AGENTS)
+AGENTS = list(registry.AGENTS)
 ZERO = np.zeros(1, np.float32)
 
 every_agent = pytest.mark.parametrize("name", AGENTS)

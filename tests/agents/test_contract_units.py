@@ -8,9 +8,9 @@ import pytest
 from gymnasium import spaces, wrappers
 from probes import BANDITS, DEEP, DISCRETE, GRADIENT, TABLES, DiscretePythonProbe, PythonProbe, probe, small, train
 
-import upslope
+from upslope.agents import registry
 
-AGENTS = [name for name in upslope.agents.AGENTS if name not in BANDITS]
+AGENTS = [name for name in registry.AGENTS if name not in BANDITS]
 OBS = np.linspace(-0.9, 0.9, 19)[:, None]
 every_agent = pytest.mark.parametrize("name", AGENTS)
 

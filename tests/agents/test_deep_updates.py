@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from float64 import gradient
 
-import upslope
+from upslope.agents import registry
 from upslope.agents.base import Task
 from upslope.data.replay import Batch
 
@@ -45,25 +45,25 @@ def expected_update(agent, nets, batch, normal):
 
     count, new = 1 if agent.name == "ddpg" else 2, {}
     if agent.name == "sac":
-        alpha = agent.temperature * np.exp(nets.log_gain.weights[0])
-        next_action, log_prob = soft_sample(nets.actor.weights, batch.next_obs, normal[0])
+        alpha = agent.temperature * np.exp(nets.log_gain.params.values[0])
+        next_action, log_prob = soft_sample(nets.actor.params.values, batch.next_obs, normal[0])
         bonus = -alpha * log_prob
     else:
-        next_action, bonus = np.tanh(mlp(nets.target_actor, batch.next_obs, ACTIONS)), 0
+        next_action, bonus = np.tanh(mlp(nets.target_actor.values, batch.next_obs, ACTIONS)), 0
     if agent.name == "td3":
         next_action = np.clip(next_action + np.clip(0.6 * normal[0], -0.5, 0.5), -1, 1)
-    next_q = value(critic_outputs(nets.target_critics, count, batch.next_obs, next_action)).min(0)
-    y = batch.reward + batch.bootstrap * (next_q + bonus)
-    held = slope(critic_outputs(nets.critics.weights, count, batch.obs, batch.action))
+    next_q = value(critic_outputs(nets.target_critics.values, count, batch.next_obs, next_action)).min(0)
+    y = batch.reward + batch.discount * (next_q + bonus)
+    held = slope(critic_outputs(nets.critics.params.values, count, batch.obs, batch.action))
 
     def critic_loss(w):
         return (
             (batch.weight * ((value(critic_outputs(w, count, batch.obs, batch.action)) - y) / held) ** 2).mean(1).sum()
         )
 
-    new["critics"] = adam(nets.critics, gradient(critic_loss, nets.critics.weights))
+    new["critics"] = adam(nets.critics, gradient(critic_loss, nets.critics.params.values))
     if agent.name == "sac":
-        action, log_prob = soft_sample(nets.actor.weights, batch.obs, normal[1])
+        action, log_prob = soft_sample(nets.actor.params.values, batch.obs, normal[1])
         weight = batch.weight / slope(critic_outputs(new["critics"], 2, batch.obs, action).min(0))
         spare_entropy = np.mean(weight * (-log_prob + ACTIONS))
         new["log_gain"] = float64.adam(nets.log_gain, spare_entropy, agent.actor_delay * RATE)
@@ -80,16 +80,16 @@ def expected_update(agent, nets, batch, normal):
 
     if agent.name == "td3" and (nets.critics.updates + 1) % 2:
         return new | {
-            "actor": nets.actor.weights,
-            "target_actor": nets.target_actor,
-            "target_critics": nets.target_critics,
+            "actor": nets.actor.params.values,
+            "target_actor": nets.target_actor.values,
+            "target_critics": nets.target_critics.values,
         }
-    new["target_critics"] = (1 - TAU) * nets.target_critics + TAU * new["critics"]
+    new["target_critics"] = (1 - TAU) * nets.target_critics.values + TAU * new["critics"]
     if agent.name == "sac" and (nets.critics.updates + 1) % agent.actor_delay:
-        return new | {"actor": nets.actor.weights, "log_gain": nets.log_gain.weights}
-    new["actor"] = adam(nets.actor, gradient(actor_loss, nets.actor.weights))
+        return new | {"actor": nets.actor.params.values, "log_gain": nets.log_gain.params.values}
+    new["actor"] = adam(nets.actor, gradient(actor_loss, nets.actor.params.values))
     if agent.name != "sac":
-        new["target_actor"] = (1 - TAU) * nets.target_actor + TAU * new["actor"]
+        new["target_actor"] = (1 - TAU) * nets.target_actor.values + TAU * new["actor"]
     return new
 
 
@@ -98,14 +98,15 @@ def expected_update(agent, nets, batch, normal):
 def test_updates_match_float64(name, normalise):
     own = {"td3": {"target_noise": 0.6}, "sac": {"temperature": 0.7}}.get(name, {})
     own |= {"actor_delay": 1, "layer_norm": False} if name == "sac" and not normalise else {}
-    agent = upslope.agents.agent_class(name)(
-        hidden=HIDDEN, learning_rate=RATE, target_rate=TAU, normalise=normalise, **own
-    )
+    agent = registry.agent_class(name)(hidden=HIDDEN, learning_rate=RATE, target_rate=TAU, normalise=normalise, **own)
     box, rng = gymnasium.spaces.Box, np.random.default_rng(0)
-    nets = agent.init_nets(Task.of(box(-1, 1, (OBS,)), box(-1, 1, (ACTIONS,)), 1, 1, 100), rng)
+    nets = agent.init_networks(Task.of(box(-1, 1, (OBS,)), box(-1, 1, (ACTIONS,)), 1, 1, 100), rng)
     # Targets apart from their networks, and critics large enough to leave the linear part of their range.
     nets = jax.tree.map(lambda x: x + np.float32(0.1) * rng.random(x.shape, np.float32) if x.ndim else x, nets)
-    nets = nets._replace(critics=jax.tree.map(lambda x: 5 * x, nets.critics), target_critics=5 * nets.target_critics)
+    nets = nets._replace(
+        critics=jax.tree.map(lambda x: 5 * x, nets.critics),
+        target_critics=jax.tree.map(lambda x: 5 * x, nets.target_critics),
+    )
     update = jax.jit(type(agent).update)
     for _ in range(2):  # a delayed actor sits out the first, and not the second
         batch = Batch(
@@ -113,7 +114,7 @@ def test_updates_match_float64(name, normalise):
             action=rng.uniform(-1, 1, (BATCH, ACTIONS)),
             reward=rng.normal(size=BATCH),
             next_obs=rng.normal(size=(BATCH, OBS)),
-            bootstrap=0.9 * (np.arange(BATCH) % 3 > 0),
+            discount=0.9 * (np.arange(BATCH) % 3 > 0),
             weight=rng.uniform(0.5, 1, BATCH),
         )
         normal = 0.7 * rng.normal(size=(2, BATCH, ACTIONS))
@@ -121,4 +122,6 @@ def test_updates_match_float64(name, normalise):
         nets = update(agent, nets, batch, normal)
         for field, weights in expected.items():
             found = getattr(nets, field)
-            np.testing.assert_allclose(getattr(found, "weights", found), weights, rtol=2e-6, atol=2e-6, err_msg=field)
+            np.testing.assert_allclose(
+                getattr(found, "params", found).values, weights, rtol=2e-6, atol=2e-6, err_msg=field
+            )

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 from probes import probe, same_state, small, train
 
 import upslope
+from upslope.agents import registry
 from upslope.agents.base import Task
 from upslope.data.replay import Batch
 
@@ -20,8 +21,10 @@ def test_updates_match_float64(double, dueling, layer_norm):
     settings = {"hidden": HIDDEN, "batch_size": BATCH, "learning_rate": 0.01, "target_period": 2, "normalise": False}
     agent = upslope.DQN(double=double, dueling=dueling, layer_norm=layer_norm, prioritised=True, **settings)
     rng = np.random.default_rng(0)
-    nets = agent.init_nets(Task.of(Box(-1, 1, (OBS,)), Discrete(ACTIONS), 1, 1, 100), rng)
-    nets = nets._replace(target_critics=rng.normal(size=nets.target_critics.shape).astype(np.float32))
+    nets = agent.init_networks(Task.of(Box(-1, 1, (OBS,)), Discrete(ACTIONS), 1, 1, 100), rng)
+    nets = nets._replace(
+        target_critics=jax.tree.map(lambda x: np.float32(rng.normal(size=x.shape)), nets.target_critics)
+    )
 
     def activation(x):
         return np.maximum(x / np.sqrt(np.mean(x**2, 1, keepdims=True) + 0.01) if layer_norm else x, 0)
@@ -37,23 +40,24 @@ def test_updates_match_float64(double, dueling, layer_norm):
             rng.permuted(np.tile([True, False], (BATCH, 2)), axis=1),
         )
         reward, bootstrap, weight = rng.normal(size=BATCH), 0.9 * (rows % 3 > 0), rng.uniform(0.5, 1, BATCH)
-        ranking = q(nets.critics.weights if double else nets.target_critics, next_obs)
+        ranking = q(nets.critics.params.values if double else nets.target_critics.values, next_obs)
         y = (
             reward
-            + bootstrap * q(nets.target_critics, next_obs)[rows, np.where(action_mask, ranking, -np.inf).argmax(1)]
+            + bootstrap
+            * q(nets.target_critics.values, next_obs)[rows, np.where(action_mask, ranking, -np.inf).argmax(1)]
         )
 
         def errors(weights, obs=obs, action=action, y=y):
             return q(weights, obs)[np.arange(BATCH), action] - y
 
-        slope = gradient(lambda w, weight=weight: np.mean(weight * errors(w) ** 2), nets.critics.weights)
+        slope = gradient(lambda w, weight=weight: np.mean(weight * errors(w) ** 2), nets.critics.params.values)
         batch = Batch(obs, action[:, None], reward, next_obs, bootstrap, weight, action_mask)
         new = jax.jit(upslope.DQN.update)(agent, nets, batch, None)
-        np.testing.assert_allclose(new.critics.weights, adam(nets.critics, slope, 0.01), atol=2e-6)
+        np.testing.assert_allclose(new.critics.params.values, adam(nets.critics, slope, 0.01), atol=2e-6)
         np.testing.assert_allclose(
-            new.target_critics, new.critics.weights if copies else nets.target_critics, atol=1e-6
+            new.target_critics.values, new.critics.params.values if copies else nets.target_critics.values, atol=1e-6
         )
-        np.testing.assert_allclose(new.priorities, (abs(errors(nets.critics.weights)) + 1e-3) ** 0.6, rtol=1e-4)
+        np.testing.assert_allclose(new.priorities, (abs(errors(nets.critics.params.values)) + 1e-3) ** 0.6, rtol=1e-4)
         nets = new
 
 
@@ -97,7 +101,7 @@ def test_table_updates_match_the_textbook(name):
             return result
 
     env = Recording(gymnasium.make("FrozenLake-v1", max_episode_steps=10**6, reward_schedule=(1, -2, -0.1)))
-    agent = upslope.agents.agent_class(name)(discount=0.9, learning_rate=0.7, halving_visits=20.0)
+    agent = registry.agent_class(name)(discount=0.9, learning_rate=0.7, halving_visits=20.0)
     policy, q, visits = train(env, agent, steps=640).policy, np.zeros((16, 4)), np.zeros((16, 4))
     for t, (state, action, after, reward, terminated) in enumerate(steps[: 640 if name == "q-learning" else 639]):
         ahead = 0 if terminated else q[after].max() if name == "q-learning" else q[after, steps[t + 1][1]]

@@ -9,7 +9,7 @@ from probes import GRADIENT, PythonProbe, probe, small, train
 
 import upslope
 from upslope.agents.base import Task
-from upslope.data import returns
+from upslope.agents.on_policy import ppo, reinforce
 
 OBS, HIDDEN, STEPS, DISCOUNT, DECAY = 3, 4, 9, 0.9, 0.8
 AGES = np.array([0, 1, 2, 0, 1, 2, 3, 0, 1])  # one episode terminates, one is cut off, and one goes on
@@ -51,7 +51,7 @@ class Model:
 
 
 def expected_weights(agent, learners, actions, outputs, steps):
-    old, counted = Model(learners[0].weights, learners[-1].weights, actions, outputs), np.ones(STEPS, bool)
+    old, counted = Model(learners[0].params.values, learners[-1].params.values, actions, outputs), np.ones(STEPS, bool)
     rows, column = np.arange(STEPS), steps.action[:, 0].astype(int) if outputs > 1 else 0
     estimate, value, next_value = (
         old.critic_at(steps.obs)[rows, column],
@@ -89,12 +89,12 @@ def expected_weights(agent, learners, actions, outputs, steps):
 
     def trained(learner, loss):
         for _ in range(getattr(agent, "epochs", 1)):
-            slope = gradient(loss, learner.weights)
+            slope = gradient(loss, learner.params.values)
             slope *= min(1, 0.5 / np.linalg.norm(slope))
-            count, mean, square = learner.adam
-            moments = type(learner.adam)(count + 1, 0.9 * mean + 0.1 * slope, 0.999 * square + 0.001 * slope**2)
-            learner = type(learner)(adam(learner, slope, 0.1), moments, learner.layout)
-        return learner.weights
+            mean, square = learner.gradient_mean.values, learner.gradient_square.values
+            numbers = adam(learner, slope, 0.1), 0.9 * mean + 0.1 * slope, 0.999 * square + 0.001 * slope**2
+            learner = type(learner)(*(learner.params._replace(values=x) for x in numbers), learner.updates + 1, 0)
+        return learner.params.values
 
     return [trained(*pair) for pair in zip(learners, (actor_loss, critic_loss), strict=False)]
 
@@ -104,7 +104,8 @@ CASES = {
     "a2c": (upslope.A2C, MIXED, {"trace_decay": DECAY}),
     "a2c with Q": (upslope.A2C, Discrete(3), {"trace_decay": DECAY, "q_critic": True}),
     **{
-        name: (upslope.Reinforce, Discrete(3), {"estimator": name, "longest_episode": 5}) for name in returns.ESTIMATORS
+        name: (upslope.Reinforce, Discrete(3), {"estimator": name, "longest_episode": 5})
+        for name in reinforce.ESTIMATORS
     },
 }
 
@@ -120,8 +121,8 @@ def test_an_update_matches_float64(case):
     state, actions = agent.init(task, rng), task.actions
     # Weights far from a uniform policy, and moments that make Adam's step depend on the gradient's size.
     actor, critic = jax.tree.map(lambda x: x + 0.5 * rng.random(x.shape, np.float32) if x.ndim else x, state[:2])
-    own = state.own._replace(average=np.float32(0.3)) if agent.name == "reinforce" else state.own
-    state = state._replace(actor=actor, critic=critic, own=own)
+    own = state.carry._replace(average=np.float32(0.3)) if agent.name == "reinforce" else state.carry
+    state = state._replace(actor=actor, critic=critic, carry=own)
     action_mask = np.ones((2, STEPS, actions.options), bool)
     action_mask[:, ::2, -1] = False
     steps = task.zeros(STEPS)._make(
@@ -130,15 +131,16 @@ def test_an_update_matches_float64(case):
             np.hstack([rng.normal(size=(STEPS, actions.reals)), rng.integers(2, size=(STEPS, len(actions.choices)))]),
             rng.normal(size=STEPS),
             rng.normal(size=(STEPS, OBS)),
-            *(TERMINATED, TRUNCATED, AGES, *action_mask, np.zeros(STEPS)),
+            *(TERMINATED, TRUNCATED, AGES, *action_mask, {}),
         ]
     )
+    steps = steps._replace(extras={"reward_remainder": np.zeros(STEPS)})
     learnt = jax.jit(kind.learn)(agent, state, jax.tree.map(lambda x: x[:, None], steps), STEPS, jax.random.key(0))
-    before, after = ([part.learner for part in one[:2] if part] for one in (state, learnt))
+    before, after = ([part for part in one[:2] if part] for one in (state, learnt))
     expected = expected_weights(agent, before, actions, agent.critic_outputs(task), steps)
     for old, new, weights in zip(before, after, expected, strict=True):
-        assert abs(weights - old.weights).max() > 1e-3
-        np.testing.assert_allclose(new.weights, weights, atol=2e-6)
+        assert abs(weights - old.params.values).max() > 1e-3
+        np.testing.assert_allclose(new.params.values, weights, atol=2e-6)
 
 
 @pytest.mark.parametrize(("terminated", "expected"), [(False, [18.1, 19]), (True, [1.9, 1])])
@@ -146,7 +148,7 @@ def test_advantages_stop_at_an_episodes_end_and_bootstrap_through_a_time_limit(t
     rollout = Task.of(Box(-1, 1, (1,)), Discrete(2), 1, 1, 100).zeros(4)
     rollout.reward[:, 0], rollout.episode_step[:, 0], rollout.terminated[1] = [1, 1, 100, 100], [0, 1, 0, 1], terminated
     next_value = np.float32([[0], [20], [0], [0]])
-    found = upslope.PPO(discount=0.9, trace_decay=1.0).advantages(rollout, 0 * next_value, next_value)
+    found = ppo.generalised_advantages(rollout, 0 * next_value, next_value, 0.9, 1.0)
     np.testing.assert_allclose(found[:2, 0], expected, rtol=1e-6)
 
 

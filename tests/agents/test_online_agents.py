@@ -9,13 +9,14 @@ import pytest
 from probes import PythonProbe, probe, small, train
 
 import upslope
+from upslope.agents import registry
 
 TRACKING = {"penalty": 1, "best": 0.2, "slope": -0.5, "spread": 1, "terminate_after": 1}
 OBS = np.float32([[-0.7], [0.0], [0.7]])
 
 
 def weights(run, name):
-    return run.arrays[f".learning.agent.weights.{name}"]
+    return run.arrays[f"agent/weights/{name}"]
 
 
 @pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def own_network(inputs, outputs, key):
     ids=["own features", "own modules", "hashed", "network", "linear"],
 )
 def test_any_approximator_learns_and_is_saved(name, settings, chosen, tmp_path):
-    agent = upslope.agents.agent_class(name)(noise=0.2, learning_rate=0.003, **settings)
+    agent = registry.agent_class(name)(noise=0.2, learning_rate=0.003, **settings)
     run = train(probe("compiled", **TRACKING), agent, steps=40_000, out=tmp_path)
     assert run.agent.approximator == chosen
     np.testing.assert_allclose(run.policy(OBS), 0.2 - 0.5 * OBS, atol=0.2)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import upslope
-from upslope.agents import AGENTS, agent_class
+from upslope.agents.registry import AGENTS, agent_class
 from upslope.agents.sb3_names import OURS
 from upslope.training.settings.plan import CHECKS, make_plan
 

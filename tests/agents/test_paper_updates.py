@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import upslope
+from upslope.agents import registry
 from upslope.agents.base import Task
 from upslope.agents.dpg.base import Step
 
@@ -54,7 +55,7 @@ def check(agent, kind, size, expected_update):
     rng, agent = np.random.default_rng(0), agent.suited_to(task(size))
     state = agent.init(task(size), rng)
     weights = jax.tree.map(lambda w: (0.3 * rng.normal(size=w.shape)).astype(np.float32), state.weights)
-    memory, kept = jax.tree.map(lambda x: x[0], state.memory), {}
+    carry, kept = jax.tree.map(lambda x: x[0], state.carry), {}
     update = jax.jit(type(agent).update)
     for t in range(4):
         # Drawn from five rows, so that tiles overlap and repeat, as hashing can make them.
@@ -63,7 +64,7 @@ def check(agent, kind, size, expected_update):
         )
         step = Step(x, 0.5 * rng.normal(size=size), rng.normal(), next_x, GAMMA * (t != 2), np.bool_(t % 3 == 0))
         expected = expected_update(jax.tree.map(lambda w: np.asarray(w, float).ravel(), weights), step, kept)
-        weights, memory, _ = update(agent, state.functions, weights, memory, step, jax.random.key(0))
+        weights, carry, _ = update(agent, state.functions, weights, carry, step, jax.random.key(0))
         for name, value in expected.items():
             np.testing.assert_allclose(
                 getattr(weights, name).ravel(), value, rtol=1e-4, atol=2e-5, err_msg=f"{name} at {t}"
@@ -126,7 +127,7 @@ def test_deterministic_actor_critics(kind, size, name):
             "w": w + rates * delta * derivative(lambda w: q(w, step.x, step.action), w),
         }
 
-    check(upslope.agents.agent_class(name)(approximator=kind, critic_rate=A_W, **COMMON), kind, size, expected)
+    check(registry.agent_class(name)(approximator=kind, critic_rate=A_W, **COMMON), kind, size, expected)
 
 
 def log_density(action, mean, std):
@@ -162,7 +163,7 @@ def test_stochastic_actor_critic(kind, size, decay, scaled, critic):
         if critic == "td":
             return new | {"theta": theta + A_THETA * delta * e_pi}
         ascent = w if critic == "natural" else psi * (psi @ w)
-        return new | {"theta": theta + A_THETA * ascent, "helper": w + A_W * (delta * e_pi - psi * (psi @ w))}
+        return new | {"theta": theta + A_THETA * ascent, "auxiliary": w + A_W * (delta * e_pi - psi * (psi @ w))}
 
     options = {
         "trace_decay": decay,
@@ -183,7 +184,7 @@ def test_offpac(kind, size, decay):
         return {
             "theta": theta + A_THETA * delta * e_pi,
             "v": v + A_V * (delta * e_v - step.discount * (1 - decay) * (h @ e_v) * next_dv),
-            "helper": h + A_U * (delta * e_v - (h @ dv) * dv),
+            "auxiliary": h + A_U * (delta * e_v - (h @ dv) * dv),
         }
 
     agent = upslope.OffPAC(approximator=kind, trace_decay=decay, scale_scores=False, correction_rate=A_U, **COMMON)

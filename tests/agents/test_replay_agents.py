@@ -117,7 +117,7 @@ def test_sacs_exploration_is_as_correlated_as_asked(correlation):
 def test_noise_restarts_only_in_the_environment_that_ended():
     lengths = iter([3, 5])
     run = train(lambda: PythonProbe(terminate_after=next(lengths)), small("ddpg"), num_envs=2, stop_at=6)
-    assert (run.arrays[".memory"][:, 0] == 0).tolist() == [True, False]
+    assert (run.arrays["noise_state"][:, 0] == 0).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(("rate", "updates"), [(1.0, 1920), (0.3, 576), (2.5, 4800)])

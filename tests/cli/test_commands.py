@@ -9,6 +9,7 @@ import pytest
 from toys import Counter
 
 import upslope
+from upslope.agents import registry
 from upslope.cli import shell
 from upslope.cli.main import app
 from upslope.training.scoring import closing
@@ -136,7 +137,7 @@ def test_a_config_as_windows_saves_it(tmp_path):
 
 def test_list(command):
     listed = command("list", "--json")
-    assert listed["agents"].keys() == upslope.agents.AGENTS.keys()
+    assert listed["agents"].keys() == registry.AGENTS.keys()
     assert "actor_delay" in command("list", "td3")
     for tuned in listed["recipes"].values():
         for name, settings in tuned.items():

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -9,9 +11,10 @@ from upslope.data import replay as replay_module
 from upslope.data.priorities import Priorities
 from upslope.data.replay import Replay
 from upslope.data.transition import Transition
+from upslope.data.units.rewards import RewardScale
 from upslope.spaces.layout import ObservationLayout
 
-sample = jax.jit(Replay.sample, static_argnums=2)
+sample = jax.jit(functools.partial(Replay.sample, scale=RewardScale()), static_argnums=2)
 BITS = np.random.default_rng(0).integers(2**32, size=200, dtype=np.uint32)
 add = jax.jit(Replay.add)
 
@@ -31,7 +34,7 @@ def filled(capacity, rewards, ages, terminated):
 def test_a_three_step_target_stops_at_the_end_of_its_episode(terminated, expected):
     replay = filled(7, [1, 1, 100, 100], [0, 1, 0, 1], [False, terminated, False, False])
     batch = jax.device_get(sample(replay, BITS, 3, 0.9))
-    targets = batch.reward + batch.bootstrap * np.where(batch.next_obs[:, 0] == 2, 20, 0)
+    targets = batch.reward + batch.discount * np.where(batch.next_obs[:, 0] == 2, 20, 0)
     assert targets[batch.obs[:, 0] == 0][0] == pytest.approx(expected)
 
 
@@ -43,7 +46,7 @@ def test_windows_cross_neither_an_episode_end_nor_the_write_position(steps, leng
     batch = jax.device_get(sample(replay, BITS, n_step, 0.5))
     assert set(batch.obs[:, 0]) == set(range(max(0, steps - 7), steps))
     for first, reward, end, bootstrap in zip(
-        batch.obs[:, 0].astype(int), batch.reward, batch.next_obs[:, 0], batch.bootstrap, strict=True
+        batch.obs[:, 0].astype(int), batch.reward, batch.next_obs[:, 0], batch.discount, strict=True
     ):
         taken = min(n_step, steps - first, length - ages[first])
         assert end == first + taken

@@ -40,7 +40,7 @@ def test_blow_ups_do_not_set_the_scale():
     assert 1 < units.scale.unit < 20
     assert forward(units.features(), np.float32([1e8]))[0] < 60
     assert units.largest_error < 1000
-    near, far = units.weight(np.float32([[1], [5]]))
+    near, far = units.sample_weight(np.float32([[1], [5]]))
     assert near == pytest.approx(2 / 3, rel=0.01)
     assert far < 1e-3
 
@@ -51,7 +51,7 @@ def test_a_crash_or_a_new_set_point_is_no_blow_up():
     assert np.sqrt(units.obs.variance[0]) == pytest.approx(50)
     assert units.scale.unit < 3
     assert units.largest_error > 1e6
-    assert units.weight(np.float32([[5]])) > 0.05
+    assert units.sample_weight(np.float32([[5]])) > 0.05
 
 
 @pytest.mark.parametrize("wage", [0, 5.5, 1000, -1000])

@@ -29,7 +29,7 @@ def test_a_convolution_equals_xlas(height, width, stride, side):
 
 def test_atari_frames_get_the_network_of_mnih_et_al():
     layout = ObservationLayout(images=((84, 84, 1),), brightest=(255,), history=4)
-    network = networks.Design((512,), layout=layout).network(layout.feature_size, 6, np.random.default_rng(0))
+    network = networks.Architecture((512,), layout=layout).network(layout.feature_size, 6, np.random.default_rng(0))
     assert [leaf.shape for leaf in jax.tree.leaves(network)[::2]] == [
         (256, 32),
         (512, 64),
@@ -42,6 +42,6 @@ def test_atari_frames_get_the_network_of_mnih_et_al():
 
 def test_a_batch_taken_in_pieces_gives_the_same(monkeypatch):
     rng = np.random.default_rng(0)
-    network, x = networks.Design((4,)).network(3, 2, rng), rng.normal(size=(50, 3)).astype(np.float32)
+    network, x = networks.Architecture((4,)).network(3, 2, rng), rng.normal(size=(50, 3)).astype(np.float32)
     monkeypatch.setattr(networks, "PIECE", 21)
     np.testing.assert_allclose(networks.forward_in_pieces(network, x), forward(network, x), atol=1e-6)

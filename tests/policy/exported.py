@@ -12,7 +12,7 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 
-import upslope
+from upslope.agents import registry
 from upslope.agents.base import Task
 from upslope.nn.layers import Dense, Lookup, Standardise
 from upslope.policy.policy import Origin, Policy
@@ -26,7 +26,7 @@ def untrained(name, observation_space, action_space, *, centre=0.0, spread=1.0, 
     """The agent's own networks, with random weights and statistics in place of learnt ones. Nothing is compiled."""
     rng = np.random.default_rng(0)
     task = Task.of(observation_space, action_space, settings.get("history"), 1, 10_000)
-    agent = upslope.agents.agent_class(name)(**settings).ready_for(task)
+    agent = registry.agent_class(name)(**settings).ready_for(task)
     heads = jax.tree.map(np.array, agent.heads(agent.init(task, rng), task.actions.size))
 
     def random(like, size, middle=0.0):

@@ -11,6 +11,7 @@ from gymnasium import spaces
 from policy.exported import STRICT, C, Onnx, OpenCV, assert_same, box, needs_gcc, samples, untrained
 
 import upslope
+from upslope.agents import registry
 from upslope.cli.main import app
 from upslope.nn import layers
 from upslope.policy.export.c_header import identifier
@@ -61,10 +62,10 @@ def assert_follows(export, policy, observations, masks=None):
 
 
 def actions_for(name):
-    return OFFSET if upslope.agents.agent_class(name).takes == "Discrete" else LOPSIDED
+    return OFFSET if registry.agent_class(name).takes == "Discrete" else LOPSIDED
 
 
-@pytest.mark.parametrize("name", upslope.agents.AGENTS)
+@pytest.mark.parametrize("name", registry.AGENTS)
 @both_formats
 def test_every_agent_with_its_default_networks(name, exported, tmp_path):
     untrained(name, SENSORS, actions_for(name), centre=1000, spread=20).save(tmp_path / "p")
@@ -79,11 +80,11 @@ def test_every_agent_with_its_default_networks(name, exported, tmp_path):
 
 @pytest.mark.slow
 @needs_gcc
-@pytest.mark.parametrize("name", upslope.agents.AGENTS)
+@pytest.mark.parametrize("name", registry.AGENTS)
 def test_every_agent_after_training(name, tmp_path):
     env = "MountainCar-v0" if actions_for(name) is OFFSET else "Pendulum-v1"
     steps = 5000 if name in ("ppo", "reinforce") else 2500
-    policy = upslope.train(env, upslope.agents.agent_class(name)(), steps=steps, eval_every=0, progress=False).policy
+    policy = upslope.train(env, registry.agent_class(name)(), steps=steps, eval_every=0, progress=False).policy
     for exported in (Onnx, C):
         assert_follows(exported(policy, tmp_path), policy, samples(policy.observation_space, 1000))
 

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from policy.exported import box, samples, stacked, untrained
 
 import upslope
+from upslope.agents import registry
 
 UNIT, LOPSIDED, GEARS = box([-1, -1], [1, 1]), box([0, 100], [1, 300]), spaces.Discrete(3, start=-1)
 NESTED = spaces.Dict(pose=UNIT, room=spaces.Discrete(4, start=2))
@@ -127,9 +128,9 @@ def test_a_users_own_module_is_given_again(tmp_path):
     np.testing.assert_array_equal(upslope.load(tmp_path / "p", like=upslope.TD3(actor=make))(OBS), policy(OBS))
 
 
-@pytest.mark.parametrize("name", upslope.agents.AGENTS)
+@pytest.mark.parametrize("name", registry.AGENTS)
 def test_whatever_the_settings_a_saved_policy_opens(name, tmp_path):
-    kind, box = upslope.agents.agent_class(name), spaces.Box(-1, 1, (2,))
+    kind, box = registry.agent_class(name), spaces.Box(-1, 1, (2,))
     usual = kind().settings()
     variants = [{key: not value} for key, value in usual.items() if isinstance(value, bool)] + [{"history": 2}]
     families = [{"approximator": one} for one in ("tiles", "linear", "network")] if "approximator" in usual else [{}]

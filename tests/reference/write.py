@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 import upslope
-from upslope.agents import AGENTS, agent_class
+from upslope.agents.registry import AGENTS, agent_class
 from upslope.storage.files import FORMAT_VERSION
 
 SMALL = {"hidden": (4,), "critic_hidden": (4,), "batch_size": 4, "warmup": 8, "tilings": 2, "tiles": 2}

@@ -4,8 +4,8 @@ from gymnasium import spaces
 from studied import Latch, Licensed
 
 import upslope
-from upslope.agents import AGENTS, agent_class
 from upslope.agents.base import Task
+from upslope.agents.registry import AGENTS, agent_class
 from upslope.studies import search_spaces, tuning
 from upslope.training.settings import config
 

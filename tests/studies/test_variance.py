@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
+from upslope.agents.on_policy.reinforce import ESTIMATORS
 from upslope.cli.main import app
-from upslope.data.returns import ESTIMATORS
 from upslope.reproduce import variance
 
 

@@ -10,6 +10,7 @@ from probes import small, train
 from toys import Sampler
 
 import upslope
+from upslope.agents import registry
 from upslope.storage import files
 from upslope.training.saving import checkpoint
 
@@ -89,8 +90,8 @@ DAMAGE = {
     "best return": lambda document: document.update(best_return="high"),
     "formula": lambda document: document.update(metrics=[ROW | {"seconds": "=1+1"}]),
     "column": lambda document: document.update(metrics=[ROW | {"=A1": 1}]),
-    "missing array": lambda document: document["arrays"].pop(".learning.agent.average"),
-    "array of text": lambda document: document["arrays"].update({".learning.agent.average": "0"}),
+    "missing array": lambda document: document["arrays"].pop("agent/average/0/weight"),
+    "array of text": lambda document: document["arrays"].update({"agent/average/0/weight": "0"}),
 }
 
 
@@ -109,9 +110,9 @@ def test_a_cut_off_file_or_a_pickle(spoil, tmp_path):
         upslope.resume(tmp_path)
 
 
-@pytest.mark.parametrize("name", upslope.agents.AGENTS)
+@pytest.mark.parametrize("name", registry.AGENTS)
 def test_every_agents_own_checkpoint_is_accepted(name, tmp_path):
-    discrete = upslope.agents.agent_class(name).takes == "Discrete"
+    discrete = registry.agent_class(name).takes == "Discrete"
     env = Sampler(spaces.Box(-1, 1, (2,)), spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,)))
     run = train(env, name, stop_at=0)
     checkpoint.write(run, tmp_path)

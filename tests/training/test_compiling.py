@@ -50,9 +50,9 @@ class Priced(CompiledProbe):
 def test_a_changed_global_is_not_scored_by_the_old_program(only_these, monkeypatch):
     env, policy = Priced(), train(CompiledProbe, small(), stop_at=0).policy
     assert upslope.evaluate(policy, env, 1).mean == 5
-    programs = programs.Jitted.programs
+    before = programs.Jitted.programs
     assert upslope.evaluate(policy, Priced, 1).mean == 5
-    assert programs.Jitted.programs == programs
+    assert programs.Jitted.programs == before
     monkeypatch.setitem(globals(), "PAY", 2.0)
     assert upslope.evaluate(policy, env, 1).mean == 10
     monkeypatch.setitem(globals(), "PRICES", PRICES + 1)

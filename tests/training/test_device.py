@@ -27,7 +27,7 @@ def note(tree):
     used.update(one.id for leaf in jax.tree.leaves(tree) for one in leaf.devices())
     return tree
 
-trainer.Trainer.attend = lambda self: note(self.driver.learning) and attend(self)
+trainer.Trainer.attend = lambda self: note(self.driver.learner) and attend(self)
 compiled_evaluation._episodes = lambda *arguments: note(episodes(*arguments))
 for env in (Chore, CompiledChore):
     run = train(env, stop_at=200)

@@ -85,11 +85,11 @@ def test_a_nan_from_a_compiled_environment_is_located_and_the_state_before_it_ke
 
     sound = train(Faulty(spread=1), num_envs=4, stop_at=4 * 136)
     with pytest.raises(upslope.EnvError, match=r"Environment 2 of 4.*step 137: the reward is not finite"):
-        train(Faulty(spread=1, best=sound.arrays[".row.obs"][2, 0]), num_envs=4, out=tmp_path)
+        train(Faulty(spread=1, best=sound.arrays["envs/obs"][2, 0]), num_envs=4, out=tmp_path)
     kept = checkpoint.read(tmp_path, None)
     assert kept.steps == 4 * 136
     for path, array in sound.arrays.items():
-        rollout = path.startswith(".rollout")  # its rows past the step count mean nothing
+        rollout = path.startswith("rollout")  # its rows past the step count mean nothing
         np.testing.assert_array_equal(*(x[: 136 % 32] if rollout else x for x in (kept.arrays[path], array)), path)
 
 

@@ -188,6 +188,6 @@ def test_the_replay_buffer_is_never_copied(kind):
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes
     running = trainer.Trainer(builder, None, None, upslope.reports.progress.Progress(False))
     running._advance(100, [])  # the first call moves the buffer out of NumPy's memory
-    where = state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data
+    where = state.on_host(driver.learner).agent.replay.rows.obs.ctypes.data
     running._advance(12_000, [])
-    assert state.on_host(driver.learning).agent.replay.rows.obs.ctypes.data == where
+    assert state.on_host(driver.learner).agent.replay.rows.obs.ctypes.data == where

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents import ACTIONS_TAKEN, suited_agent
-from upslope.agents.sb3_names import OURS, PER_DIMENSION, counterpart
+from upslope.agents import sb3_names
+from upslope.agents.choice import ACTIONS_TAKEN, suited_agent
+from upslope.agents.settings import setting
 from upslope.common.arrays import Array, Tree
-from upslope.common.checks import Check, one_of, optional, whole
+from upslope.common.checks import one_of, optional, whole
 from upslope.data.transition import Transition
 from upslope.errors import UpslopeError, unknown
 from upslope.nn import pytrees  # noqa: F401
@@ -29,7 +29,7 @@ class Task(NamedTuple):
     observations: Observations
     actions: Actions
     num_envs: int
-    steps: int
+    steps: int  # the budget
 
     @classmethod
     def of(
@@ -48,36 +48,15 @@ class Task(NamedTuple):
         return self.observations.layout
 
     def zeros(self, length: int) -> Transition:
+        """A rollout of this many steps."""
         return Transition.zeros(length, self.num_envs, self.layout, self.actions.size, self.actions.options)
-
-
-def setting(default: Any, check: Check, meaning: str, *, static: bool = False) -> Any:
-    """Declare a setting. Floats are array leaves, so a new value, or a sweep over many, needs no recompile."""
-    static = static or not isinstance(default, float)
-    return eqx.field(default=default, static=static, kw_only=True, metadata={"check": check, "meaning": meaning})
-
-
-def changed(family: type, name: str, default: Any) -> Any:
-    """Declare a setting of `family` again, with another default."""
-    (field,) = (field for field in dataclasses.fields(family) if field.name == name)
-    return setting(default, field.metadata["check"], field.metadata["meaning"], static="static" in field.metadata)
-
-
-def by_task(check: Check, meaning: str) -> Any:
-    """Declare a float setting whose default is None until `suited_to` fills it in."""
-    return eqx.field(default=None, kw_only=True, metadata={"check": optional(check), "meaning": meaning})
-
-
-def remaining(step: Array, length: float) -> Array:
-    """A schedule that falls from 1 to 0 over `length` steps, and stays there."""
-    return jnp.maximum(1 - step / jnp.maximum(length, 1), 0)
 
 
 class Agent(eqx.Module):
     """A learning algorithm and its settings. All that changes lives in the state that `init` returns."""
 
     name: ClassVar[str]
-    takes: ClassVar[str] = "continuous"  # its actions: a key of ACTIONS_TAKEN
+    takes: ClassVar[str] = "continuous"  # its actions: "continuous", "Discrete" or "any"
     usual_steps: ClassVar[int] = 50_000  # the budget, if none is given
 
     history: int | None = setting(None, optional(whole(1, 1_000)), "Observations seen at once: 1, or 4 for images")
@@ -96,6 +75,58 @@ class Agent(eqx.Module):
         def overlap(self) -> bool:
             """Whether to act on the weights from before the latest `learn`, so that the two can run at once."""
 
+    # What an agent must provide.
+
+    @abc.abstractmethod
+    def init(self, task: Task, rng: np.random.Generator) -> Tree:
+        """The first state, as NumPy arrays. Raises UpslopeError if the agent cannot do the task."""
+
+    @abc.abstractmethod
+    def behaviour(self, state: Tree) -> Tree:
+        """The part of the state that `act` needs."""
+
+    @abc.abstractmethod
+    def act(
+        self, behaviour: Tree, noise_state: Array, obs: Array, noise: Array, step: int | Array
+    ) -> tuple[Array, Array]:
+        """Explore, for one environment or a batch of them, on NumPy or JAX arrays.
+
+        Returns continuous entries and scores, from which `Actions.choose` takes the action, and the next `noise_state`.
+        That has the actions' shape, and is zero at the start of each episode. It is for correlated noise.
+        """
+
+    @abc.abstractmethod
+    def learn(self, state: Tree, rollout: Transition, step: Array, key: jax.Array) -> Tree:
+        """The state after a rollout; `step` counts the environment steps up to the rollout's end."""
+
+    @abc.abstractmethod
+    def heads(self, state: Tree, action_size: int) -> Heads:
+        """The policy to deploy, from NumPy or JAX arrays."""
+
+    # What it may provide.
+
+    def draw_noise(self, key: jax.Array, num_envs: int, actions: Actions, step: Array) -> Array:
+        """The random numbers for one `act`, with a row for each environment."""
+        return jax.random.normal(key, (num_envs, actions.size), np.float32)
+
+    def diagnostics(self, state: Tree) -> dict[str, Array]:
+        """Scalars for the metrics file. One that is not finite stops the run."""
+        return {}
+
+    def suited_to(self, task: Task) -> Self:
+        """This agent, with whatever settings were left to depend on the task filled in."""
+        return self
+
+    def steps_before_update(self, task: Task) -> int:
+        """The smallest budget in which the agent learns anything."""
+        return self.horizon * task.num_envs
+
+    def blank_size(self, task: Task) -> int:
+        """At least how many zeros `init` makes, if settings can make that huge. It guards against a damaged file."""
+        return 0
+
+    # Its settings.
+
     # Equinox wraps each method it looks up in a new module, which takes longer than acting does.
     __getattribute__ = object.__getattribute__
 
@@ -109,81 +140,38 @@ class Agent(eqx.Module):
     def check_names(cls, names: Iterable[str], also: Iterable[str] = ()) -> None:
         known = [*(field.name for field in dataclasses.fields(cls)), *also]
         for name in names:
+            if name not in known and name in sb3_names.OURS:
+                raise UpslopeError(f"Unknown {cls.name} setting {name!r}. {sb3_names.counterpart(name, known)}")
             if name not in known:
-                if name in OURS:
-                    raise UpslopeError(f"Unknown {cls.name} setting {name!r}. {counterpart(name, known)}")
                 raise unknown(f"{cls.name} setting", name, known)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             if check := field.metadata.get("check"):
-                try:
-                    object.__setattr__(self, field.name, check(field.name, getattr(self, field.name)))
-                except UpslopeError as error:
-                    if field.name == "target_entropy":
-                        raise UpslopeError(f"{error} {PER_DIMENSION}.") from None
-                    raise
+                object.__setattr__(self, field.name, check(field.name, getattr(self, field.name)))
 
     def settings(self) -> Mapping[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    def suited_to(self, task: Task) -> Self:
-        """This agent, with whatever settings were left to depend on the task filled in."""
-        return self
-
-    def filled(self, **usual: Any) -> Self:
-        """This agent, with `usual` in place of those of its settings that are None."""
-        return dataclasses.replace(self, **{key: usual[key] for key in usual if getattr(self, key) is None})
+    def with_defaults(self, **defaults: Any) -> Self:
+        """This agent, with `defaults` in place of those of its settings that are None."""
+        missing = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return dataclasses.replace(self, **missing)
 
     def ready_for(self, task: Task) -> Self:
+        """This agent with every setting filled in, unless it cannot do the task."""
         if not ACTIONS_TAKEN[self.takes](task.actions):
             raise UpslopeError(
                 f"{self.name} needs {self.takes} actions, but the action space is {task.actions.space}. "
                 f"Use {suited_agent(task.observations, task.actions)}."
             )
         ends = set(task.observations.channels) if task.layout.images else set()
-        agent = self.filled(history=task.layout.history, channels=ends.pop() if len(ends) == 1 else None).suited_to(
-            task
-        )
-        if task.steps < (least := agent.steps_before_update(task)):
+        channels = ends.pop() if len(ends) == 1 else None
+        agent = self.with_defaults(history=task.layout.history, channels=channels).suited_to(task)
+        least = agent.steps_before_update(task)
+        if task.steps < least:
             raise UpslopeError(
                 f"A budget of {task.steps:,} steps is too small: with these settings {self.name} makes its first "
                 f"update at step {least:,}."
             )
         return agent
-
-    @abc.abstractmethod
-    def init(self, task: Task, rng: np.random.Generator) -> Tree:
-        """The first state, as NumPy arrays. Raises UpslopeError if the agent cannot do the task."""
-
-    def steps_before_update(self, task: Task) -> int:
-        """The smallest budget in which the agent learns anything."""
-        return self.horizon * task.num_envs
-
-    @abc.abstractmethod
-    def behaviour(self, state: Tree) -> Tree:
-        """The part of the state that `act` needs."""
-
-    def draw_noise(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
-        """The random numbers for one `act`, with a row for each environment."""
-        return jax.random.normal(key, (num_envs, actions.size), np.float32)
-
-    @abc.abstractmethod
-    def act(self, behaviour: Tree, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
-        """Explore, for one environment or a row of them, on NumPy or JAX arrays.
-
-        Returns continuous entries and scores, from which `Actions.choose` takes the action, and the next memory.
-        `memory` has the actions' shape, and is zero at the start of each episode.
-        """
-
-    @abc.abstractmethod
-    def learn(self, state: Tree, rollout: Transition, step: Array, key: Array) -> Tree:
-        """The state after a rollout; `step` counts the environment steps up to the rollout's end."""
-
-    @abc.abstractmethod
-    def heads(self, state: Tree, action_size: int) -> Heads:
-        """The policy to deploy, from NumPy or JAX arrays."""
-
-    @abc.abstractmethod
-    def diagnostics(self, state: Tree) -> dict[str, Array]:
-        """Scalars for the metrics file."""

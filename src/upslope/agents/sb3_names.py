@@ -1,6 +1,10 @@
 """What Stable-Baselines3's settings are called here."""
 
 from collections.abc import Collection
+from typing import Any
+
+from upslope.common import checks
+from upslope.errors import UpslopeError
 
 PER_DIMENSION = "`target_entropy` is per dimension of the action, so -1 is Stable-Baselines3's auto"
 
@@ -36,3 +40,11 @@ def counterpart(name: str, known: Collection[str]) -> str:
         if ours in known:
             return f"Here that is `{ours}`{remark}."
     return f"Here that is `{ours}`, which is not one of this agent's settings."
+
+
+def check_target_entropy(name: str, value: Any) -> float:
+    """No action in ±1 has an entropy above log 2, so a larger target is probably meant for all dimensions together."""
+    try:
+        return checks.number(high=0.69)(name, value)
+    except UpslopeError as error:
+        raise UpslopeError(f"{error} {PER_DIMENSION}.") from None

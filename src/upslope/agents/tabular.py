@@ -11,23 +11,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents.base import Agent, Task, by_task, remaining, setting
+from upslope.agents.base import Agent, Task
+from upslope.agents.settings import by_task, linear_schedule, setting
 from upslope.common import checks
-from upslope.common.arrays import Array, Tree
+from upslope.common.arrays import Array, Tree, scalar
 from upslope.data.returns import for_each_step
 from upslope.data.transition import Transition
 from upslope.data.units.rewards import Rewards, RewardScale
 from upslope.errors import UpslopeError
 from upslope.nn.approximators import tile_coding
 from upslope.nn.distributions import epsilon_greedy
-from upslope.nn.layers import Heads, Index, Lookup, Network, Sizes, forward
+from upslope.nn.layers import Heads, Index, Lookup, Network, Sizes, Tiles, forward
 from upslope.spaces.actions import FORBIDDEN, Actions
+from upslope.storage.names import stored_as
 
 LARGEST_TABLE = 2**27  # entries
 TILINGS, TILES, TILE_ROWS = 8, 8, 2**17
 SETTLING_STEPS = 1_000  # after which the offset is left alone: moving it would move every value
 
 
+@stored_as("coding", "q", "visits", "waiting", "td_error", "rewards", "scale")
 class State(NamedTuple):
     coding: Network  # from an observation to its rows
     q: Array  # [rows, actions], less the offset in `scale`
@@ -52,31 +55,29 @@ class TableAgent(Agent):
     normalise: bool = setting(True, checks.flag, "Start the table from the level of the rewards, and not from zero")
 
     @abc.abstractmethod
-    def take(self, state: State, step: Transition, env: Array, noise: Array) -> State:
-        """Learn from one step, whose observations have become rows. `draws` is noise for an ε-greedy choice."""
+    def take(self, state: State, step: Transition, env: int | Array, noise: Array) -> State:
+        """Learn from one step, whose observations have become rows. `noise` is for an ε-greedy choice."""
 
-    def move(self, state: State, step: Transition, next_value: Array, counts: Array = True) -> State:
+    def move(self, state: State, step: Transition, next_value: Array, counts: bool | Array = True) -> State:
         """Q(s, a) += α (r + γ next_value − Q(s, a))."""
         entries = (step.obs, step.action[0].astype(np.int32))
         target = step.reward + jnp.where(step.terminated, 0, self.discount * next_value)
         error = jnp.where(counts, target - Lookup(state.q)(step.obs)[entries[1]], 0)
         rate = self.learning_rate * self.halving_visits / (self.halving_visits + state.visits[entries])
-        q = state.q.at[entries].add(rate * error * len(step.obs) ** -0.5)
-        return state._replace(q=q, visits=state.visits.at[entries].add(counts), td_error=error)
+        q = jnp.asarray(state.q).at[entries].add(rate * error * len(step.obs) ** -0.5)
+        return state._replace(q=q, visits=jnp.asarray(state.visits).at[entries].add(counts), td_error=error)
 
     def suited_to(self, task: Task) -> Self:
-        return self.filled(exploration_steps=task.steps // 2)
+        return self.with_defaults(exploration_steps=task.steps // 2)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
         layout, (low, high) = task.layout, task.observations.limits()
         if len(layout.categories) == layout.frame_size:
-            rows, coding = (
-                math.prod(layout.categories) ** layout.history,
-                Index(Sizes(layout.categories * layout.history)),
-            )
+            coding: Index | Tiles = Index(Sizes(layout.categories * layout.history))
+            rows = math.prod(layout.categories) ** layout.history
         elif not layout.images and np.isfinite([low, high]).all():
-            coding = tile_coding(low, high, TILINGS, TILES, TILE_ROWS, rng)  # type: ignore[assignment]
-            rows = int(coding.direct + coding.hashed)  # type: ignore[attr-defined]
+            coding = tile_coding(low, high, TILINGS, TILES, TILE_ROWS, rng)
+            rows = coding.rows
         else:
             raise UpslopeError(f"{self.name} needs discrete or bounded observations, and no images. Use dqn.")
         if rows * task.actions.options > LARGEST_TABLE:
@@ -87,21 +88,23 @@ class TableAgent(Agent):
         )
         shape = (rows, task.actions.options)
         q, visits = np.zeros(shape, np.float32), np.zeros(shape, np.int32)
-        return State((coding,), q, visits, waiting, np.float32(0), Rewards(), RewardScale())
+        return State((coding,), q, visits, waiting, scalar(0), Rewards(), RewardScale())
 
     def behaviour(self, state: State) -> Network:
         return (*state.coding, Lookup(state.q))
 
-    def draw_noise(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
+    def draw_noise(self, key: jax.Array, num_envs: int, actions: Actions, step: Array) -> Array:
         return epsilon_greedy(key, (num_envs, actions.options), self._epsilon(step))
 
     def _epsilon(self, step: Array) -> Array:
-        return self.exploration + (1 - self.exploration) * remaining(step, self.exploration_steps)
+        return linear_schedule(1, self.exploration, self.exploration_steps, step)
 
-    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
-        return forward(behaviour, obs) + noise, memory
+    def act(
+        self, behaviour: Network, noise_state: Array, obs: Array, noise: Array, step: int | Array
+    ) -> tuple[Array, Array]:
+        return forward(behaviour, obs) + noise, noise_state
 
-    def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
+    def learn(self, state: State, rollout: Transition, step: Array, key: jax.Array) -> State:
         if self.normalise:
             state, rollout = self._adapted(state, rollout)
         steps = rollout._replace(
@@ -110,10 +113,11 @@ class TableAgent(Agent):
             next_obs=forward(state.coding, rollout.next_obs),
         )
         noise = epsilon_greedy(key, (rollout.episode_step.size, state.q.shape[1]), self._epsilon(step))
+        noise = noise.reshape(rollout.action_mask.shape)
 
-        def take(row: Array, env: Array, state: State) -> State:
-            one, noise = jax.tree.map(lambda x: x[row, env], (steps, noise.reshape(rollout.action_mask.shape)))
-            return self.take(state, one, env, noise)
+        def take(row: int | Array, env: int | Array, state: State) -> State:
+            one = jax.tree.map(lambda x: x[row, env], steps)
+            return self.take(state, one, env, noise[row, env])
 
         return for_each_step(rollout, take, state)
 
@@ -136,7 +140,7 @@ class QLearning(TableAgent):
 
     name: ClassVar[str] = "q-learning"
 
-    def take(self, state: State, step: Transition, env: Array, noise: Array) -> State:
+    def take(self, state: State, step: Transition, env: int | Array, noise: Array) -> State:
         return self.move(state, step, jnp.where(step.next_action_mask, Lookup(state.q)(step.next_obs), FORBIDDEN).max())
 
 
@@ -145,7 +149,7 @@ class Sarsa(TableAgent):
 
     name: ClassVar[str] = "sarsa"
 
-    def take(self, state: State, step: Transition, env: Array, noise: Array) -> State:
+    def take(self, state: State, step: Transition, env: int | Array, noise: Array) -> State:
         previous = jax.tree.map(lambda x: x[env], state.waiting)
         values = Lookup(state.q)(previous.next_obs)
         # If an episode ended in between, nothing was done in its last state: draw what would have been.

@@ -15,7 +15,7 @@ import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from upslope.agents import suited_agent
+from upslope.agents.choice import suited_agent
 from upslope.checkup.readings import Readings
 from upslope.common import checks
 from upslope.common.arrays import Array

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from upslope.agents import AGENTS, agent_class
+from upslope.agents.registry import AGENTS, agent_class
 from upslope.cli.output import Json, answering
 from upslope.envs import ENVIRONMENTS
 from upslope.reports.columns import table

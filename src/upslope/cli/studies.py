@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import upslope
+from upslope.agents import registry
 from upslope.cli.output import Json, answering
 from upslope.cli.runs import ENV_HELP, EnvArgs
 from upslope.cli.shell import command
@@ -127,7 +128,7 @@ def parse_agents(text: str, env_args: dict[str, Any]) -> dict[str, dict[str, Any
         else:
             name, *pairs = item.split(":")
             agents[item] = {
-                "agent": upslope.agents.agent_class(name).name,
+                "agent": registry.agent_class(name).name,
                 **_settings(pairs, f"After {name}:, --agents"),
             }
     return agents

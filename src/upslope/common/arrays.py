@@ -5,15 +5,25 @@ One compiled call costs more than a small network's whole forward pass in NumPy.
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = Any
-"""A NumPy array, a JAX array or a tracer."""
+NumpyArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+if TYPE_CHECKING:
+    import jax
+
+    Array: TypeAlias = NumpyArray | jax.Array
+    """Of either library. A state is NumPy's when it is made or stored, and JAX's while it is trained."""
+else:
+    Array = np.ndarray  # a saved policy runs without JAX
+
+Scalar: TypeAlias = float | Array
+"""An agent's float settings are Python's numbers outside a compiled function, and arrays inside one."""
 
 Tree: TypeAlias = Any
-"""Arrays nested in tuples, dicts and modules."""
+"""Arrays nested in tuples, dicts and modules, in a structure that the code at hand need not know."""
 
 
 def library(x: Array) -> Any:
@@ -21,14 +31,27 @@ def library(x: Array) -> Any:
     return np if type(x) is np.ndarray else x.__array_namespace__()
 
 
+def scalar(value: float) -> NumpyArray:
+    return np.array(value, np.float32)
+
+
+def row(vector: Array, like: Array) -> Array:
+    """`vector` with leading axes of length one, up to the rank of `like`."""
+    return vector if like.ndim == 1 else vector[(None,) * (like.ndim - 1)]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
 def all_finite(x: Array) -> bool:
     """For float32 NumPy arrays. On a short one, Python's own sum takes a third of the time of any NumPy call."""
     if x.ndim == 1 and x.size < 32:
         return math.isfinite(sum(x.tolist()))
-    return np.count_nonzero(np.isfinite(x)) == x.size
+    return bool(np.count_nonzero(np.isfinite(x)) == x.size)
 
 
-def clip(x: Array, low: Array, high: Array) -> Array:
+def clip(x: Array, low: Scalar, high: Scalar) -> Array:
     # numpy.clip spends several microseconds on its arguments.
     xp = library(x)
     return xp.minimum(xp.maximum(x, low), high)

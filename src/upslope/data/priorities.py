@@ -5,11 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, ceil_div, scalar
+from upslope.storage.names import stored_as
 
 BRANCHES = 16
 
 
+@stored_as("levels", "highest")
 class Priorities(NamedTuple):
     """A tree of sums. Each is computed afresh from its children, so no rounding builds up."""
 
@@ -21,17 +23,21 @@ class Priorities(NamedTuple):
         """The depth suits `largest_size`, so that growing the buffer only adds zeros."""
         levels: list[Array] = []
         while not levels or largest_size > 1:
-            size, largest_size = -(-size // BRANCHES), -(-largest_size // BRANCHES)
+            size, largest_size = ceil_div(size, BRANCHES), ceil_div(largest_size, BRANCHES)
             levels.append(np.zeros((size, BRANCHES), np.float32))
-        return cls(tuple(levels), np.float32(1))
+        return cls(tuple(levels), scalar(1))
 
     def set(self, places: Array, values: Array) -> "Priorities":
         """A place that is given twice keeps the larger value."""
-        highest, levels = jnp.maximum(self.highest, values.max()), list[Array]()
-        for level in self.levels:
-            where = (places // BRANCHES, places % BRANCHES)
-            levels.append(level.at[where].set(values) if levels else level.at[where].set(0).at[where].max(values))
-            places, values = where[0], levels[-1][where[0]].sum(-1)
+        highest, levels = jnp.maximum(self.highest, values.max()), []
+        for depth, old in enumerate(self.levels):
+            parents, children = places // BRANCHES, places % BRANCHES
+            if depth == 0:
+                level = jnp.asarray(old).at[parents, children].set(0).at[parents, children].max(values)
+            else:
+                level = jnp.asarray(old).at[parents, children].set(values)
+            levels.append(level)
+            places, values = parents, level[parents].sum(-1)
         return Priorities(tuple(levels), highest)
 
     def draw(self, uniform: Array) -> tuple[Array, Array]:

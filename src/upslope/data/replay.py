@@ -11,54 +11,57 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.common import machine
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, Scalar, ceil_div
 from upslope.data.priorities import Priorities
 from upslope.data.transition import GAP, Transition
 from upslope.data.units.rewards import RewardScale
 from upslope.errors import UpslopeError
 from upslope.nn import pytrees  # noqa: F401
 from upslope.spaces.layout import ObservationLayout
+from upslope.storage.names import stored_as
 
 FINAL_IMAGE_BYTES = 2**24
 
 
 class Batch(NamedTuple):
-    """Samples whose learning target is `reward + bootstrap * value(next_obs)`."""
+    """Samples whose learning target is `reward + discount * value(next_obs)`."""
 
     obs: Array
     action: Array
     reward: Array  # the discounted sum over up to n steps
     next_obs: Array  # where those steps ended
-    bootstrap: Array  # the discount over those steps, or zero after termination
+    discount: Array  # γ over those steps, or zero after termination
     weight: Array  # how much the sample counts in a loss
-    next_action_mask: Array = None
-    place: Array = None  # with prioritised replay, where the sample's priority lies
-    priority: Array = None
-    largest_error: Array = np.inf  # that a critic learns from in full
+    next_action_mask: Array = np.zeros(0, bool)
+    place: Array | None = None  # with prioritised replay, where the sample's priority lies
+    priority: Array | None = None
+    largest_error: Scalar = np.inf  # that a critic learns from in full
 
 
+@stored_as("frames", "finals", "final_number", "finals_written")
 class Images(NamedTuple):
     """The image at a time limit has no row of its own, so a smaller ring keeps the latest of those."""
 
     frames: Array  # [rows, environments, pixels]
     finals: Array
     final_number: Array  # [rows, environments]: counts from 1, and is 0 where the step was not cut off
-    finals_written: Array  # of shape [1]: unlike the scalar counters, it differs between runs side by side
+    finals_written: Array  # of shape [1], which lets runs side by side differ in it and still share their counters
 
     def add(self, rows: Array, frames: Array, next_frames: Array, cut_off: Array) -> "Images":
         number = (self.finals_written[0] + jnp.cumsum(cut_off.ravel(), dtype=jnp.int32)) * cut_off.ravel()
         written, size = self.finals_written + cut_off.sum(dtype=jnp.int32), len(self.finals)
         where = jnp.where(number > jnp.maximum(written[0] - size, 0), (number - 1) % size, size)
         return Images(
-            self.frames.at[rows].set(jnp.concatenate([frames, next_frames[-1:]]), unique_indices=True),
-            self.finals.at[where].set(next_frames.reshape(len(where), -1), mode="drop"),
-            self.final_number.at[rows[:-1]].set(number.reshape(cut_off.shape), unique_indices=True),
+            jnp.asarray(self.frames).at[rows].set(jnp.concatenate([frames, next_frames[-1:]]), unique_indices=True),
+            jnp.asarray(self.finals).at[where].set(next_frames.reshape(len(where), -1), mode="drop"),
+            jnp.asarray(self.final_number).at[rows[:-1]].set(number.reshape(cut_off.shape), unique_indices=True),
             written,
         )
 
 
+@stored_as("rows", "written", "images", "priorities", "layout")
 class Replay(NamedTuple):
-    """A ring with the axes [rows, environments]. It has `form.history` spare rows, for the frames around a sample."""
+    """A ring with the axes [rows, environments]. It has `layout.history` spare rows, for the frames around a sample."""
 
     rows: Transition  # without pixels
     written: Array  # rows ever written
@@ -74,9 +77,8 @@ class Replay(NamedTuple):
 
         def rows(length: int) -> Transition:
             zeros = Transition.zeros(length, num_envs, plain, action_size, options)
-            return zeros._replace(
-                action_mask=None, remainder=None, **({} if plain.size else {"obs": None, "next_obs": None})
-            )
+            zeros = zeros.without("action_mask", "extras")
+            return zeros if plain.size else zeros.without("obs", "next_obs")
 
         needed = length * (sum(array.nbytes for array in jax.tree.leaves(rows(1))) + num_envs * layout.pixels)
         if needed > (memory := machine.memory()) / 2:
@@ -86,9 +88,10 @@ class Replay(NamedTuple):
             )
         images = None
         if layout.pixels:
+            finals = min(capacity * num_envs, ceil_div(FINAL_IMAGE_BYTES, layout.pixels))
             images = Images(
                 np.zeros((length, num_envs, layout.pixels), np.uint8),
-                np.zeros((min(capacity * num_envs, -(-FINAL_IMAGE_BYTES // layout.pixels)), layout.pixels), np.uint8),
+                np.zeros((finals, layout.pixels), np.uint8),
                 np.zeros((length, num_envs), np.int32),
                 np.zeros(1, np.int32),
             )
@@ -108,7 +111,8 @@ class Replay(NamedTuple):
         return self._replace(rows=rows, images=images)
 
     def add(self, rollout: Transition) -> "Replay":
-        (length, num_envs), pixels, images, priorities = rollout.reward.shape, self.layout.pixels, None, None
+        (length, num_envs), pixels = rollout.reward.shape, self.layout.pixels
+        images, priorities = None, None
         ahead = (self.written + jnp.arange(length + self.layout.history, dtype=jnp.int32)) % len(self.rows.reward)
         frames, next_frames = self.layout.newest(rollout.obs), self.layout.newest(rollout.next_obs)
         plain = rollout._replace(obs=frames[..., pixels:], next_obs=next_frames[..., pixels:])
@@ -127,7 +131,8 @@ class Replay(NamedTuple):
 
     def sample(self, bits: Array, n_step: int, discount: float, scale: RewardScale) -> Batch:
         """One sample for each word of random `bits`. A window stops at its episode's end and at the newest row."""
-        (length, num_envs), rows, place, priority = self.rows.reward.shape, self.rows, None, None
+        rows, (length, num_envs) = self.rows, self.rows.reward.shape
+        place, priority = None, None
         if self.priorities:
             place, priority = self.priorities.draw((bits >> 8).astype(jnp.float32) * 2**-24)
             first, env = self.written - 1 - (self.written - 1 - place // num_envs) % length, place % num_envs
@@ -152,7 +157,7 @@ class Replay(NamedTuple):
             action=_at(rows.action, first, env),
             reward=reward,
             next_obs=next_obs,
-            bootstrap=jnp.where(terminated, 0, weight),
+            discount=jnp.where(terminated, 0, weight),
             weight=((_at(rows.episode_step, first, env) != GAP) & (known | terminated)).astype(jnp.float32),
             next_action_mask=_at(rows.next_action_mask, last, env),
             place=place,
@@ -184,7 +189,7 @@ class Replay(NamedTuple):
 
 
 def _at(array: Array, row: Array, env: Array) -> Array:
-    return array.at[row % len(array), env].get(mode="promise_in_bounds")
+    return jnp.asarray(array).at[row % len(array), env].get(mode="promise_in_bounds")
 
 
 def _joined(parts: list[Array]) -> Array:

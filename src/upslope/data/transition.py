@@ -1,15 +1,22 @@
 """One step of experience, as agents see it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from upslope.common.arrays import Array
 from upslope.spaces.layout import ObservationLayout
+from upslope.storage.names import stored_as
 
-GAP = -1  # the age of a step that a vector environment spent on a reset; nothing is learnt from it
+GAP = -1  # the `episode_step` of a step that a vector environment spent on a reset; nothing is learnt from it
+REWARD_REMAINDER = "reward_remainder"  # the extra that holds what float32 rounded off the reward
 
 
+@stored_as(
+    *("obs", "action", "reward", "next_obs", "terminated", "truncated"),
+    *("episode_step", "action_mask", "next_action_mask", "extras"),
+)
 class Transition(NamedTuple):
     """Bootstraps stop on `terminated`; traces and returns stop on `truncated` too.
 
@@ -23,9 +30,9 @@ class Transition(NamedTuple):
     terminated: Array
     truncated: Array
     episode_step: Array  # steps that the episode had taken before this one
-    action_mask: Array  # the action mask: a flag for each option of each discrete choice
+    action_mask: Array  # a flag for each option of each discrete choice
     next_action_mask: Array
-    remainder: Array  # what float32 rounded off the reward
+    extras: dict[str, Array]  # anything more, by name
 
     @classmethod
     def zeros(
@@ -44,9 +51,21 @@ class Transition(NamedTuple):
             episode_step=zeros(np.int32),
             action_mask=zeros(bool, options),
             next_action_mask=zeros(bool, options),
-            remainder=zeros(np.float32),
+            extras={REWARD_REMAINDER: zeros(np.float32)},
         )
 
     @property
     def real(self) -> Array:
+        """Which steps are not gaps."""
         return self.episode_step != GAP
+
+    def without(self, *fields: str) -> "Transition":
+        """With None for these fields, so that they take no room where it is kept."""
+        dropped: dict[str, Any] = dict.fromkeys(fields)
+        return self._replace(**dropped)
+
+    def with_clipped_rewards(self) -> "Transition":
+        """Each reward's sign in its place."""
+        return self._replace(
+            reward=jnp.sign(self.reward), extras=self.extras | {REWARD_REMAINDER: jnp.zeros_like(self.reward)}
+        )

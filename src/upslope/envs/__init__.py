@@ -20,4 +20,6 @@ def register() -> None:
 
     for name, (_, _, limit, _) in ENVIRONMENTS.items():
         if name not in gymnasium.registry:
-            gymnasium.register(name, f"{__name__}.to_gymnasium:make", max_episode_steps=limit, kwargs={"name": name})
+            gymnasium.register(
+                name, f"{__name__}.adapters.to_gymnasium:make", max_episode_steps=limit, kwargs={"name": name}
+            )

@@ -14,14 +14,14 @@ import numpy as np
 
 from upslope.common.arrays import Array
 from upslope.nn.layers import Dense, Lookup, Network, Tiles, forward
-from upslope.nn.networks import WeightLayout
+from upslope.nn.params import WeightLayout
 
 # A dense step moves every state's output, where a tile's moves only its neighbours'.
 DENSE_CAUTION = 20
 
 
-class Local(NamedTuple):
-    """A function at one input."""
+class Linearisation(NamedTuple):
+    """A function at one input: its output, and the products with its Jacobian G there."""
 
     output: Array
     along: Callable[[Array], Array]  # d ↦ Gᵀd, for a direction d among the weights
@@ -37,12 +37,12 @@ class TileFunction(eqx.Module):
     def layers(self, weights: Array) -> Network:
         return (Lookup(weights),)
 
-    def at(self, weights: Array, active: Array) -> Local:
+    def at(self, weights: Array, active: Array) -> Linearisation:
         def add(into: Array, c: Array) -> Array:
             rows = jnp.broadcast_to(len(active) ** -0.5 * c, (len(active), len(c)))
             return into.at[active].add(rows, mode="promise_in_bounds")
 
-        return Local(Lookup(weights)(active), lambda direction: Lookup(direction)(active), add, 1.0)
+        return Linearisation(Lookup(weights)(active), lambda direction: Lookup(direction)(active), add, 1.0)
 
 
 class NetworkFunction(eqx.Module):
@@ -54,24 +54,26 @@ class NetworkFunction(eqx.Module):
 
     @classmethod
     def of(cls, network: Network, normalise: bool) -> tuple["NetworkFunction", Array]:
-        layout, weights = WeightLayout.of(network)
-        return cls(layout, len(network) == 1 and isinstance(network[0], Dense), normalise), weights
+        layout = WeightLayout.of(network)
+        return cls(layout, len(network) == 1 and isinstance(network[0], Dense), normalise), layout.pack(network)
 
     def layers(self, weights: Array) -> Network:
         return self.layout.unpack(weights)
 
-    def at(self, weights: Array, x: Array) -> Local:
-        output, push = jax.linearize(lambda network: forward(network, x), self.layers(weights))
-        pull = jax.linear_transpose(push, self.layers(weights))
+    def at(self, weights: Array, x: Array) -> Linearisation:
+        output, jvp = jax.linearize(lambda network: forward(network, x), self.layers(weights))
+        vjp = jax.linear_transpose(jvp, self.layers(weights))
 
         def gradient(c: Array) -> Array:
-            return self.layout.pack(pull(c.astype(output.dtype))[0])
+            return self.layout.pack(vjp(c.astype(output.dtype))[0])
 
         # The squared length of an output's gradient: for binary features, the number that are active.
         size = (
             DENSE_CAUTION * (1 + (gradient(jnp.ones_like(output)) ** 2).sum() / len(output)) if self.normalise else 1.0
         )
-        return Local(output, lambda direction: push(self.layers(direction)), lambda into, c: into + gradient(c), size)
+        return Linearisation(
+            output, lambda direction: jvp(self.layers(direction)), lambda into, c: into + gradient(c), size
+        )
 
 
 def tile_coding(low: Array, high: Array, tilings: int, tiles: int, table_size: int, rng: np.random.Generator) -> Tiles:

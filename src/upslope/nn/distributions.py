@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array, library
+from upslope.common.arrays import Array
 from upslope.spaces.actions import Actions
 
 LOG_STD_LIMITS = (-5.0, 2.0)
@@ -18,7 +18,7 @@ def uniform_and_normal(bits: Array) -> tuple[Array, Array]:
     return uniform, 2**0.5 * jax.lax.erf_inv(uniform)
 
 
-def correlated(previous: Array, normal: Array, correlation: float) -> Array:
+def ornstein_uhlenbeck(previous: Array, normal: Array, correlation: float) -> Array:
     """One step of an Ornstein-Uhlenbeck process of unit variance; plain Gaussian noise at correlation 0."""
     if isinstance(correlation, float) and not correlation:  # acting in NumPy, where each operation counts
         return normal
@@ -45,16 +45,15 @@ def log_probability_and_entropy(
 ) -> tuple[Array, Array]:
     """For rows of a policy with independent parts: a Gaussian for each continuous entry, a softmax for each choice."""
     log_prob = entropy = jnp.zeros(len(output), output.dtype)
-    if reals := actions.reals:
-        log_prob += gaussian_log_density(
-            (action[:, :reals] - output[:, :reals]) / jnp.exp(log_std)[None], log_std[None]
-        )
+    reals = actions.reals
+    if reals:
+        normal = (action[:, :reals] - output[:, :reals]) / jnp.exp(log_std)[None]
+        log_prob += gaussian_log_density(normal, log_std[None])
         entropy += (log_std + 0.5 * math.log(2 * math.pi * math.e)).sum()
     if actions.choices:
-        log_all = jax.nn.log_softmax(actions.scores(output, action_mask))
-        log_prob += jnp.where(action[:, reals:, None] == np.arange(log_all.shape[2])[None, None], log_all, 0).sum(
-            (1, 2)
-        )
+        log_all = jax.nn.log_softmax(actions.scores(output, action_mask))  # [rows, choices, options]
+        chosen = action[:, reals:, None] == np.arange(log_all.shape[2])[None, None]
+        log_prob += jnp.where(chosen, log_all, 0).sum((1, 2))
         entropy -= (jnp.exp(log_all) * log_all).sum((1, 2))
     return log_prob, entropy
 
@@ -62,18 +61,3 @@ def log_probability_and_entropy(
 def gaussian_log_density(normal: Array, log_std: Array) -> Array:
     """log N(mean + std · normal; mean, std²), summed over the last axis."""
     return (-0.5 * normal**2 - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
-
-
-def mean_and_log_std(output: Array) -> tuple[Array, Array]:
-    """A network's output split in two, with the deviation held smoothly within limits."""
-    size, (low, high) = output.shape[-1] // 2, LOG_STD_LIMITS
-    return output[..., :size], (high + low) / 2 + (high - low) / 2 * library(output).tanh(output[..., size:])
-
-
-def squashed_gaussian(output: Array, normal: Array) -> tuple[Array, Array]:
-    """A sample a = tanh(u), u ~ N(mean, std²), and log π(a) (Haarnoja et al. 2018, appendix C)."""
-    xp = library(output)
-    mean, log_std = mean_and_log_std(output)
-    u = mean + xp.exp(log_std) * normal
-    log_slope = 2 * (math.log(2) - abs(u) - xp.log1p(xp.exp(-2 * abs(u))))  # log(1 − tanh² u), without overflow
-    return xp.tanh(u), gaussian_log_density(normal, log_std) - log_slope.sum(-1)

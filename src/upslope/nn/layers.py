@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from upslope.common.arrays import Array, clip, computed_once, library
+from upslope.common.arrays import Array, ceil_div, clip, computed_once, library, row
+from upslope.storage.names import stored_as
 
 NORM_FLOOR = 0.01  # added to the mean square
 ZERO = np.zeros((), np.float32)  # NumPy takes as long to convert a Python number as to apply a small layer
@@ -28,11 +29,7 @@ def forward(network: Network, x: Array) -> Array:
     return x
 
 
-def row(vector: Array, like: Array) -> Array:
-    """`vector` with leading axes of length one, up to the rank of `like`."""
-    return vector if like.ndim == 1 else vector[(None,) * (like.ndim - 1)]
-
-
+@stored_as("weight", "bias")
 class Dense(NamedTuple):
     weight: Array  # [inputs, outputs]
     bias: Array
@@ -41,6 +38,7 @@ class Dense(NamedTuple):
         return x.dot(self.weight) + row(self.bias, x)
 
 
+@stored_as("centre", "spread")
 class Standardise(NamedTuple):
     centre: Array
     spread: Array
@@ -49,6 +47,7 @@ class Standardise(NamedTuple):
         return (x - row(self.centre, x)) / row(self.spread, x)
 
 
+@stored_as("factor")
 class Scale(NamedTuple):
     factor: Array  # a scalar
 
@@ -82,6 +81,7 @@ class Norm(NamedTuple):
         return x * (1 / library(x).sqrt((x * x).dot(np.full((x.shape[-1], 1), 1 / x.shape[-1], x.dtype)) + NORM_FLOOR))
 
 
+@stored_as("knee")
 class Compress(NamedTuple):
     """Close to the identity within ±knee, and logarithmic beyond."""
 
@@ -91,6 +91,7 @@ class Compress(NamedTuple):
         return self.knee * library(x).arcsinh(x / self.knee)
 
 
+@stored_as("knee")
 class Expand(NamedTuple):
     """The inverse of Compress."""
 
@@ -100,6 +101,7 @@ class Expand(NamedTuple):
         return self.knee * library(x).sinh(x / self.knee)
 
 
+@stored_as("low", "density", "offsets", "side", "strides", "starts", "mixers", "direct", "hashed")
 class Tiles(NamedTuple):
     """Tile coding: from an observation to the row of its tile in each tiling.
 
@@ -117,6 +119,10 @@ class Tiles(NamedTuple):
     direct: Array  # the number of rows for the box
     hashed: Array  # and for the rest
 
+    @property
+    def rows(self) -> int:
+        return int(self.direct) + int(self.hashed)
+
     def __call__(self, x: Array) -> Array:
         xp, lead = library(x), (None,) * (x.ndim - 1)
         position = ((x - row(self.low, x)) * row(self.density, x))[..., None, :] + self.offsets[lead]
@@ -129,6 +135,7 @@ class Tiles(NamedTuple):
         return xp.where(cell.max(-1) < self.side, direct, hashed)
 
 
+@stored_as("table")
 class Lookup(NamedTuple):
     """A linear function of tile-coded features. They have unit length, so step sizes need no dividing."""
 
@@ -141,6 +148,7 @@ class Lookup(NamedTuple):
         return found.sum(-2) * rows.shape[-1] ** -0.5
 
 
+@stored_as("counts")
 class Index(NamedTuple):
     """From categories to the one row of a table that stands for them all."""
 
@@ -155,6 +163,7 @@ class Index(NamedTuple):
         return rows if len(self.counts) == 1 else (rows * row(self.strides, x)).sum(-1, np.int32, keepdims=True)
 
 
+@stored_as("counts")
 class OneHot(NamedTuple):
     counts: Sizes
 
@@ -168,6 +177,7 @@ class OneHot(NamedTuple):
         return library(x).concatenate(pieces, -1).astype(np.float32)
 
 
+@stored_as("frame")
 class Differences(NamedTuple):
     """From frames, oldest first, to the changes between them and then the newest."""
 
@@ -178,6 +188,7 @@ class Differences(NamedTuple):
         return library(x).concatenate([x[..., size:] - x[..., :-size], x[..., -size:]], -1)
 
 
+@stored_as("cuts", "networks")
 class Beside(NamedTuple):
     """Cuts each frame into parts, passes each part of all frames through its own network, and joins the results."""
 
@@ -193,6 +204,7 @@ class Beside(NamedTuple):
         return library(x).concatenate(results, -1)
 
 
+@stored_as("weight", "bias", "geometry")
 class Conv(NamedTuple):
     """A convolution, as patches times a matrix: XLA's own is many times slower on a CPU once differentiated.
 
@@ -207,7 +219,7 @@ class Conv(NamedTuple):
     @property
     def output_shape(self) -> tuple[int, int, int]:
         _, height, width, _, stride, side = self.geometry
-        return -(-height // stride) - side + 1, -(-width // stride) - side + 1, len(self.bias)
+        return ceil_div(height, stride) - side + 1, ceil_div(width, stride) - side + 1, len(self.bias)
 
     def __call__(self, x: Array) -> Array:
         (frames, height, width, channels, stride, side), xp = self.geometry, library(x)

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.common import checks
-from upslope.common.arrays import Array, Tree
+from upslope.common.arrays import Array
 from upslope.errors import UpslopeError
 from upslope.nn import pytrees  # noqa: F401
 from upslope.nn.layers import Beside, Conv, Dense, Network, Norm, Relu, Sigmoid, Sizes, Tanh, forward
 from upslope.spaces.layout import ObservationLayout
+from upslope.storage.names import stored_as
 
 ACTIVATIONS = {"tanh": Tanh(), "sigmoid": Sigmoid(), "relu": Relu()}
 FILTERS = (32, 64, 64)
@@ -25,7 +26,7 @@ Factory: TypeAlias = Callable[[int, int, jax.Array], Any]
 """`factory(inputs, outputs, key)` returns an Equinox module that maps one vector to another."""
 
 
-def factory(name: str, value: Any) -> Factory | None:
+def check_factory(name: str, value: Any) -> Factory | None:
     """The check for a setting that replaces a network."""
     if value is None or (callable(value) and not isinstance(value, eqx.Module)):
         return value
@@ -35,19 +36,19 @@ def factory(name: str, value: Any) -> Factory | None:
     )
 
 
-def function(name: str, value: Any) -> Any:
+def check_function(name: str, value: Any) -> Any:
     """The check for a setting that is a function."""
     if value is None or callable(value):
         return value
     raise UpslopeError(f"{name} must be a function of the observation. It can be given in Python only.")
 
 
-def normalised_layers(name: str, value: Any) -> bool | str:
+def check_layer_norm(name: str, value: Any) -> bool | str:
     """The check for `layer_norm`: all hidden layers, none, or the last."""
     return "last" if str(value).lower() == "last" else checks.flag(f'{name}, unless "last",', value)
 
 
-class Design(NamedTuple):
+class Architecture(NamedTuple):
     """The shape of a default network."""
 
     hidden: tuple[int, ...]
@@ -63,12 +64,19 @@ class Design(NamedTuple):
         if self.layout.images:
             towers = [self._tower(image, rng) for image in self.layout.images]
             widths = [self.layout.history * math.prod(image) for image in self.layout.images]
-            rest = [inputs - sum(widths)] * (inputs > sum(widths))
-            layers.append(Beside(Sizes((1, *widths, *rest)), (*towers, *[()] * len(rest))))
-            inputs = sum(rest) + sum(math.prod(tower[-2].output_shape) for tower in towers)
+            outputs_of_towers = sum(math.prod(tower[-2].output_shape) for tower in towers)
+            rest = inputs - sum(widths)
+            if rest:  # the other inputs pass by unchanged
+                widths.append(rest)
+                towers.append(())
+            layers.append(Beside(Sizes((1, *widths)), tuple(towers)))
+            inputs = outputs_of_towers + rest
         for depth, (fan_in, fan_out) in enumerate(itertools.pairwise((inputs, *self.hidden)), 1):
             normalised = depth == len(self.hidden) if self.layer_norm == "last" else bool(self.layer_norm)
-            layers += [_dense(fan_in, fan_out, self.gain, rng), *[Norm()] * normalised, ACTIVATIONS[self.activation]]
+            layers.append(_dense(fan_in, fan_out, self.gain, rng))
+            if normalised:
+                layers.append(Norm())
+            layers.append(ACTIVATIONS[self.activation])
         return (*layers, _dense((inputs, *self.hidden)[-1], outputs, self.last_gain, rng))
 
     def _tower(self, image: tuple[int, int, int], rng: np.random.Generator) -> Network:
@@ -102,6 +110,7 @@ def forward_in_pieces(network: Network, x: Array) -> Array:
     return jax.lax.map(jax.checkpoint(lambda row: forward(network, row)), x, batch_size=max(1, PIECE // x.shape[1]))
 
 
+@stored_as("weights")
 class UserModule(eqx.Module):
     """A user's module as a layer. `role` is the agent's setting that built it."""
 
@@ -157,7 +166,7 @@ def _map_rows(layer: UserModule, x: Array) -> Array:
 
 
 def build(
-    make: Factory | None, role: str, design: Design, inputs: int, outputs: int, rng: np.random.Generator
+    make: Factory | None, role: str, design: Architecture, inputs: int, outputs: int, rng: np.random.Generator
 ) -> Network:
     if make is None:
         return design.network(inputs, outputs, rng)
@@ -167,27 +176,3 @@ def build(
 def select(inputs: int, start: int, count: int) -> Dense:
     """The layer that keeps `count` of its inputs."""
     return Dense(np.eye(inputs, count, -start, np.float32), np.zeros(count, np.float32))
-
-
-class WeightLayout(NamedTuple):
-    """How a network's weights lie in one vector."""
-
-    structure: Any
-    shapes: tuple[tuple[int, ...], ...]
-
-    @classmethod
-    def of(cls, network: Tree) -> tuple["WeightLayout", Array]:
-        leaves, structure = jax.tree.flatten(network)
-        return cls(structure, tuple(np.shape(leaf) for leaf in leaves)), np.concatenate(
-            [np.ravel(leaf) for leaf in leaves]
-        )
-
-    def pack(self, network: Tree) -> Array:
-        return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(network)])
-
-    def unpack(self, weights: Array) -> Tree:
-        leaves, start = [], 0
-        for shape in self.shapes:
-            leaves.append(weights[start : start + math.prod(shape)].reshape(shape))
-            start += math.prod(shape)
-        return self.structure.unflatten(leaves)

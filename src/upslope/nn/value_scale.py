@@ -1,27 +1,15 @@
-"""Action-value networks, and a scale that lets their outputs span many orders of magnitude."""
+"""A scale that lets a critic's outputs span many orders of magnitude."""
 
-import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from upslope.common.arrays import Array
-from upslope.nn.layers import Expand, Network, forward
+from upslope.common.arrays import Array, Scalar, scalar
+from upslope.nn.layers import Expand, Network
 
-KNEE = np.float32(10)  # outputs beyond this stand for exponentially larger values
+KNEE = scalar(10)  # outputs beyond this stand for exponentially larger values
 LARGEST_OUTPUT = 70 * KNEE  # its value still fits float32
-
-
-def outputs(critics: Sequence[Network], obs: Array, action: Array) -> list[Array]:
-    x = jnp.concatenate([obs, action], -1)
-    return [forward(critic, x)[:, 0] for critic in critics]
-
-
-def lowest(critics: Sequence[Network], obs: Array, action: Array) -> Array:
-    return functools.reduce(lambda a, b: jnp.where(a < b, a, b), outputs(critics, obs, action))
 
 
 class ValueScale(NamedTuple):
@@ -43,16 +31,16 @@ class ValueScale(NamedTuple):
         """dQ/dz, as a constant."""
         return jnp.cosh(self._bounded(output) / KNEE) if self.wide else jnp.ones_like(output)
 
-    def squared_error(self, output: Array, target: Array, largest_error: Array) -> Array:
-        """((Q − target) / slope)², with the slope held constant.
+    def error(self, output: Array, target: Array, largest: Scalar) -> Array:
+        """Q − target in the output's units, that is, over the slope. It is capped at ±largest.
 
         The divisor does not depend on the target, so Q still settles on the target's mean. Regressing z on a
         compressed target would instead discount rare large rewards and costs.
         """
         if not self.wide:
-            return (output - target) ** 2
-        error = jnp.clip((self.value(output) - target) / self.slope(output), -largest_error, largest_error)
-        return (output - jax.lax.stop_gradient(output - error)) ** 2
+            return output - target
+        error = jnp.clip((self.value(output) - target) / self.slope(output), -largest, largest)
+        return output - jax.lax.stop_gradient(output - error)
 
     def _bounded(self, output: Array) -> Array:
         return jax.lax.stop_gradient(jnp.clip(output, -LARGEST_OUTPUT, LARGEST_OUTPUT))

@@ -12,7 +12,6 @@ from upslope.nn.layers import LAYERS, Beside, Heads, Network, Sizes
 from upslope.policy import shapes
 from upslope.policy.shapes import require
 from upslope.spaces.actions import Actions
-from upslope.spaces.images import has_channels
 from upslope.spaces.nested import MOST_DISCRETE_ENTRIES, describe, leaves, rebuild
 from upslope.spaces.observations import Observations
 
@@ -55,12 +54,12 @@ def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Hea
     history, stochastic, usual_masks = stored["history"], stored["stochastic"], stored["usual_masks"]
     require(type(history) is int and 1 <= history <= LONGEST_HISTORY, f"history must be 1 to {LONGEST_HISTORY:,}")
     require(isinstance(stochastic, bool), "stochastic must be true or false")
-    anchored, mask_from = stored.get("anchored", False), stored.get("mask_from")  # format 1 has neither
+    anchored, mask_from = stored["anchored"], stored["mask_from"]
     require(isinstance(anchored, bool), "anchored must be true or false")
     observations, actions = _observations(stored, history), Actions(_space(stored["action_space"]), anchored)
     suited = {None: True, "caller": actions.choices, "observation": observations.holds_mask_for(actions)}
     require(suited.get(mask_from), "the source of its masks does not suit its spaces")
-    offset = stored.get("value_offset", 0.0)  # nor this
+    offset = stored["value_offset"]
     require(isinstance(offset, float) and math.isfinite(offset), "its value offset is not a number")
     networks = {name: _rebuilt(head) for name, head in stored["heads"].items()}
     shapes.check(Heads(**networks, stochastic=stochastic), observations.layout, actions, usual_masks)
@@ -70,19 +69,13 @@ def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Hea
 
 def _observations(stored: dict[str, Any], history: int) -> Observations:
     space = _space(stored["observation_space"])
-    channels = stored["channels"] if "channels" in stored else _format_1_channels(space)
+    channels = stored["channels"]
     require(isinstance(channels, list) and set(channels) <= {"first", "last"}, "channels must be first or last")
     observations = Observations(space, history, channels)
-    if (datum := stored.get("datum")) is not None:
+    if (datum := stored["datum"]) is not None:
         shapes.checked_shape(datum, (observations.layout.reals,))
         observations.measure_from(datum)
     return observations
-
-
-def _format_1_channels(space: Any) -> list[str]:
-    """Format 1 does not store them. Its policies were trained with these."""
-    layered = [leaf.shape for _, leaf in leaves(space) if has_channels(leaf)]
-    return ["first" if len(shape) == 3 and shape[0] < shape[1] and shape[2] > 4 else "last" for shape in layered]
 
 
 def _space(described: dict[str, Any]) -> Any:
@@ -143,8 +136,9 @@ def _with_code(layer: Any, like: Any) -> Any:
     if not isinstance(layer, UserModule):
         return layer
     role = layer.role
-    require(role in ("actor", "critic", "features"), "a module has an unknown role")
-    if (make := getattr(like, role, None)) is None:
+    require(isinstance(role, str) and role.isidentifier(), "a module has an unknown role")
+    make = like.settings().get(role) if hasattr(like, "settings") else None
+    if not callable(make):
         raise UpslopeError(
             f"This policy's {role} is your own code, and files hold no code. Open it in Python with "
             f"upslope.load(path, like=agent), where the agent has the same {role}."

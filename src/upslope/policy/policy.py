@@ -14,7 +14,7 @@ from upslope.policy import document
 from upslope.policy.shapes import require
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
-from upslope.storage import files
+from upslope.storage import files, migrations
 
 POLICY_FILE = "policy.safetensors"
 
@@ -258,7 +258,7 @@ def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
     place = Path(path).expanduser()
     file = place / POLICY_FILE if os.path.isdir(place) else place
     with files.reading(file, "policy") as stored:
-        return Policy.from_document(stored, like)
+        return Policy.from_document(migrations.policy(stored, stored["version"]), like)
 
 
 def _as_sentence(error: UpslopeError) -> UpslopeError:

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope import tabular
+from upslope.agents.on_policy import reinforce
 from upslope.agents.on_policy.reinforce import Reinforce
 from upslope.common.arrays import Array
-from upslope.data import returns
 from upslope.envs.builtin.linear_quadratic import LinearQuadratic
 from upslope.reproduce import figures
 from upslope.reproduce.protocol import Lab, Panel, centre, finals
@@ -17,7 +17,9 @@ from upslope.reproduce.protocol import Lab, Panel, centre, finals
 DISCOUNT = 0.9
 CORRIDOR = 8
 DEVIATIONS, DIMENSIONS = (0.03, 0.1, 0.3, 1.0), (1, 2, 4, 8, 16, 32)
-COLOURS = dict(zip(returns.ESTIMATORS, ("#d55e00", "#e69f00", "#cc79a7", "#009e73", "#0072b2", "#56b4e9"), strict=True))
+COLOURS = dict(
+    zip(reinforce.ESTIMATORS, ("#d55e00", "#e69f00", "#cc79a7", "#009e73", "#0072b2", "#56b4e9"), strict=True)
+)
 CURVES = Panel("cartpole", "Learning CartPole", "upslope/CartPole-v1", 100_000, 21, episodes=5)
 
 
@@ -60,8 +62,8 @@ def reinforce_estimates(episodes: int, seed: int = 0, longest: int = 200) -> dic
     episode_step, td_error = np.arange(longest)[:, None] * live, reward + DISCOUNT * values[after] - values[state]
     average = np.average(values, weights=undiscounted.visits)
     found = {}
-    for name in returns.ESTIMATORS:
-        psi = returns.psi(
+    for name in reinforce.ESTIMATORS:
+        psi = reinforce.psi(
             name, reward, episode_step, DISCOUNT, values[state] if name == "baseline" else average, td_error
         )
         samples = np.zeros((episodes, *logits.shape))

@@ -6,8 +6,6 @@ Float32 has seven digits, so it would lose a signal that varies by 1 around 10â
 import numpy as np
 
 from upslope.common.arrays import Array
-from upslope.nn.layers import Beside, Network, Standardise, Tiles
-from upslope.spaces.layout import ObservationLayout
 from upslope.spaces.nested import NO_LIMIT
 
 # The share of a reading that its datum leaves. Beside that remainder, float64's rounding is lost in float32's, which
@@ -32,20 +30,3 @@ def from_reading(reading: Array) -> Array:
 def from_limits(low: Array, high: Array) -> Array:
     """The lower limit of each range that is narrow and far from zero, and otherwise zero."""
     return np.where((low < high) & (abs(low) > FAR * (high - low)), low, 0).astype(np.float32)
-
-
-def first_layer(features: Network, layout: ObservationLayout) -> Standardise | Tiles | None:
-    """The layer that measures the reals from a centre of its own, and so makes any datum as good as zero."""
-    if not (features and layout.reals):
-        return None
-    if isinstance(features[0], Beside):
-        features = features[0].networks[min(len(layout.images), len(features[0].networks) - 1)]
-    return next((layer for layer in features if isinstance(layer, Standardise | Tiles)), None)
-
-
-def needs_doubles(datum: Array, features: Network, layout: ObservationLayout) -> Array:
-    """For each real entry, whether a reading that was rounded to float32 first would have lost its signal."""
-    layer = first_layer(features, layout)
-    if isinstance(layer, Standardise) and len(layer.spread) == layout.history * layout.reals:
-        return abs(datum) > FAR * abs(layer.spread).reshape(layout.history, layout.reals).min(0)
-    return datum != 0  # tiles have a datum only where their limits call for one

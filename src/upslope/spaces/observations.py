@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from upslope.common.arrays import Array, all_finite
+from upslope.common.arrays import Array, all_finite, row
 from upslope.errors import UpslopeError
-from upslope.nn.layers import row
 from upslope.spaces import datum
 from upslope.spaces.actions import Actions
 from upslope.spaces.images import has_channels, image_axes, natural_channels

@@ -75,12 +75,18 @@ def write(path: Path, kind: str, document: dict[str, Any]) -> None:
     """Store `document`: JSON data that may hold NumPy arrays anywhere."""
     arrays: dict[str, Any] = {}
 
-    def set_aside(array: Any) -> dict[str, str]:
-        name = str(len(arrays))
-        arrays[name] = np.asarray(array, order="C")
+    def set_aside(value: Any, name: str) -> Any:
+        """`value`, with each array in it replaced by a name that says where it was."""
+        if isinstance(value, dict):
+            return {key: set_aside(item, f"{name}/{key}") for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [set_aside(item, f"{name}/{index}") for index, item in enumerate(value)]
+        if isinstance(value, str | int | float | None):
+            return value
+        arrays[name] = np.asarray(value, order="C")
         return {"$array": name}
 
-    text = json.dumps(document, default=set_aside)
+    text = json.dumps({key: set_aside(value, key) for key, value in document.items()})
     with replacing(path) as temporary:
         save_file(arrays, temporary, {"upslope": kind, "version": str(FORMAT_VERSION), "document": text})
 

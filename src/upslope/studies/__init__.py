@@ -1,1 +1,1 @@
-"""Many runs at once, and the experiments built on them."""
+"""Many runs at once: comparing, tuning, and seeds side by side."""

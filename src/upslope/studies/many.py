@@ -105,7 +105,7 @@ def _lanes(agents: list[Agent], cores: int) -> list[list[int]]:
 
 
 def _is_counter(leaf: Array) -> bool:
-    """Counters are equal in all members. Left unbatched, they keep loops and buffer writes from becoming selects."""
+    """Left unbatched, counters keep loops and buffer writes from becoming selects."""
     return np.ndim(leaf) == 0 and np.issubdtype(leaf.dtype, np.integer)
 
 
@@ -119,15 +119,24 @@ def _setup_axes() -> Tree:
 
 @programs.jit(donate_argnames="state")
 def _advance(setup: compiled.Setup, state: RunState, start: Array, stop: Array) -> tuple[RunState, Array]:
-    return jax.vmap(compiled.advance, (_setup_axes(), _axes(state), None, None), (_axes(state), 0))(
-        setup, state, start, stop
-    )
+    advance = jax.vmap(compiled.advance, (_setup_axes(), _axes(state), None, None), (_axes(state), 0))
+    return advance(setup, state, start, stop)
+
+
+def _stacked(setup: compiled.Setup, states: list[RunState]) -> RunState:
+    """The members' states as one. They share their counters, if the agent always keeps those equal."""
+    shared = jax.tree.map(lambda *leaves: leaves[0] if _is_counter(leaves[0]) else np.stack(leaves), *states)
+    try:
+        _advance.lower(setup, shared, np.int32(0), np.int32(0))
+    except ValueError:  # vmap found a counter that depends on the member
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *states)
+    return shared
 
 
 @programs.jit(static_argnames="episodes")
 def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, caps: Array) -> tuple[Array, ...]:
     def one(setup: compiled.Setup, state: RunState, cap: Array) -> tuple[Array, ...]:
-        agent, learnt = setup.agent, state.learning.agent
+        agent, learnt = setup.agent, state.learner.agent
         heads = agent.heads(learnt, setup.actions.size)
         finite = jnp.stack(
             [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((heads, agent.diagnostics(learnt)))]
@@ -174,9 +183,7 @@ class _Study:
         ]
         agents, keys = jax.tree.map(lambda *leaves: np.stack(leaves), *((one.agent, one.keys) for one in setups))
         setup = jax.device_put(setups[0]._replace(agent=agents, keys=keys))
-        state = on_device(
-            jax.tree.map(lambda *leaves: leaves[0] if _is_counter(leaves[0]) else np.stack(leaves), *states)
-        )
+        state = on_device(_stacked(setup, states))
         del states
         step, chunk, sound, curves = 0, 1, np.ones(len(members), bool), []
         limit = self.env.max_episode_steps
@@ -191,14 +198,14 @@ class _Study:
                 step, chunk = step + taken, next_chunk(chunk, taken, time.perf_counter() - began)
                 self.on_progress(int(taken) * distinct)
             if not limit:  # no episode was longer than the span between the starts of those under way
-                before, opened = opened, step - np.array(state.row.episode_step)[:, 0]
+                before, opened = opened, step - np.array(state.envs.episode_step)[:, 0]
                 longest = np.maximum(longest, opened - before)
             records = [cap_record(int(steps)) for steps in longest]
             caps = np.array([limit or record.get(CAP_KEY, EPISODE_CAP) for record in records], np.int32)
             returns, lengths, capped, finite = jax.device_get(_evaluate(setup, state, self.episodes, caps))
             sound &= finite & np.isfinite(returns)
             curves.append(np.where(sound, [returns, lengths, capped], np.nan))
-        learnt = jax.device_get(state.learning)
+        learnt = jax.device_get(state.learner)
         return [
             self._member(
                 *member,

@@ -1,1 +1,1 @@
-"""The run, its drivers, evaluation, checkpoints and recipes."""
+"""The run: its settings, its drivers, its scores and its folder."""

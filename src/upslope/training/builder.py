@@ -5,8 +5,8 @@ import functools
 import time
 from typing import Any
 
-from upslope.agents import suited_agent
 from upslope.agents.base import Task
+from upslope.agents.choice import suited_agent
 from upslope.common import checks
 from upslope.envs.adapters.python_env import PythonEnv, StepReader
 from upslope.envs.loading.source import Outside, Source, is_compiled, is_vector, spaces_of
@@ -14,16 +14,15 @@ from upslope.envs.vector.base import SerialVectorEnv, VectorEnv
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import UpslopeError
 from upslope.spaces.nested import require_same
+from upslope.storage.state import restore
 from upslope.training import tasks
 from upslope.training.drivers import compiled, state
 from upslope.training.drivers.collector import Collector
 from upslope.training.drivers.stepping import SteppingDriver
 from upslope.training.run import Run
-from upslope.training.saving import checkpoint
 from upslope.training.settings.plan import Plan
 
 NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a new environment each time."
-FORMAT_1_LACKS = {".learning.masked": False}
 
 
 class RunBuilder:
@@ -88,7 +87,7 @@ class RunBuilder:
         agent, seed, steps, live = self.plan.agent, self.plan.seed, past.steps if past else 0, self._vector_env
 
         def resumed(start: state.RunState) -> state.RunState:
-            return checkpoint.poured(FORMAT_1_LACKS | past.arrays, start) if past else start
+            return restore(start, past.arrays) if past else start
 
         start = state.initial(agent, self.task, seed)
         if not live and is_compiled(self.first):

@@ -27,7 +27,7 @@ class Run:
     out: Path | None
 
     # What only resuming needs.
-    arrays: dict[str, Any]  # the run's state, by path
+    arrays: dict[str, Any]  # the run's state, by its stored names
     records: list[dict[str, Any] | None] | None  # the episodes under way in Python environments
     source: Source | None = None
     eval_source: Source | None = None

@@ -7,6 +7,7 @@ import numpy as np
 
 from upslope.agents.base import Agent, Task
 from upslope.envs.base import Env
+from upslope.nn.features import centring_layer
 from upslope.nn.layers import Standardise
 from upslope.policy.policy import Policy
 from upslope.spaces import datum
@@ -24,7 +25,7 @@ def new_task(agent: Agent, spaces: tuple[Any, Any], num_envs: int, steps: int, c
     agent = agent.ready_for(task)
     # A budget of one rollout keeps any replay buffer tiny.
     state = agent.init(task._replace(steps=agent.horizon * num_envs), np.random.default_rng(0))
-    layer = datum.first_layer(agent.heads(state, task.actions.size).features, task.layout)
+    layer = centring_layer(agent.heads(state, task.actions.size).features, task.layout)
     if layer is None or isinstance(layer, Standardise):
         seen.measure_from(np.zeros(reals, np.float32))
     if isinstance(layer, Standardise):

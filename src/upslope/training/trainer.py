@@ -12,12 +12,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from upslope.common.arrays import ceil_div
 from upslope.compiling import device
 from upslope.envs.loading.source import Outside
 from upslope.errors import DivergenceError, FileInUseError, UpslopeError, diverged
 from upslope.policy.policy import Origin, Policy
 from upslope.reports import curve
 from upslope.reports.progress import Progress
+from upslope.storage.state import named_arrays
 from upslope.training.builder import RunBuilder
 from upslope.training.drivers.state import copied, on_device, on_host, policy_of
 from upslope.training.run import Interrupted, Run, has_reached, latest_return_text
@@ -163,20 +165,20 @@ class Trainer:
     def _next_multiple(self, every: int) -> int:
         """The first step count that the environments reach at or past the next multiple of `every`."""
         count, end = self.plan.num_envs, self._end
-        return min(end, -(-(self.driver.steps // every + 1) * every // count) * count) if every else end
+        return min(end, count * ceil_div((self.driver.steps // every + 1) * every, count)) if every else end
 
     @property
     def finished(self) -> bool:
         return self.driver.steps >= self._end or self._reached
 
     def _log(self) -> None:
-        learning = self.driver.learning
+        learner = self.driver.learner
         diagnostics = {
-            name: value.item() for name, value in self.plan.agent.diagnostics(on_host(learning.agent)).items()
+            name: value.item() for name, value in self.plan.agent.diagnostics(on_host(learner.agent)).items()
         }
         if not np.isfinite(list(diagnostics.values())).all():
             raise diverged(self.driver.steps)
-        totals = copied(learning.totals)
+        totals = copied(learner.totals)
         episodes = int(totals.episodes.sum())
         row = {
             "step": self.driver.steps,
@@ -193,7 +195,7 @@ class Trainer:
             if self.folder:
                 self.folder.outdate_metrics()
                 self._save_due = 0.0
-        self.driver.learning = learning._replace(totals=on_device(totals.cleared()))
+        self.driver.learner = learner._replace(totals=on_device(totals.cleared()))
 
     def _evaluate(self) -> None:
         policy, evaluator, began = self.policy(), self._evaluator, time.perf_counter()
@@ -204,7 +206,7 @@ class Trainer:
 
     def policy(self) -> Policy:
         origin = Origin(self.plan.agent.name, self.driver.steps, self.builder.source.label() | self._lengths.record())
-        policy = policy_of(self.plan.agent, self.builder.task, on_host(self.driver.learning), origin)
+        policy = policy_of(self.plan.agent, self.builder.task, on_host(self.driver.learner), origin)
         self._require_finite(policy.heads)
         return policy
 
@@ -215,8 +217,8 @@ class Trainer:
             raise diverged(self.driver.steps)
 
     def _snapshot(self) -> Run:
-        arrays, policy = checkpoint.by_path(self.driver.state()), self.policy()
-        self._require_finite([array for path, array in arrays.items() if path.startswith(checkpoint.AGENT)])
+        arrays, policy = named_arrays(self.driver.state()), self.policy()
+        self._require_finite(checkpoint.agent_arrays(arrays))
         return Run(
             self.plan,
             self.driver.steps,
@@ -234,7 +236,7 @@ class Trainer:
 
     def _save(self) -> None:
         """Write a checkpoint or, with no folder, keep a small run in memory, so that a divergence leaves something."""
-        jax.block_until_ready(self.driver.learning)  # waiting for the learner is no cost of saving
+        jax.block_until_ready(self.driver.learner)  # waiting for the learner is no cost of saving
         began, run = time.perf_counter(), self._snapshot()
         size = sum(array.nbytes for array in run.arrays.values())
         if self.folder:

@@ -7,16 +7,20 @@ of actions, fits its compatible critic by least squares, and takes one step.
 import dataclasses
 from typing import ClassVar, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents.base import Agent, Task, setting
+from upslope.agents.base import Agent, Task
+from upslope.agents.settings import setting
 from upslope.common import checks
-from upslope.common.arrays import Array, library
+from upslope.common.arrays import Array, library, row
 from upslope.data.transition import Transition
-from upslope.nn.layers import Dense, Heads, Network, row
+from upslope.nn.layers import Dense, Heads, Network
+from upslope.storage.names import stored_as
 
 
+@stored_as("theta", "log_std", "ignore")
 class State(NamedTuple):
     theta: Array  # the mean action
     log_std: Array
@@ -45,8 +49,10 @@ class BanditAgent(Agent):
     def behaviour(self, state: State) -> tuple[Array, Array]:
         return state.theta, library(state.log_std).exp(state.log_std)
 
-    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
-        return row(behaviour[0], noise) + row(behaviour[1], noise) * noise, memory
+    def act(
+        self, behaviour: Network, noise_state: Array, obs: Array, noise: Array, step: int | Array
+    ) -> tuple[Array, Array]:
+        return row(behaviour[0], noise) + row(behaviour[1], noise) * noise, noise_state
 
     def heads(self, state: State, action_size: int) -> Heads:
         return Heads((), (Dense(state.ignore, state.theta),))
@@ -66,7 +72,7 @@ class COPDACB(BanditAgent):
     def init(self, task: Task, rng: np.random.Generator) -> State:
         return self.first_state(task, self.noise)
 
-    def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
+    def learn(self, state: State, rollout: Transition, step: Array, key: jax.Array) -> State:
         w, _ = regress(rollout.action.reshape(-1, len(state.theta)) - state.theta[None], rollout)
         return state._replace(theta=state.theta + self.learning_rate * w)
 
@@ -84,7 +90,7 @@ class SACB(BanditAgent):
     def init(self, task: Task, rng: np.random.Generator) -> State:
         return self.first_state(task, self.noise)
 
-    def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
+    def learn(self, state: State, rollout: Transition, step: Array, key: jax.Array) -> State:
         std = jnp.exp(state.log_std)[None]
         z = (rollout.action.reshape(-1, len(state.theta)) - state.theta[None]) / std
         scores = jnp.concatenate([z / std, z**2 - 1], 1) * rollout.real.reshape(-1, 1)

@@ -9,22 +9,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents.base import Agent, Task, by_task, setting
+from upslope.agents.base import Agent, Task
+from upslope.agents.settings import by_task, setting
 from upslope.common import checks
-from upslope.common.arrays import Array, Tree
+from upslope.common.arrays import Array, Scalar, Tree, scalar
 from upslope.data.returns import for_each_step
 from upslope.data.transition import Transition
 from upslope.data.units.running import Units
 from upslope.errors import UpslopeError
 from upslope.nn import networks
 from upslope.nn.approximators import NetworkFunction, TileFunction, tile_coding
-from upslope.nn.layers import Heads, Network, Scale, forward
+from upslope.nn.layers import Heads, Network, Scale, Tiles, forward
 from upslope.spaces.layout import ObservationLayout
+from upslope.storage.names import stored_as
 
 # Beyond these, `auto` prefers a network. A limit so large is nearly always a stand-in for none.
 MOST_TILED_DIMENSIONS, LOOSE_LIMIT = 4, 1e5
 
+NewFunction = Callable[..., tuple[TileFunction | NetworkFunction, Array]]
+"""`new(role, outputs)` returns an approximator and its first weights."""
 
+
+@stored_as("x", "action", "reward", "next_x", "discount", "first")
 class Step(NamedTuple):
     """One transition, in features."""
 
@@ -36,18 +42,26 @@ class Step(NamedTuple):
     first: Array  # whether it begins an episode
 
 
+@stored_as("actor", "critic")
 class Functions(NamedTuple):
     actor: TileFunction | NetworkFunction
     critic: TileFunction | NetworkFunction
 
 
+@stored_as("functions", "weights", "carry", "coding", "units", "td_error")
 class State(NamedTuple):
     functions: Functions
     weights: Tree  # the algorithm's own; has at least `theta`
-    memory: Tree  # by environment: traces, or the transition that waits for its next action
+    carry: Tree  # by environment: traces, or the transition that waits for its next action
     coding: Network  # tiles or the user's features; empty if the observation itself is the input
     units: Units
     td_error: Array
+
+
+def _suits_tiles(task: Task) -> bool:
+    low, high = task.observations.limits()
+    bounded = max(abs(low).max(), abs(high).max()) < LOOSE_LIMIT
+    return bool(bounded and task.layout.reals == task.layout.frame_size and len(low) <= MOST_TILED_DIMENSIONS)
 
 
 class OnlineAgent(Agent):
@@ -66,24 +80,26 @@ class OnlineAgent(Agent):
     critic_hidden: tuple[int, ...] = setting((64,), checks.widths, "Network: widths of the critic's")
     activation: str = setting("relu", checks.one_of(*networks.ACTIVATIONS), "Network: tanh, sigmoid or relu")
     normalise: bool = setting(True, checks.flag, "Adapt to the units of observations, rewards and features")
-    features: Callable[[Array], Array] | None = setting(None, networks.function, "Your own features, in jax.numpy")
-    actor: networks.Factory | None = setting(None, networks.factory, "Builds your own actor module")
-    critic: networks.Factory | None = setting(None, networks.factory, "Builds your own critic module")
+    features: Callable[[Array], Array] | None = setting(
+        None, networks.check_function, "Your own features, in jax.numpy"
+    )
+    actor: networks.Factory | None = setting(None, networks.check_factory, "Builds your own actor module")
+    critic: networks.Factory | None = setting(None, networks.check_factory, "Builds your own critic module")
 
     # What each algorithm adds.
 
     @abc.abstractmethod
-    def init_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Tree]:
-        """`new(role, outputs)` returns an approximator and its first weights."""
+    def init_weights(self, task: Task, new: NewFunction) -> tuple[Functions, Tree]:
+        """The approximators, and their first weights."""
 
-    def init_memory(self, weights: Tree, blank: Step) -> Tree:
+    def init_carry(self, weights: Tree, blank: Step) -> Tree:
         return ()
 
     @abc.abstractmethod
     def update(
-        self, functions: Functions, weights: Tree, memory: Tree, step: Step, key: Array
+        self, functions: Functions, weights: Tree, carry: Tree, step: Step, key: jax.Array
     ) -> tuple[Tree, Tree, Array]:
-        """The new weights and memory, and the TD error. Right-hand sides use the weights from before the step."""
+        """The new weights and carry, and the TD error. Right-hand sides use the weights from before the step."""
 
     @abc.abstractmethod
     def explore(self, output: Array, normal: Array) -> Array:
@@ -93,7 +109,7 @@ class OnlineAgent(Agent):
     def estimates(self, functions: Functions, weights: Tree, action_size: int) -> dict[str, Network]:
         """The policy's heads by name: `action`, and those critics that can be written as layers."""
 
-    def deviation_size(self, action_size: int) -> Array:
+    def deviation_size(self, action_size: int) -> Scalar:
         """What to divide a step size by for weights on a − μ(s): the mean squared length of that."""
         return action_size * jnp.maximum(self.noise, 0.01) ** 2 if self.normalise else 1.0
 
@@ -104,12 +120,10 @@ class OnlineAgent(Agent):
         open_ended = np.flatnonzero(~(np.isfinite(low) & np.isfinite(high)))
         own_modules = self.actor is not None or self.critic is not None
         kind = self.approximator
-        if kind == "auto":
-            loose = max(abs(low).max(), abs(high).max()) >= LOOSE_LIMIT
-            tiled = task.layout.reals == task.layout.frame_size and not (
-                loose or len(low) > MOST_TILED_DIMENSIONS or own_modules
-            )
-            kind = "linear" if self.features and not own_modules else "tiles" if tiled else "network"
+        if kind == "auto" and own_modules:
+            kind = "network"
+        elif kind == "auto":
+            kind = "linear" if self.features else "tiles" if _suits_tiles(task) else "network"
         if (own_modules and kind != "network") or (self.features and kind == "tiles"):
             raise UpslopeError(f"approximator={kind} would not use your own modules or features. Leave it on auto.")
         if kind == "tiles" and len(open_ended):
@@ -119,12 +133,18 @@ class OnlineAgent(Agent):
             )
         # Bold exploration suits tiles. A function that generalises carries a capped action's bias to every state.
         usual = {"noise": 1.0 if kind == "tiles" else 0.3, "value_rate": 4.0 if kind == "network" else 0.5}
-        return dataclasses.replace(self.filled(**usual), approximator=kind)
+        return dataclasses.replace(self.with_defaults(**usual), approximator=kind)
+
+    def blank_size(self, task: Task) -> int:
+        return self._tile_coding(task, np.random.default_rng(0)).rows if self.approximator == "tiles" else 0
+
+    def _tile_coding(self, task: Task, rng: np.random.Generator) -> Tiles:
+        return tile_coding(*task.observations.limits(), self.tilings, self.tiles, self.table_size, rng)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
         size, coding = task.layout.size, Network()
         if self.approximator == "tiles":
-            coding = (tile_coding(*task.observations.limits(), self.tilings, self.tiles, self.table_size, rng),)
+            coding = (self._tile_coding(task, rng),)
         elif self.features:
             coding = (networks.UserModule.build(self.features, "features", size),)
         # Tiles and the user's features take raw observations, and keep no statistics of them.
@@ -135,19 +155,19 @@ class OnlineAgent(Agent):
             role: str, outputs: int, extra_inputs: int = 0, last: Network = ()
         ) -> tuple[TileFunction | NetworkFunction, Array]:
             if self.approximator == "tiles":
-                return TileFunction(), np.zeros((int(coding[0].direct + coding[0].hashed), outputs), np.float32)
+                return TileFunction(), np.zeros((coding[0].rows, outputs), np.float32)
             hidden = () if self.approximator == "linear" else self.hidden if role == "actor" else self.critic_hidden
             make, inputs = getattr(self, role), len(x) + extra_inputs
-            design = networks.Design(hidden, self.activation, units.layout if hidden else ObservationLayout())
+            design = networks.Architecture(hidden, self.activation, units.layout if hidden else ObservationLayout())
             layers = networks.build(make, role, design, inputs, outputs, rng)
             if make is None:  # start from zero outputs, as the linear approximators do
                 layers = (*layers[:-1], jax.tree.map(np.zeros_like, layers[-1]))
             return NetworkFunction.of((*layers, *last), self.normalise)
 
         functions, weights = self.init_weights(task, new)
-        blank = Step(x, np.zeros(task.actions.size, np.float32), np.float32(0), x, np.float32(0), np.False_)
-        memory = jax.tree.map(lambda one: np.stack([one] * task.num_envs), self.init_memory(weights, blank))
-        return State(functions, weights, memory, coding, units, np.float32(0))
+        blank = Step(x, np.zeros(task.actions.size, np.float32), scalar(0), x, scalar(0), np.zeros((), bool))
+        carry = jax.tree.map(lambda one: np.stack([one] * task.num_envs), self.init_carry(weights, blank))
+        return State(functions, weights, carry, coding, units, scalar(0))
 
     def _features(self, state: State) -> Network:
         return state.coding or state.units.features(self.normalise)
@@ -155,10 +175,12 @@ class OnlineAgent(Agent):
     def behaviour(self, state: State) -> Network:
         return (*self._features(state), *state.functions.actor.layers(state.weights.theta))
 
-    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
-        return self.explore(forward(behaviour, obs), noise), memory
+    def act(
+        self, behaviour: Network, noise_state: Array, obs: Array, noise: Array, step: int | Array
+    ) -> tuple[Array, Array]:
+        return self.explore(forward(behaviour, obs), noise), noise_state
 
-    def learn(self, state: State, rollout: Transition, step: Array, key: Array) -> State:
+    def learn(self, state: State, rollout: Transition, step: Array, key: jax.Array) -> State:
         if self.normalise:
             units, rollout = state.units.update(rollout, self.discount, cautious=True)
             state = state._replace(units=units)
@@ -172,17 +194,13 @@ class OnlineAgent(Agent):
             first=rollout.episode_step == 0,
         )
 
-        def take(row: Array, env: Array, state: State) -> State:
-            one, memory = jax.tree.map(lambda x: x[row, env], steps), jax.tree.map(lambda x: x[env], state.memory)
-            weights, memory, error = self.update(
-                state.functions,
-                state.weights,
-                memory,
-                one,
-                jax.random.fold_in(key, row * len(rollout.episode_step[0]) + env),
-            )
-            memory = jax.tree.map(lambda every, new: every.at[env].set(new), state.memory, memory)
-            return state._replace(weights=weights, memory=memory, td_error=error)
+        def take(row: int | Array, env: int | Array, state: State) -> State:
+            one = jax.tree.map(lambda x: x[row, env], steps)
+            carry = jax.tree.map(lambda x: x[env], state.carry)
+            own_key = jax.random.fold_in(key, row * rollout.reward.shape[1] + env)
+            weights, carry, error = self.update(state.functions, state.weights, carry, one, own_key)
+            carry = jax.tree.map(lambda every, new: every.at[env].set(new), state.carry, carry)
+            return state._replace(weights=weights, carry=carry, td_error=error)
 
         return for_each_step(rollout, take, state)
 

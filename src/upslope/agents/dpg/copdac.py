@@ -5,20 +5,38 @@ The critic is Q(s, a) = φᵀw + V(s), with the features φ = G (a − μ(s)) an
 is what theorem 3 asks of it. Actions come from N(μ(s), σ²), and are learnt from as drawn, not as capped.
 """
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
+import jax
 import numpy as np
+from jaxtyping import Float
 
-from upslope.agents.base import Task, by_task, setting
-from upslope.agents.dpg.base import Functions, OnlineAgent, Step
+from upslope.agents.base import Task
+from upslope.agents.dpg.base import Functions, NewFunction, OnlineAgent, Step
+from upslope.agents.settings import by_task, setting
 from upslope.common import checks
 from upslope.common.arrays import Array, Tree
 from upslope.errors import UpslopeError
-from upslope.nn.approximators import Local
+from upslope.nn.approximators import Linearisation
 from upslope.nn.layers import Network, Tanh
+from upslope.storage.names import stored_as
 
 
+def compatible_q(
+    value: Float[Array, ""], deviation: Float[Array, " action"], slope: Float[Array, " action"]
+) -> Float[Array, ""]:
+    """Q(s, a) = (a − μ(s))ᵀ Gᵀw + V(s), from the deviation a − μ(s) and the slope Gᵀw."""
+    return deviation @ slope + value
+
+
+def td_error(
+    reward: Float[Array, ""], discount: Float[Array, ""], next_value: Float[Array, ""], q: Float[Array, ""]
+) -> Float[Array, ""]:
+    """δ = r + γ Q(s′, μ(s′)) − Q(s, a): equation 19. At the actor's own action, Q is V."""
+    return reward + discount * next_value - q
+
+
+@stored_as("theta", "w", "v", "u")
 class Weights(NamedTuple):
     theta: Array  # the actor
     w: Array  # the advantage
@@ -37,39 +55,44 @@ class CompatibleAgent(OnlineAgent):
 
     def suited_to(self, task: Task) -> Self:
         agent = super().suited_to(task)
-        return agent.filled(critic_rate=0.3 if agent.approximator == "network" else 0.03)
+        return agent.with_defaults(critic_rate=0.3 if agent.approximator == "network" else 0.03)
 
-    def first_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Weights]:
+    def first_weights(self, task: Task, new: NewFunction) -> tuple[Functions, Weights]:
         if self.squash and self.approximator == "tiles":
             raise UpslopeError("squash needs approximator=network or approximator=linear.")
-        (actor, theta), (value, v) = new("actor", task.actions.size, last=(Tanh(),) * self.squash), new("critic", 1)
+        actor, theta = new("actor", task.actions.size, last=(Tanh(),) if self.squash else ())
+        value, v = new("critic", 1)
         return Functions(actor, value), Weights(theta, np.zeros_like(theta), v, None)
 
     def explore(self, output: Array, normal: Array) -> Array:
         return output + self.noise * normal
 
-    def compatible_step(self, functions: Functions, weights: Weights, step: Step) -> tuple[Weights, Array, Local]:
+    def q_learning_step(
+        self, functions: Functions, weights: Weights, step: Step
+    ) -> tuple[Weights, Array, Linearisation]:
         """Equations 19 to 22. Also returns δ, and the actor at s."""
-        theta, w, v, _ = weights
-        mu, value, next_value = (
-            functions.actor.at(theta, step.x),
-            *(functions.critic.at(v, x) for x in (step.x, step.next_x)),
-        )
-        deviation, slope = step.action - mu.output, mu.along(w)  # φᵀw = deviation · slope, and slope = ∇a Q
-        delta = step.reward + step.discount * next_value.output[0] - value.output[0] - deviation @ slope
-        stepped = weights._replace(
-            theta=theta + self.learning_rate * w
-            if self.natural
-            else mu.add(theta, self.learning_rate / mu.size * slope),
-            w=mu.add(w, self.critic_rate / mu.size / self.deviation_size(len(deviation)) * delta * deviation),
-            v=value.add(v, self.value_rate / value.size * delta[None]),
-        )
-        return stepped, delta, mu
+        theta, w, v, u = weights
+        mu = functions.actor.at(theta, step.x)
+        value, next_value = functions.critic.at(v, step.x), functions.critic.at(v, step.next_x)
+        alpha_theta, alpha_v = self.learning_rate / mu.size, self.value_rate / value.size
+        alpha_w = self.critic_rate / mu.size / self.deviation_size(len(step.action))
+
+        deviation = step.action - mu.output
+        slope = mu.along(w)  # ∇a Q = Gᵀw
+        q = compatible_q(value.output[0], deviation, slope)
+        delta = td_error(step.reward, step.discount, next_value.output[0], q)
+
+        # θ += α_θ G Gᵀw, or for the natural gradient α_θ w
+        theta = theta + self.learning_rate * w if self.natural else mu.add(theta, alpha_theta * slope)
+        w = mu.add(w, alpha_w * delta * deviation)  # w += α_w δ φ
+        v = value.add(v, alpha_v * delta[None])  # v += α_v δ ∇V(s)
+        return Weights(theta, w, v, u), delta, mu
 
     def estimates(self, functions: Functions, weights: Weights, action_size: int) -> dict[str, Network]:
         heads = {"action": functions.actor.layers(weights.theta), "value": functions.critic.layers(weights.v)}
-        # For a linear actor, Gᵀw is the actor's own layer with w for its weights.
-        return heads | ({"advantage": functions.actor.layers(weights.w)} if functions.actor.linear else {})
+        if functions.actor.linear:  # Gᵀw is then the actor's own layer, with w for its weights
+            heads["advantage"] = functions.actor.layers(weights.w)
+        return heads
 
 
 class COPDACQ(CompatibleAgent):
@@ -77,14 +100,14 @@ class COPDACQ(CompatibleAgent):
 
     name: ClassVar[str] = "copdac-q"
 
-    def init_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Weights]:
+    def init_weights(self, task: Task, new: NewFunction) -> tuple[Functions, Weights]:
         return self.first_weights(task, new)
 
     def update(
-        self, functions: Functions, weights: Weights, memory: Tree, step: Step, key: Array
+        self, functions: Functions, weights: Weights, carry: Tree, step: Step, key: jax.Array
     ) -> tuple[Weights, Tree, Array]:
-        stepped, delta, _ = self.compatible_step(functions, weights, step)
-        return stepped, memory, delta
+        stepped, delta, _ = self.q_learning_step(functions, weights, step)
+        return stepped, carry, delta
 
 
 class COPDACGQ(CompatibleAgent):
@@ -97,20 +120,22 @@ class COPDACGQ(CompatibleAgent):
 
     correction_rate: float = setting(0.003, checks.number(0), "Step size of the gradient correction (α_u)")
 
-    def init_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Weights]:
+    def init_weights(self, task: Task, new: NewFunction) -> tuple[Functions, Weights]:
         functions, weights = self.first_weights(task, new)
         return functions, weights._replace(u=np.zeros_like(weights.w))
 
     def update(
-        self, functions: Functions, weights: Weights, memory: Tree, step: Step, key: Array
+        self, functions: Functions, weights: Weights, carry: Tree, step: Step, key: jax.Array
     ) -> tuple[Weights, Tree, Array]:
-        stepped, delta, mu = self.compatible_step(functions, weights, step)
-        value, next_value = (functions.critic.at(weights.v, x) for x in (step.x, step.next_x))
+        assert weights.u is not None
+        stepped, delta, mu = self.q_learning_step(functions, weights, step)
+        value, next_value = functions.critic.at(weights.v, step.x), functions.critic.at(weights.v, step.next_x)
+        alpha_v = self.value_rate / value.size
+        alpha_u = self.correction_rate / mu.size / self.deviation_size(len(step.action))
+
         deviation = step.action - mu.output
         expected_delta = deviation @ mu.along(weights.u)  # φᵀu
-        v = next_value.add(stepped.v, -self.value_rate / value.size * step.discount * expected_delta[None])
-        u = mu.add(
-            weights.u,
-            self.correction_rate / mu.size / self.deviation_size(len(deviation)) * (delta - expected_delta) * deviation,
-        )
-        return stepped._replace(v=v, u=u), memory, delta
+
+        v = next_value.add(stepped.v, -alpha_v * step.discount * expected_delta[None])  # v −= α_v γ (φᵀu) ∇V(s′)
+        u = mu.add(weights.u, alpha_u * (delta - expected_delta) * deviation)  # u += α_u (δ − φᵀu) φ
+        return stepped._replace(v=v, u=u), carry, delta

@@ -6,22 +6,25 @@ approximators it is a parabola about the actor's action, each of whose coefficie
 """
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents.base import Task, by_task, setting
-from upslope.agents.dpg.base import Functions, OnlineAgent, Step
+from upslope.agents.base import Task
+from upslope.agents.dpg.base import Functions, NewFunction, OnlineAgent, Step
+from upslope.agents.settings import by_task, setting
 from upslope.common import checks
 from upslope.common.arrays import Array, Tree
 from upslope.nn.layers import Dense, Network
 from upslope.nn.networks import select
+from upslope.storage.names import stored_as
 
 CURVATURE = 0.25  # scales the parabola's squared term, whose heavy tail would otherwise set the step size
 
 
+@stored_as("theta", "w")
 class Weights(NamedTuple):
     theta: Array
     w: Array
@@ -38,7 +41,7 @@ class DeterministicAgent(OnlineAgent):
     def parabola(self) -> bool:
         return self.approximator != "network"
 
-    def init_weights(self, task: Task, new: Callable[..., tuple[Any, Array]]) -> tuple[Functions, Weights]:
+    def init_weights(self, task: Task, new: NewFunction) -> tuple[Functions, Weights]:
         size = task.actions.size
         actor, theta = new("actor", size)
         critic, w = new("critic", 1 + 2 * size) if self.parabola else new("critic", 1, extra_inputs=size)
@@ -64,11 +67,10 @@ class DeterministicAgent(OnlineAgent):
         self, functions: Functions, weights: Weights, step: Step, next_action: Array
     ) -> tuple[Weights, Array]:
         """Equations 11 to 13, or 16 to 18: they differ only in `next_action`."""
-        mu, (q, critic_step) = (
-            functions.actor.at(weights.theta, step.x),
-            self.q(functions, weights, step.x, step.action),
-        )
-        delta = step.reward + step.discount * self.q(functions, weights, step.next_x, next_action)[0] - q
+        mu = functions.actor.at(weights.theta, step.x)
+        q, critic_step = self.q(functions, weights, step.x, step.action)
+        next_q, _ = self.q(functions, weights, step.next_x, next_action)
+        delta = step.reward + step.discount * next_q - q
         slope = jax.grad(lambda action: self.q(functions, weights, step.x, action)[0])(mu.output)  # ∇a Q at μ(s)
         return Weights(mu.add(weights.theta, self.learning_rate / mu.size * slope), critic_step(delta)), delta
 
@@ -89,14 +91,14 @@ class OPDAC(DeterministicAgent):
     horizon: int = setting(1, checks.whole(1, 100_000), "Steps collected before they are learnt from, one by one")
 
     def update(
-        self, functions: Functions, weights: Weights, memory: Tree, step: Step, key: Array
+        self, functions: Functions, weights: Weights, carry: Tree, step: Step, key: jax.Array
     ) -> tuple[Weights, Tree, Array]:
-        weights, delta = self.step_towards(
-            functions, weights, step, functions.actor.at(weights.theta, step.next_x).output
-        )
-        return weights, memory, delta
+        next_action = functions.actor.at(weights.theta, step.next_x).output
+        weights, delta = self.step_towards(functions, weights, step, next_action)
+        return weights, carry, delta
 
 
+@stored_as("step", "exists")
 class Waiting(NamedTuple):
     step: Step
     exists: Array
@@ -115,16 +117,16 @@ class DAC(DeterministicAgent):
     def steps_before_update(self, task: Task) -> int:
         return 2 * task.num_envs
 
-    def init_memory(self, weights: Weights, blank: Step) -> Waiting:
-        return Waiting(blank, np.False_)
+    def init_carry(self, weights: Weights, blank: Step) -> Waiting:
+        return Waiting(blank, np.zeros((), bool))
 
     def update(
-        self, functions: Functions, weights: Weights, memory: Waiting, step: Step, key: Array
+        self, functions: Functions, weights: Weights, carry: Waiting, step: Step, key: jax.Array
     ) -> tuple[Weights, Waiting, Array]:
-        previous = memory.step
+        previous = carry.step
         # If an episode ended in between, nothing was done in its last state: draw what would have been.
         mu = functions.actor.at(weights.theta, previous.next_x).output
         next_action = jnp.where(step.first, self.explore(mu, jax.random.normal(key, mu.shape, np.float32)), step.action)
         stepped, delta = self.step_towards(functions, weights, previous, next_action)
-        weights = jax.tree.map(lambda new, old: jnp.where(memory.exists, new, old), stepped, weights)
+        weights = jax.tree.map(lambda new, old: jnp.where(carry.exists, new, old), stepped, weights)
         return weights, Waiting(step, jnp.bool_(True)), delta

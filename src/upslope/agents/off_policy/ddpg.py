@@ -7,24 +7,43 @@ critic share one step size.
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from upslope.agents.base import Task, changed, setting
-from upslope.agents.off_policy.actor_critic import ReplayActorCritic
+from upslope.agents.base import Task
+from upslope.agents.off_policy.actor_critic import ReplayActorCritic, q_outputs
+from upslope.agents.settings import new_default, setting
 from upslope.common import checks
 from upslope.common.arrays import Array, clip
 from upslope.data.replay import Batch
-from upslope.nn import value_scale
 from upslope.nn.layers import Network, Tanh, forward
-from upslope.nn.train_state import TrainState
+from upslope.nn.params import Params
+from upslope.nn.train_state import TrainState, soft_update
+from upslope.storage.names import stored_as
 
 
-class Nets(NamedTuple):
+def td_target(
+    reward: Float[Array, " batch"], discount: Float[Array, " batch"], next_q: Float[Array, " batch"]
+) -> Float[Array, " batch"]:
+    """y = r + γ Q′(s′, μ′(s′))."""
+    return reward + discount * next_q
+
+
+def critic_loss(error: Float[Array, " batch"], weight: Float[Array, " batch"]) -> Float[Array, ""]:
+    """L = mean (Q(s, a) − y)²."""
+    return (weight * error**2).mean()
+
+
+def actor_loss(q: Float[Array, " batch"], weight: Float[Array, " batch"]) -> Float[Array, ""]:
+    """−mean Q(s, μ(s)), whose gradient is the deterministic policy gradient: equation 6."""
+    return -(weight * q).mean()
+
+
+@stored_as("actor", "critics", "target_actor", "target_critics")
+class Networks(NamedTuple):
     actor: TrainState
-    critics: TrainState
-    target_actor: Array
-    target_critics: Array
-    critic_loss: Array = np.float32(0)
-    actor_loss: Array = np.float32(0)
+    critics: TrainState  # a list of one
+    target_actor: Params
+    target_critics: Params
 
 
 class DDPG(ReplayActorCritic):
@@ -33,31 +52,35 @@ class DDPG(ReplayActorCritic):
     name: ClassVar[str] = "ddpg"
 
     noise: float = setting(0.2, checks.number(0), "Deviation of the exploration noise, in half action ranges")
-    noise_correlation: float = changed(ReplayActorCritic, "noise_correlation", 0.85)
+    noise_correlation: float = new_default(ReplayActorCritic, "noise_correlation", 0.85)
 
-    def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
+    def init_networks(self, task: Task, rng: np.random.Generator) -> Networks:
         actor = TrainState.of((*self.new_actor(task, rng, task.actions.size), Tanh()))
-        critic = self.new_critics(task, rng, 1)
-        return Nets(actor, critic, actor.weights, critic.weights)
+        critics = self.new_critics(task, rng, 1)
+        return Networks(actor, critics, actor.params, critics.params)
 
     def explore(self, output: Array, normal: Array) -> Array:
         return clip(output + self.noise * normal, -1, 1)
 
-    def target(self, nets: Nets, batch: Batch) -> Array:
-        """y = r + γ Q′(s′, μ′(s′))"""
-        next_action = forward(nets.actor.using(nets.target_actor), batch.next_obs)
-        next_q = value_scale.lowest(nets.critics.using(nets.target_critics), batch.next_obs, next_action)
-        return batch.reward + batch.bootstrap * self.scale.value(next_q)
+    def update(self, networks: Networks, batch: Batch, normal: Array) -> Networks:
+        actor, critics, target_actor, target_critics = networks
 
-    def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
-        critic, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch))
+        next_action = forward(target_actor.network, batch.next_obs)
+        (next_q,) = q_outputs(target_critics.network, batch.next_obs, next_action)
+        target = td_target(batch.reward, batch.discount, self.value_scale.value(next_q))
 
-        def actor_loss(actor: Network) -> Array:
-            """−Q(s, μ(s)), whose gradient is the deterministic policy gradient."""
-            (q,) = value_scale.outputs(critic.network, batch.obs, forward(actor, batch.obs))
-            return -(batch.weight * q).mean()
+        def loss_of_critic(critic: list[Network]) -> Array:
+            (q,) = q_outputs(critic, batch.obs, batch.action)
+            return critic_loss(self.value_scale.error(q, target, batch.largest_error), batch.weight)
 
-        actor, loss = nets.actor.minimise(actor_loss, self.learning_rate)
-        target_actor = actor.pull(nets.target_actor, self.target_rate)
-        target_critic = critic.pull(nets.target_critics, self.target_rate)
-        return Nets(actor, critic, target_actor, target_critic, critic_loss, loss)
+        critics = critics.minimise(loss_of_critic, self.learning_rate)
+
+        def loss_of_actor(policy: Network) -> Array:
+            (q,) = q_outputs(critics.network, batch.obs, forward(policy, batch.obs))
+            return actor_loss(q, batch.weight)
+
+        actor = actor.minimise(loss_of_actor, self.learning_rate)
+
+        target_critics = soft_update(target_critics, critics.params, self.target_rate)
+        target_actor = soft_update(target_actor, actor.params, self.target_rate)
+        return Networks(actor, critics, target_actor, target_critics)

@@ -1,7 +1,7 @@
 """Deep Q-learning: Mnih et al., "Human-level control through deep reinforcement learning" (Nature 2015).
 
 Its options are double Q-learning (van Hasselt et al. 2016), the dueling output (Wang et al. 2016), and prioritised
-replay (Schaul et al. 2016). Departures: Adam; a squared error, as in the lecture; and the dueling value and
+replay (Schaul et al. 2016). Departures: Adam; a squared error, as in CS231n's lecture; and the dueling value and
 advantages share their hidden layers.
 """
 
@@ -10,30 +10,63 @@ from typing import ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Bool, Float, Real
 
-from upslope.agents.base import Task, by_task, changed, remaining, setting
+from upslope.agents.base import Task
 from upslope.agents.off_policy.base import ReplayAgent, State
+from upslope.agents.settings import by_task, linear_schedule, new_default, setting
 from upslope.common import checks
-from upslope.common.arrays import Array, Tree
+from upslope.common.arrays import Array, Scalar
 from upslope.data.replay import Batch, Replay
 from upslope.nn.distributions import epsilon_greedy
 from upslope.nn.layers import Dueling, Heads, Network, forward
-from upslope.nn.train_state import TrainState
+from upslope.nn.params import Params
+from upslope.nn.train_state import TrainState, periodically, soft_update
 from upslope.spaces.actions import FORBIDDEN, Actions
+from upslope.storage.names import stored_as
 
 LEAST_ERROR = 1e-3  # added to each priority, so that every transition can still be drawn
 
 
-class Nets(NamedTuple):
-    critics: TrainState
-    target_critics: Tree
-    priorities: Array  # of the latest batch
-    critic_loss: Array = np.float32(0)
-
-
-def taken(values: Array, action: Array) -> Array:
+def q_of(q: Float[Array, "batch options"], action: Real[Array, "batch 1"]) -> Float[Array, " batch"]:
     """Each row's value for its action."""
-    return jnp.where(action == np.arange(values.shape[1])[None], values, 0).sum(1)
+    return jnp.where(action == np.arange(q.shape[1])[None], q, 0).sum(1)
+
+
+def greedy_action(
+    q: Float[Array, "batch options"], action_mask: Bool[Array, "batch options"]
+) -> Real[Array, "batch 1"]:
+    """argmax Q(s, a), over the actions that the mask allows."""
+    return jnp.where(action_mask, q, FORBIDDEN).argmax(1, keepdims=True)
+
+
+def q_learning_target(
+    reward: Float[Array, " batch"], discount: Float[Array, " batch"], next_q: Float[Array, " batch"]
+) -> Float[Array, " batch"]:
+    """y = r + γ Q′(s′, a′), for the greedy a′."""
+    return reward + discount * next_q
+
+
+def q_loss(error: Float[Array, " batch"], weight: Float[Array, " batch"]) -> Float[Array, ""]:
+    """L = mean (Q(s, a) − y)²."""
+    return (weight * error**2).mean()
+
+
+def priority(error: Float[Array, " batch"], power: Scalar) -> Float[Array, " batch"]:
+    """p = (|δ| + ε)^α: Schaul et al., equation 1."""
+    return (abs(error) + LEAST_ERROR) ** power
+
+
+def importance_weights(priorities: Float[Array, "... batch"], power: Scalar) -> Float[Array, "... batch"]:
+    """(N P)^−β, over the largest in the batch: Schaul et al., section 3.4."""
+    return (priorities.min(-1, keepdims=True) / priorities) ** power
+
+
+@stored_as("critics", "target_critics", "priorities")
+class Networks(NamedTuple):
+    critics: TrainState  # the Q network
+    target_critics: Params
+    priorities: Array | None  # of the latest batch
 
 
 class DQN(ReplayAgent):
@@ -43,9 +76,9 @@ class DQN(ReplayAgent):
     takes: ClassVar[str] = "Discrete"
     usual_steps: ClassVar[int] = 100_000
 
-    updates_per_step: float = changed(ReplayAgent, "updates_per_step", 0.5)
-    layer_norm: bool | str = changed(ReplayAgent, "layer_norm", True)
-    n_step: int = changed(ReplayAgent, "n_step", 2)
+    updates_per_step: float = new_default(ReplayAgent, "updates_per_step", 0.5)
+    layer_norm: bool | str = new_default(ReplayAgent, "layer_norm", True)
+    n_step: int = new_default(ReplayAgent, "n_step", 2)
     target_period: int = setting(50, checks.whole(1), "Updates between moves of the target network")
     target_rate: float = setting(1.0, checks.fraction, "How far it then moves; 1 is a copy")
     exploration: float = setting(0.05, checks.fraction, "The final chance of a random action (ε)")
@@ -58,55 +91,58 @@ class DQN(ReplayAgent):
     correction_steps: float = by_task(checks.number(0), "Prioritised: steps over which β rises to 1: the budget")
 
     def suited_to(self, task: Task) -> Self:
-        return super().suited_to(task).filled(exploration_steps=task.steps // 10, correction_steps=task.steps)
+        return super().suited_to(task).with_defaults(exploration_steps=task.steps // 10, correction_steps=task.steps)
+
+    def init_networks(self, task: Task, rng: np.random.Generator) -> Networks:
+        if self.dueling:
+            network = (*self.new_network("critic", task, 0, 1 + task.actions.options, rng), Dueling())
+        else:
+            network = self.new_network("critic", task, 0, task.actions.options, rng)
+        critic = TrainState.of(network)
+        return Networks(critic, critic.params, np.zeros(self.batch_size, np.float32) if self.prioritised else None)
+
+    def acting(self, networks: Networks) -> TrainState:
+        return networks.critics
+
+    def draw_noise(self, key: jax.Array, num_envs: int, actions: Actions, step: Array) -> Array:
+        epsilon = linear_schedule(1, self.exploration, self.exploration_steps, step)
+        return epsilon_greedy(key, (num_envs, actions.options), jnp.where(step < self.warmup, 1, epsilon))
+
+    def act(
+        self, behaviour: Network, noise_state: Array, obs: Array, noise: Array, step: int | Array
+    ) -> tuple[Array, Array]:
+        return forward(behaviour, obs) + noise, noise_state
+
+    def update(self, networks: Networks, batch: Batch, normal: Array) -> Networks:
+        next_q = forward(networks.target_critics.network, batch.next_obs)
+        ranking = forward(networks.critics.network, batch.next_obs) if self.double else next_q
+        next_action = greedy_action(ranking, batch.next_action_mask)
+        target = q_learning_target(batch.reward, batch.discount, self.value_scale.value(q_of(next_q, next_action)))
+
+        def loss(network: Network) -> tuple[Array, Array]:
+            q = q_of(forward(network, batch.obs), batch.action)
+            error = self.value_scale.error(q, target, batch.largest_error)
+            return q_loss(error, batch.weight), error
+
+        critic, error = networks.critics.minimise_with_aux(loss, self.learning_rate)
+
+        def move(frozen: Params) -> Params:
+            return soft_update(frozen, critic.params, self.target_rate)
+
+        frozen = periodically(self.target_period, critic.updates, move, networks.target_critics)
+        priorities = priority(error * (batch.weight > 0), self.priority_power) if self.prioritised else None
+        return Networks(critic, frozen, priorities)
 
     def new_replay(self, task: Task, rows: int) -> Replay:
         replay = super().new_replay(task, rows)
         return replay.prioritised((self.buffer_size or rows) // task.num_envs) if self.prioritised else replay
 
-    def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
-        network = self.new_network("critic", task, 0, task.actions.options + self.dueling, rng)
-        critic = TrainState.of((*network, *[Dueling()] * self.dueling))
-        return Nets(critic, critic.weights, np.zeros(self.batch_size, np.float32) if self.prioritised else None)
-
-    def acting(self, nets: Nets) -> TrainState:
-        return nets.critics
-
-    def draw_noise(self, key: Array, num_envs: int, actions: Actions, step: Array) -> Array:
-        epsilon = self.exploration + (1 - self.exploration) * remaining(step, self.exploration_steps)
-        return epsilon_greedy(key, (num_envs, actions.options), jnp.where(step < self.warmup, 1, epsilon))
-
-    def act(self, behaviour: Network, memory: Array, obs: Array, noise: Array, step: Array) -> tuple[Array, Array]:
-        return forward(behaviour, obs) + noise, memory
-
-    def weigh(self, batches: Batch, step: Array) -> Array:
-        """Importance weights (N P)^−β, over the largest in the batch."""
-        if not self.prioritised:
+    def sample_weights(self, batches: Batch, step: Array) -> Array:
+        if batches.priority is None:
             return batches.weight
-        power = 1 - (1 - self.correction) * remaining(step, self.correction_steps)
-        return batches.weight * (batches.priority.min(1, keepdims=True) / batches.priority) ** power
-
-    def target(self, nets: Nets, batch: Batch) -> Array:
-        """y = r + γ Q′(s′, a′), where a′ is the allowed action with the highest Q′, or with `double` the highest Q."""
-        frozen = forward(nets.critics.using(nets.target_critics), batch.next_obs)
-        ranking = forward(nets.critics.network, batch.next_obs) if self.double else frozen
-        best = jnp.where(batch.next_action_mask, ranking, FORBIDDEN).argmax(1, keepdims=True)
-        return batch.reward + batch.bootstrap * self.scale.value(taken(frozen, best))
-
-    def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
-        target = self.target(nets, batch)
-
-        def loss(network: Network) -> tuple[Array, Array]:
-            output = taken(forward(network, batch.obs), batch.action)
-            squares = self.scale.squared_error(output, target, batch.largest_error)
-            return (batch.weight * squares).mean(), squares
-
-        (critic_loss, squares), gradient = jax.value_and_grad(loss, has_aux=True)(nets.critics.network)
-        critic = nets.critics.descend(gradient, self.learning_rate)
-        frozen = critic.every(self.target_period, lambda old: critic.pull(old, self.target_rate), nets.target_critics)
-        priorities = (jnp.sqrt(squares) * (batch.weight > 0) + LEAST_ERROR) ** self.priority_power
-        return Nets(critic, frozen, priorities if self.prioritised else None, critic_loss)
+        power = linear_schedule(self.correction, 1, self.correction_steps, step)
+        return batches.weight * importance_weights(batches.priority, power)
 
     def heads(self, state: State, action_size: int) -> Heads:
-        values = (*state.nets.critics.using(state.average), *self.in_reward_units(state))
+        values = (*state.average.network, *self.in_reward_units(state))
         return Heads(state.units.features(self.normalise), values, offset=state.units.scale.offset)

@@ -4,31 +4,84 @@ As in the authors' code, the temperature is learnt through its logarithm. Depart
 delayed, as in TD3, and the critics' last hidden layer is normalised.
 """
 
+import math
 from typing import ClassVar, NamedTuple
 
-import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from upslope.agents.base import Task, changed, setting
-from upslope.agents.off_policy.actor_critic import ReplayActorCritic
+from upslope.agents.base import Task
+from upslope.agents.off_policy.actor_critic import ReplayActorCritic, lower, q_outputs
 from upslope.agents.off_policy.base import State
+from upslope.agents.sb3_names import check_target_entropy
+from upslope.agents.settings import new_default, setting
 from upslope.common import checks
-from upslope.common.arrays import Array, library
+from upslope.common.arrays import Array, Scalar, library, scalar
 from upslope.data.replay import Batch
-from upslope.nn import value_scale
-from upslope.nn.distributions import mean_and_log_std, squashed_gaussian
+from upslope.nn.distributions import LOG_STD_LIMITS, gaussian_log_density
 from upslope.nn.layers import Network, Tanh, forward
 from upslope.nn.networks import select
-from upslope.nn.train_state import TrainState
+from upslope.nn.params import Params
+from upslope.nn.train_state import TrainState, periodically, soft_update
+from upslope.storage.names import stored_as
 
 
-class Nets(NamedTuple):
+def mean_and_log_std(output: Array) -> tuple[Array, Array]:
+    """The actor's output split in two, with the deviation held smoothly within limits."""
+    size, (low, high) = output.shape[-1] // 2, LOG_STD_LIMITS
+    return output[..., :size], (high + low) / 2 + (high - low) / 2 * library(output).tanh(output[..., size:])
+
+
+def squashed_gaussian(
+    output: Float[Array, "batch 2*action"], normal: Float[Array, "batch action"]
+) -> tuple[Float[Array, "batch action"], Float[Array, " batch"]]:
+    """A sample a = tanh(u), u ~ N(mean, std²), and log π(a): appendix C."""
+    mean, log_std = mean_and_log_std(output)
+    u = mean + jnp.exp(log_std) * normal
+    log_slope = 2 * (math.log(2) - abs(u) - jnp.log1p(jnp.exp(-2 * abs(u))))  # log(1 − tanh² u), without overflow
+    return jnp.tanh(u), gaussian_log_density(normal, log_std) - log_slope.sum(-1)
+
+
+def soft_target(
+    reward: Float[Array, " batch"],
+    discount: Float[Array, " batch"],
+    next_q: Float[Array, " batch"],
+    next_log_prob: Float[Array, " batch"],
+    alpha: Scalar,
+) -> Float[Array, " batch"]:
+    """y = r + γ (min Q′ᵢ(s′, a′) − α log π(a′|s′)), with a′ ~ π: equations 3 and 5."""
+    return reward + discount * (next_q - alpha * next_log_prob)
+
+
+def critic_loss(errors: list[Float[Array, " batch"]], weight: Float[Array, " batch"]) -> Float[Array, ""]:
+    """J_Q = Σᵢ mean (Qᵢ(s, a) − y)²: equation 5."""
+    return (weight * (errors[0] ** 2 + errors[1] ** 2)).mean()
+
+
+def actor_loss(
+    q: Float[Array, " batch"], log_prob: Float[Array, " batch"], alpha: Scalar, weight: Float[Array, " batch"]
+) -> Float[Array, ""]:
+    """J_π = mean (α log π(a|s) − min Qᵢ(s, a)), with a reparameterised: equation 9."""
+    return (weight * (alpha * log_prob - q)).mean()
+
+
+def temperature_loss(
+    log_alpha: Float[Array, ""],
+    log_prob: Float[Array, " batch"],
+    target_entropy: Scalar,
+    weight: Float[Array, " batch"],
+) -> Float[Array, ""]:
+    """Equation 18, in log α. The temperature falls while there is entropy to spare."""
+    return log_alpha * (weight * (-log_prob - target_entropy)).mean()
+
+
+@stored_as("actor", "critics", "target_critics", "log_gain")
+class Networks(NamedTuple):
     actor: TrainState
-    critics: TrainState
-    target_critics: Array
+    critics: TrainState  # both twins
+    target_critics: Params
     log_gain: TrainState  # α = temperature · exp(log_gain)
-    critic_loss: Array = np.float32(0)
-    actor_loss: Array = np.float32(0)
 
 
 class SAC(ReplayActorCritic):
@@ -36,59 +89,63 @@ class SAC(ReplayActorCritic):
 
     name: ClassVar[str] = "sac"
 
-    learning_rate: float = changed(ReplayActorCritic, "learning_rate", 2e-3)
-    layer_norm: bool | str = changed(ReplayActorCritic, "layer_norm", "last")
-    target_rate: float = changed(ReplayActorCritic, "target_rate", 0.02)
+    learning_rate: float = new_default(ReplayActorCritic, "learning_rate", 2e-3)
+    layer_norm: bool | str = new_default(ReplayActorCritic, "layer_norm", "last")
+    target_rate: float = new_default(ReplayActorCritic, "target_rate", 0.02)
     actor_delay: int = setting(2, checks.whole(1), "Critic updates to each update of the actor and the temperature")
     temperature: float = setting(0.05, checks.number(0), "The first weight of entropy (α); 0 turns entropy off")
     learn_temperature: bool = setting(True, checks.flag, "Steer the temperature to hold the target entropy")
-    target_entropy: float = setting(-1.0, checks.number(high=0.69), "The entropy to hold, per action dimension")
+    target_entropy: float = setting(-1.0, check_target_entropy, "The entropy to hold, per action dimension")
 
-    def init_nets(self, task: Task, rng: np.random.Generator) -> Nets:
+    def init_networks(self, task: Task, rng: np.random.Generator) -> Networks:
         actor = TrainState.of(self.new_actor(task, rng, 2 * task.actions.size))
-        twins = self.new_critics(task, rng, 2)
-        return Nets(actor, twins, twins.weights, TrainState.of(np.float32(0)))
+        critics = self.new_critics(task, rng, 2)
+        return Networks(actor, critics, critics.params, TrainState.of(scalar(0)))
 
     def explore(self, output: Array, normal: Array) -> Array:
         mean, log_std = mean_and_log_std(output)
         xp = library(output)
         return xp.tanh(mean + xp.exp(log_std) * normal)
 
-    def alpha(self, nets: Nets) -> Array:
-        return self.temperature * library(nets.log_gain.weights).exp(nets.log_gain.network)
+    def alpha(self, networks: Networks) -> Array:
+        log_gain = networks.log_gain.network
+        return self.temperature * library(log_gain).exp(log_gain)
 
-    def target(self, nets: Nets, batch: Batch, normal: Array) -> Array:
-        """y = r + γ (min Q′ᵢ(s′, a′) − α log π(a′|s′)), with a′ ~ π: equations 3 and 5."""
-        next_action, log_prob = squashed_gaussian(forward(nets.actor.network, batch.next_obs), normal)
-        next_q = value_scale.lowest(nets.critics.using(nets.target_critics), batch.next_obs, next_action)
-        return batch.reward + batch.bootstrap * (self.scale.value(next_q) - self.alpha(nets) * log_prob)
+    def update(self, networks: Networks, batch: Batch, normal: Array) -> Networks:
+        alpha, scale = self.alpha(networks), self.value_scale
 
-    def update(self, nets: Nets, batch: Batch, normal: Array) -> Nets:
-        twins, critic_loss = self.fit_critics(nets.critics, batch, self.target(nets, batch, normal[0]))
-        alpha = self.alpha(nets)
+        next_action, next_log_prob = squashed_gaussian(forward(networks.actor.network, batch.next_obs), normal[0])
+        next_q = lower(*q_outputs(networks.target_critics.network, batch.next_obs, next_action))
+        target = soft_target(batch.reward, batch.discount, scale.value(next_q), next_log_prob, alpha)
 
-        def actor_loss(actor: Network) -> tuple[Array, Array]:
-            """α log π(a|s) − min Qᵢ(s, a), with a reparameterised: equation 9."""
-            action, log_prob = squashed_gaussian(forward(actor, batch.obs), normal[1])
-            q = value_scale.lowest(twins.network, batch.obs, action)
-            entropy_weight = batch.weight / self.scale.slope(q)  # α is a value, and q is a critic's output
-            spare_entropy = -log_prob - self.target_entropy * action.shape[1]
-            loss = entropy_weight * alpha * log_prob - batch.weight * q
-            return loss.mean(), (entropy_weight * spare_entropy).mean()
+        def loss_of_critics(twins: list[Network]) -> Array:
+            outputs = q_outputs(twins, batch.obs, batch.action)
+            return critic_loss([scale.error(q, target, batch.largest_error) for q in outputs], batch.weight)
 
-        def delayed(nets: Nets) -> Nets:
-            (loss, spare_entropy), gradient = jax.value_and_grad(actor_loss, has_aux=True)(nets.actor.network)
-            actor, log_gain = nets.actor.descend(gradient, self.learning_rate), nets.log_gain
-            if self.learn_temperature:  # equation 18: α falls while there is entropy to spare, whatever the delay
-                log_gain = log_gain.descend(spare_entropy, self.actor_delay * self.learning_rate)
-            return nets._replace(actor=actor, log_gain=log_gain, actor_loss=loss)
+        critics = networks.critics.minimise(loss_of_critics, self.learning_rate)
 
-        target_critics = twins.pull(nets.target_critics, self.target_rate)
-        nets = twins.every(self.actor_delay, delayed, nets)
-        return nets._replace(critics=twins, target_critics=target_critics, critic_loss=critic_loss)
+        def loss_of_actor(policy: Network) -> tuple[Array, tuple[Array, Array]]:
+            action, log_prob = squashed_gaussian(forward(policy, batch.obs), normal[1])
+            q = lower(*q_outputs(critics.network, batch.obs, action))
+            slope = scale.slope(q)  # α is a value, and q is a critic's output
+            return actor_loss(q, log_prob, alpha / slope, batch.weight), (log_prob, slope)
+
+        def delayed(networks: Networks) -> Networks:
+            actor, (log_prob, slope) = networks.actor.minimise_with_aux(loss_of_actor, self.learning_rate)
+            log_gain, target_entropy = networks.log_gain, self.target_entropy * batch.action.shape[1]
+            if self.learn_temperature:
+                log_gain = log_gain.minimise(
+                    lambda log_alpha: temperature_loss(log_alpha, log_prob, target_entropy, batch.weight / slope),
+                    self.actor_delay * self.learning_rate,  # as quick, whatever the delay
+                )
+            return networks._replace(actor=actor, log_gain=log_gain)
+
+        target_critics = soft_update(networks.target_critics, critics.params, self.target_rate)
+        networks = periodically(self.actor_delay, critics.updates, delayed, networks)
+        return networks._replace(critics=critics, target_critics=target_critics)
 
     def greedy(self, actor: Network, action_size: int) -> Network:
         return (*actor, select(2 * action_size, 0, action_size), Tanh())
 
     def diagnostics(self, state: State) -> dict[str, Array]:
-        return {**super().diagnostics(state), "temperature": self.alpha(state.nets)}
+        return {**super().diagnostics(state), "temperature": self.alpha(state.networks)}

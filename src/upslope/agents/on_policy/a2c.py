@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents import ACTIONS_TAKEN
-from upslope.agents.base import Task, setting
-from upslope.agents.on_policy.base import GradientAgent, State
+from upslope.agents.base import Task
+from upslope.agents.choice import ACTIONS_TAKEN
+from upslope.agents.on_policy.base import OnPolicyAgent, State
+from upslope.agents.settings import setting
 from upslope.common import checks
 from upslope.common.arrays import Array
 from upslope.data import returns
@@ -20,7 +21,7 @@ from upslope.errors import UpslopeError
 from upslope.nn.layers import Heads
 
 
-class A2C(GradientAgent):
+class A2C(OnPolicyAgent):
     """One step on each short rollout, weighting ∇log π by the critic's estimate of Q − V."""
 
     name: ClassVar[str] = "a2c"
@@ -36,28 +37,31 @@ class A2C(GradientAgent):
         return task.actions.options if self.q_critic else 1
 
     def q_and_v(self, state: State, obs: Array, action_mask: Array) -> tuple[Array, Array]:
-        q, scores = (self.run(state, head, obs) for head in (self.critic_head(state), state.actor.learner.network[0]))
-        return q, (jax.nn.softmax(state.actions.scores(scores, action_mask)[..., 0, :]) * q).sum(-1)
+        """Q(s, ·), and V(s) = Σ π(a|s) Q(s, a)."""
+        actor, _ = state.actor.network
+        q = self.outputs(state, self.critic_head(state), obs)
+        scores = state.actions.scores(self.outputs(state, actor, obs), action_mask)[..., 0, :]
+        return q, (jax.nn.softmax(scores) * q).sum(-1)
 
-    def improve(self, state: State, rollout: Transition, units: Units, rate: Array, key: Array) -> State:
+    def update(self, state: State, rollout: Transition, units: Units, rate: Array, key: jax.Array) -> State:
         if self.q_critic:
             q, value = self.q_and_v(state, rollout.obs, rollout.action_mask)
+            _, next_value = self.q_and_v(state, rollout.next_obs, rollout.next_action_mask)
             estimate = jnp.take_along_axis(q, rollout.action.astype(np.int32), -1)[..., 0]
-            next_value = self.q_and_v(state, rollout.next_obs, rollout.next_action_mask)[1]
         else:
             estimate, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
-        errors = returns.td_errors(
-            self.centred(state, rollout), estimate, next_value, rollout.terminated, self.discount
-        )
-        correction = returns.to_go(errors, returns.continues(rollout.episode_step), self.discount * self.trace_decay)
+        reward = self.centred_rewards(state, rollout)
+        errors = returns.td_errors(reward, estimate, next_value, rollout.terminated, self.discount)
+        continues = returns.continues(rollout.episode_step)
+        correction = returns.discounted_sums(errors, continues, self.discount * self.trace_decay)
         advantage = estimate - value if self.q_critic else correction
-        state, samples = self.prepared(state, rollout, rollout.real, advantage, estimate + correction)
-        return self.step_both(state, samples, rate)._replace(units=units)
+        state, samples = self.to_samples(state, rollout, rollout.real, advantage, estimate + correction)
+        return self.policy_gradient_step(state, samples, rate)._replace(units=units)
 
     def heads(self, state: State, action_size: int) -> Heads:
         heads = super().heads(state, action_size)
         if not self.q_critic:
             return heads
-        *network, scale = heads.value or ()
+        *network, scale = self.critic_head(state)
         for_each_action = jax.tree.map(lambda x: x.repeat(state.actions.options), scale)
         return heads._replace(q=(*network, for_each_action), value=None)

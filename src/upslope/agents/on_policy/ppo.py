@@ -5,24 +5,66 @@ Departures: advantages are standardised over recent rollouts, not each minibatch
 and the actor and the critic, which share no weights, have their gradients shortened separately.
 """
 
-from collections.abc import Callable
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
-from upslope.agents.base import Task, setting
-from upslope.agents.on_policy.base import STEPS_REMEMBERED, GradientAgent, Samples, State
+from upslope.agents.base import Task
+from upslope.agents.on_policy.base import STEPS_REMEMBERED, OnPolicyAgent, Samples, State
+from upslope.agents.settings import setting
 from upslope.common import checks
-from upslope.common.arrays import Array, Tree
+from upslope.common.arrays import Array, Scalar, ceil_div
 from upslope.data import returns
 from upslope.data.transition import Transition
 from upslope.data.units.moments import Moments
 from upslope.data.units.running import Units
+from upslope.nn.train_state import TrainState
 
 
-class PPO(GradientAgent):
+def generalised_advantages(
+    rollout: Transition,
+    value: Float[Array, "time envs"],
+    next_value: Float[Array, "time envs"],
+    discount: Scalar,
+    trace_decay: Scalar,
+) -> Float[Array, "time envs"]:
+    """Âₜ = Σₖ (γλ)ᵏ δₜ₊ₖ, to the end of the episode or of the rollout: equations 11 and 12."""
+    errors = returns.td_errors(rollout.reward, value, next_value, rollout.terminated, discount)
+    return returns.discounted_sums(errors, returns.continues(rollout.episode_step), discount * trace_decay)
+
+
+def clipped_objective(
+    log_prob: Float[Array, " batch"],
+    old_log_prob: Float[Array, " batch"],
+    advantage: Float[Array, " batch"],
+    clip: Scalar,
+) -> Float[Array, " batch"]:
+    """min(r Â, clip(r, 1 − ε, 1 + ε) Â), with r = π / π_old: equation 7."""
+    ratio = jnp.exp(jnp.minimum(log_prob - old_log_prob, 20))  # the bound keeps it from overflowing
+    unclipped = ratio * advantage
+    clipped = jnp.clip(ratio, 1 - clip, 1 + clip) * advantage
+    return jnp.where(unclipped <= clipped, unclipped, jax.lax.stop_gradient(clipped))
+
+
+def minibatch_rows(count: int, batch_size: int, epochs: int, key: jax.Array) -> Array:
+    """[minibatches, rows], for all epochs. They are of one size, so a few places may lie past the last row."""
+    per_epoch = ceil_div(count, batch_size)
+    shuffle = jax.random.permutation(key, per_epoch * ceil_div(count, per_epoch))
+    # Powers of one shuffle: sorting afresh for each epoch would take as long as its updates.
+    _, orders = jax.lax.scan(lambda order, _: (shuffle[order], order), shuffle, length=epochs)
+    return orders.reshape(epochs * per_epoch, -1)
+
+
+def minibatch(samples: Samples, rows: Array) -> Samples:
+    count = len(samples.weight)
+    batch = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), samples)
+    return batch._replace(weight=batch.weight * (rows < count) * (count / len(rows)))
+
+
+class PPO(OnPolicyAgent):
     """Several passes over each rollout, with no gain from moving far from the policy that collected it."""
 
     name: ClassVar[str] = "ppo"
@@ -34,49 +76,39 @@ class PPO(GradientAgent):
     clip: float = setting(0.2, checks.positive, "How far the probability ratio may gain by moving (ε)")
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
-        return super().init(task, rng)._replace(own=Moments.empty())
+        return super().init(task, rng)._replace(carry=Moments.empty())  # of recent advantages
 
-    def advantages(self, rollout: Transition, value: Array, next_value: Array) -> Array:
-        """Â = Σ (γλ)ᵏ δₜ₊ₖ: equation 11."""
-        errors = returns.td_errors(rollout.reward, value, next_value, rollout.terminated, self.discount)
-        return returns.to_go(errors, returns.continues(rollout.episode_step), self.discount * self.trace_decay)
+    def update(self, state: State, rollout: Transition, units: Units, rate: Array, key: jax.Array) -> State:
+        rollout = rollout._replace(reward=self.centred_rewards(state, rollout))
+        value, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
+        advantage = generalised_advantages(rollout, value, next_value, self.discount, self.trace_decay)
 
-    def standardised(self, spread: Moments, advantage: Array, real: Array) -> tuple[Moments, Array]:
+        state, samples = self.to_samples(state, rollout, rollout.real, advantage, value + advantage)
+        spread, advantage = self._standardised(state.carry, advantage.ravel(), rollout.real.ravel())
+        old_log_prob, _ = self.log_prob_and_entropy(state, state.actor.network, samples)
+        samples = samples._replace(advantage=advantage, log_prob=old_log_prob)
+        state = state._replace(units=units, carry=spread)  # the ratio now covers the change of units too
+
+        def actor_step(actor: TrainState, rows: Array) -> tuple[TrainState, Array]:
+            batch = minibatch(samples, rows)
+
+            def objective(log_prob: Array) -> Array:
+                assert batch.log_prob is not None
+                return clipped_objective(log_prob, batch.log_prob, batch.advantage, self.clip)
+
+            return self.actor_step(state, actor, batch, objective, rate)
+
+        def critic_step(critic: TrainState, rows: Array) -> tuple[TrainState, None]:
+            return self.critic_step(state, critic, minibatch(samples, rows), rate), None
+
+        assert state.critic is not None
+        schedule = minibatch_rows(len(samples.weight), self.batch_size, self.epochs, key)
+        actor, entropies = jax.lax.scan(actor_step, state.actor, schedule)
+        critic, _ = jax.lax.scan(critic_step, state.critic, schedule)
+        return state._replace(actor=actor, critic=critic, entropy=entropies[-1])
+
+    def _standardised(self, spread: Moments, advantage: Array, real: Array) -> tuple[Moments, Array]:
         """By one rollout's deviation alone, a crash would count for no more than the small gain that risks it."""
-        advantage -= Moments.empty().update(advantage, real).mean
+        advantage = advantage - Moments.empty().update(advantage, real).mean
         spread = spread.recent(STEPS_REMEMBERED if self.normalise else 0).update(advantage, real)
         return spread, advantage / jnp.where(spread.variance > 0, jnp.sqrt(spread.variance), 1)
-
-    def gain(self, log_prob: Array, samples: Samples) -> Array:
-        """Equation 7. The bound keeps a ratio that is hugely too large from overflowing."""
-        ratio = jnp.exp(jnp.minimum(log_prob - samples.log_prob, 20))
-        gain, clipped = ratio * samples.advantage, jnp.clip(ratio, 1 - self.clip, 1 + self.clip) * samples.advantage
-        return jnp.where(gain <= clipped, gain, jax.lax.stop_gradient(clipped))
-
-    def improve(self, state: State, rollout: Transition, units: Units, rate: Array, key: Array) -> State:
-        value, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
-        advantage = self.advantages(rollout._replace(reward=self.centred(state, rollout)), value, next_value)
-        state, samples = self.prepared(state, rollout, rollout.real, advantage, value + advantage)
-        spread, advantage = self.standardised(state.own, advantage.ravel(), rollout.real.ravel())
-        log_prob = self.likelihood(state, state.actor.learner.network, samples)[0]
-        samples = samples._replace(advantage=advantage, log_prob=log_prob)
-        state = state._replace(units=units, own=spread)  # the ratio now covers the change of units too
-        minibatches = self.minibatches(len(samples.weight), key)
-
-        def passes(step: Callable[..., Tree], learner: Tree) -> Tree:
-            def take(learner: Tree, rows: Array) -> tuple[Tree, None]:
-                batch = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), samples)
-                weight = batch.weight * (rows < len(samples.weight)) * (len(samples.weight) / len(rows))
-                return step(state, learner, batch._replace(weight=weight), rate), None
-
-            return jax.lax.scan(take, learner, minibatches)[0]
-
-        return state._replace(actor=passes(self.climb, state.actor), critic=passes(self.fit, state.critic))
-
-    def minibatches(self, count: int, key: Array) -> Array:
-        """The rows of each, for all epochs. They are of one size, so a few places may lie past the last row."""
-        batches = -(-count // self.batch_size)
-        shuffle = jax.random.permutation(key, batches * -(-count // batches))
-        # Powers of one shuffle: sorting afresh for each epoch would take as long as its updates.
-        orders = jax.lax.scan(lambda order, _: (shuffle[order], order), shuffle, length=self.epochs)[1]
-        return orders.reshape(self.epochs * batches, -1)

@@ -11,14 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, scalar
 from upslope.data.transition import Transition
 from upslope.data.units.moments import Moments
+from upslope.storage.names import stored_as
 
 OPENING_RANGE = 5.0  # times the typical cost at the start of an episode
 FEWEST_STEPS = 1_000  # over which the share of blow-ups is judged
 
 
+@stored_as("log_opening_cost", "exit_cost", "largest_jump", "share", "highest_share")
 class BlowUps(NamedTuple):
     log_opening_cost: Moments  # weighted towards the first steps of episodes
     exit_cost: Array  # by environment, the cost with which it left the opening range; zero while it is inside
@@ -28,7 +30,7 @@ class BlowUps(NamedTuple):
 
     @classmethod
     def empty(cls, num_envs: int) -> "BlowUps":
-        zero = np.float32(0)
+        zero = scalar(0)
         return cls(Moments.empty(), np.zeros(num_envs, np.float32), zero, Moments.empty(), zero)
 
     def update(self, rollout: Transition, best_reward: Array) -> tuple["BlowUps", Array, Array]:

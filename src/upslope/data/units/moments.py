@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.common.arrays import Array
+from upslope.storage.names import stored_as
 
 
+@stored_as("weight", "mean", "variance")
 class Moments(NamedTuple):
     """A weighted running mean and variance (Chan, Golub and LeVeque's pairwise update)."""
 

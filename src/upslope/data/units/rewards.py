@@ -8,26 +8,27 @@ shaping by a constant potential (Ng, Harada and Russell 1999), so it changes no 
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 
-from upslope.common.arrays import Array
-from upslope.data.transition import Transition
+from upslope.common.arrays import Array, Scalar, scalar
+from upslope.data.transition import REWARD_REMAINDER, Transition
 from upslope.data.units.moments import Moments
+from upslope.storage.names import stored_as
 
 SMALL_WAGE, LARGE_WAGE = 5.0, 10.0  # in deviations of the reward
 OPTIMISM = 2.0  # deviations
 DEVIATION_PER_DISTANCE = 1.5  # about what a bell curve or an exponential has
-NEVER = np.float32(2**31)  # the length of an episode that does not terminate
+NEVER = scalar(2**31)  # the length of an episode that does not terminate
 LONGEST_FORFEIT = 2_000.0  # steps' wages; an offset of more would lie far from any episode's value
 
 
+@stored_as("wage", "forfeit", "offset", "unit")
 class RewardScale(NamedTuple):
     """It applies to rewards that are measured from the datum."""
 
-    wage: Array = np.float32(0)
-    forfeit: Array = np.float32(0)
-    offset: Array = np.float32(0)
-    unit: Array = np.float32(1)
+    wage: Array = scalar(0)
+    forfeit: Array = scalar(0)
+    offset: Array = scalar(0)
+    unit: Array = scalar(1)
 
     def centred(self, reward: Array, terminated: Array) -> Array:
         """The reward whose discounted sum is Q − offset."""
@@ -38,22 +39,23 @@ class RewardScale(NamedTuple):
         return self.centred(reward, terminated) / self.unit
 
 
+@stored_as("datum", "best", "moments", "distance", "shortest", "longest")
 class Rewards(NamedTuple):
     """What has been seen of rewards and of episodes' ends."""
 
     # Rewards are measured from the first rollout's highest, or float32 would lose their variation under a large wage.
-    datum: Array = np.float32(0)
-    best: Array = np.float32(0)  # leaving out any later prize for ending an episode
+    datum: Array = scalar(0)
+    best: Array = scalar(0)  # leaving out any later prize for ending an episode
     moments: Moments = Moments.empty()
     distance: Moments = Moments.empty()  # from their mean
     shortest: Array = NEVER  # the length of the shortest episode that terminated
-    longest: Array = np.float32(0)  # the length of the longest episode, ended or not
+    longest: Array = scalar(0)  # the length of the longest episode, ended or not
 
     def measure(self, rollout: Transition) -> tuple["Rewards", Transition]:
         """Take in a rollout's extremes. Also returns it with its rewards measured from the datum."""
         real, length, first = rollout.real, rollout.episode_step + 1.0, self.longest == 0
         datum = jnp.where(first, jnp.where(real, rollout.reward, -jnp.inf).max(), self.datum)
-        reward = jnp.where(real, rollout.reward - datum + rollout.remainder, 0)
+        reward = jnp.where(real, rollout.reward - datum + rollout.extras[REWARD_REMAINDER], 0)
         best = jnp.where(real & ~rollout.terminated, reward, -jnp.inf).max()
         seen = self._replace(
             datum=datum,
@@ -68,7 +70,7 @@ class Rewards(NamedTuple):
         distance = self.distance.update(abs(reward.ravel() - moments.mean), counted.ravel())
         return self._replace(moments=moments, distance=distance)
 
-    def scale(self, discount: Array, *, optimistic: bool = True, cautious: bool = False) -> RewardScale:
+    def scale(self, discount: Scalar, *, optimistic: bool = True, cautious: bool = False) -> RewardScale:
         """An `optimistic` offset lies above the values seen so far, so that what is untried looks good.
 
         A rare prize hardly moves the unit, which keeps ordinary differences visible. A `cautious` unit does grow with

@@ -10,15 +10,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array, library
+from upslope.common.arrays import Array, Scalar, library
 from upslope.data.transition import Transition
 from upslope.data.units.blow_ups import BlowUps
 from upslope.data.units.moments import Moments
 from upslope.data.units.rewards import Rewards, RewardScale
 from upslope.nn import pytrees  # noqa: F401
+from upslope.nn.features import feature_layers, measurements
 from upslope.nn.layers import Compress, Network, Standardise
 from upslope.spaces.datum import LEFT_OVER
 from upslope.spaces.layout import ObservationLayout
+from upslope.storage.names import stored_as
 
 OBSERVATION_KNEE = np.array(3, np.float32)  # standard deviations
 # A plant is unstable if blow-ups multiply some reading's variance by the first factor and have filled this share of its
@@ -29,19 +31,20 @@ LARGEST_ERROR = 100.0  # on an unstable plant
 FLOAT32_ERROR = 1e12  # beyond which Adam's squared gradients could overflow
 
 
-class Shades(NamedTuple):
+@stored_as("darkest", "brightest")
+class PixelRange(NamedTuple):
     """The range seen in each channel of an image."""
 
     darkest: Array
     brightest: Array
 
     @classmethod
-    def empty(cls, channels: int) -> "Shades":
+    def empty(cls, channels: int) -> "PixelRange":
         return cls(np.full(channels, 255, np.float32), np.zeros(channels, np.float32))
 
-    def update(self, image: Array) -> "Shades":
+    def update(self, image: Array) -> "PixelRange":
         pixels = image.reshape(-1, len(self.darkest))
-        return Shades(jnp.minimum(self.darkest, pixels.min(0)), jnp.maximum(self.brightest, pixels.max(0)))
+        return PixelRange(jnp.minimum(self.darkest, pixels.min(0)), jnp.maximum(self.brightest, pixels.max(0)))
 
     def layer(self, pixels: int) -> Standardise:
         xp, span = library(self.darkest), self.brightest - self.darkest
@@ -49,10 +52,11 @@ class Shades(NamedTuple):
         return Standardise(xp.tile(centre, pixels), xp.tile(spread, pixels))
 
 
+@stored_as("obs", "all_obs", "shades", "rewards", "blow_ups", "scale", "layout")
 class Units(NamedTuple):
     obs: Moments
     all_obs: Moments  # with the blow-ups
-    shades: tuple[Shades, ...]
+    pixel_ranges: tuple[PixelRange, ...]
     rewards: Rewards
     blow_ups: BlowUps
     scale: RewardScale  # the one that the learner's values are in
@@ -60,24 +64,26 @@ class Units(NamedTuple):
 
     @classmethod
     def empty(cls, layout: ObservationLayout, num_envs: int) -> "Units":
-        obs, shades = (
+        obs, pixel_ranges = (
             Moments.empty(layout.history * layout.reals),
-            tuple(Shades.empty(image[2]) for image in layout.images),
+            tuple(PixelRange.empty(image[2]) for image in layout.images),
         )
-        return cls(obs, obs, shades, Rewards(), BlowUps.empty(num_envs), RewardScale(), layout)
+        return cls(obs, obs, pixel_ranges, Rewards(), BlowUps.empty(num_envs), RewardScale(), layout)
 
-    def update(self, rollout: Transition, discount: Array, **style: bool) -> tuple["Units", Transition]:
+    def update(self, rollout: Transition, discount: Scalar, **style: bool) -> tuple["Units", Transition]:
         """Also returns the rollout with rewards that `scale` applies to. `style` is for `Rewards.scale`."""
         rewards, rollout = self.rewards.measure(rollout)
         blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.best)
         rewards = rewards.include(rollout.reward, rollout.real & ~outside)
         obs, all_obs = self.obs, self.all_obs
         if self.layout.reals:
-            readings = self.layout.measurements(rollout.obs.reshape(blown.size, -1))
+            readings = measurements(self.layout, rollout.obs.reshape(blown.size, -1))
             obs = obs.update(readings, (rollout.real & ~blown).ravel())
             all_obs = all_obs.update(readings, rollout.real.ravel())
-        shades = tuple(map(Shades.update, self.shades, self.layout.newest_images(rollout.obs)))
-        return Units(obs, all_obs, shades, rewards, blow_ups, rewards.scale(discount, **style), self.layout), rollout
+        pixel_ranges = tuple(map(PixelRange.update, self.pixel_ranges, self.layout.newest_images(rollout.obs)))
+        return Units(
+            obs, all_obs, pixel_ranges, rewards, blow_ups, rewards.scale(discount, **style), self.layout
+        ), rollout
 
     @property
     def unstable(self) -> Array:
@@ -90,7 +96,7 @@ class Units(NamedTuple):
         largest = jnp.maximum(LARGEST_ERROR, self.blow_ups.largest_jump / self.scale.unit)
         return jnp.where(self.unstable, largest, FLOAT32_ERROR)
 
-    def weight(self, features: Array) -> Array:
+    def sample_weight(self, features: Array) -> Array:
         """A sample's weight in a loss: about 2/3 for an ordinary state, and falling with the distance from those.
 
         On an unstable plant it falls steeply: the errors of hopeless states would drown the fine differences near the
@@ -104,14 +110,14 @@ class Units(NamedTuple):
         """The layers that take raw observations to a network's input."""
         layout = self.layout
         if not standardised:
-            return layout.features()
+            return feature_layers(layout)
         mean, xp = self.obs.mean, library(self.obs.mean)
         deviation = xp.sqrt(self.obs.variance)
         # What varies by no more than float32's rounding is a constant, and its rounding is not magnified.
         # Its scale is that of the whole reading, of which a datum may have left only a little.
         spread = xp.where(deviation > 1e-6 * abs(mean), deviation, xp.maximum(abs(mean) / LEFT_OVER, 1))
         images = [
-            shades.layer(layout.history * height * width)
-            for shades, (height, width, _) in zip(self.shades, layout.images, strict=True)
+            seen.layer(layout.history * height * width)
+            for seen, (height, width, _) in zip(self.pixel_ranges, layout.images, strict=True)
         ]
-        return layout.features((Standardise(mean, spread), Compress(OBSERVATION_KNEE)), images)
+        return feature_layers(layout, (Standardise(mean, spread), Compress(OBSERVATION_KNEE)), images)

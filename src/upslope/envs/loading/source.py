@@ -25,11 +25,11 @@ register()
 
 def built_in(name: str) -> Any:
     module, class_name, *_ = ENVIRONMENTS[name]
-    return getattr(importlib.import_module(f"upslope.envs.{module}"), class_name)
+    return getattr(importlib.import_module(f"upslope.envs.builtin.{module}"), class_name)
 
 
 def is_built_in(env: Any) -> bool:
-    return any(type(env).__module__ == f"upslope.envs.{module}" for module, *_ in ENVIRONMENTS.values())
+    return any(type(env).__module__ == f"upslope.envs.builtin.{module}" for module, *_ in ENVIRONMENTS.values())
 
 
 def is_compiled(env: Any) -> bool:

@@ -6,14 +6,16 @@ import jax
 import jax.numpy as jnp
 
 from upslope.common.arrays import Array, Tree
-from upslope.data.transition import Transition
+from upslope.data.transition import REWARD_REMAINDER, Transition
 from upslope.envs.adapters.python_env import misfit_mask
 from upslope.envs.base import Env
 from upslope.errors import EnvError, UpslopeError
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
+from upslope.storage.names import stored_as
 
 
+@stored_as("states", "obs", "episode_step", "action_mask")
 class EnvStates(NamedTuple):
     states: Tree  # with any random key as its data, so that NumPy and checkpoints can hold them
     obs: Array
@@ -110,7 +112,7 @@ class CompiledVectorEnv(NamedTuple):
             row.episode_step,
             row.action_mask,
             action_mask,
-            0 * reward,
+            {REWARD_REMAINDER: jnp.zeros_like(reward)},
         )
 
     def restart(self, row: EnvStates, ended: Array, keys: Array) -> EnvStates:

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from upslope.errors import UpslopeError
+from upslope.nn.features import needs_doubles
 from upslope.policy.export.bounds import finite_bounds
 from upslope.policy.export.c_code import C_TYPES, INDENT, Code, forward
 from upslope.policy.policy import Policy
 from upslope.policy.shapes import Signal
 from upslope.spaces.actions import BoxAction, DiscreteAction
-from upslope.spaces.datum import needs_doubles
 from upslope.spaces.nested import Path, counts_and_starts, leaves
 
 SIGNATURE = "/* Exported by upslope"
@@ -146,8 +146,8 @@ class _Header:
             lines += paragraph("The observation's own 'action_mask' is always obeyed.")
         if self.remembered:
             lines += paragraph(
-                f"The policy sees its last {self.layout.history} observations. Keep a {name}_memory for each plant, and "
-                f"call {name}_reset(&memory) as each episode begins. A fault leaves the memory as it was."
+                f"The policy sees its last {self.layout.history} observations. Keep a {name}_memory for each plant, "
+                f"and call {name}_reset(&memory) as each episode begins. A fault leaves the memory as it was."
             )
         where = "on the stack" if self.working_bytes <= MOST_STACK else "in static storage, so calls must not overlap"
         lines += paragraph(

@@ -8,12 +8,12 @@ from gymnasium import spaces
 from onnx import ModelProto, helper
 
 import upslope
+from upslope.nn.features import needs_doubles
 from upslope.policy.export.bounds import finite_bounds
 from upslope.policy.export.onnx_graph import Graph, element_type, forward
 from upslope.policy.policy import Policy
 from upslope.policy.shapes import Signal
 from upslope.spaces.actions import BoxAction
-from upslope.spaces.datum import needs_doubles
 from upslope.spaces.nested import Path, leaves
 
 OPSET, IR_VERSION = 13, 7  # those of ONNX 1.8, from 2020

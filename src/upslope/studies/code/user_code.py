@@ -11,7 +11,7 @@ from typing import Any
 Files = dict[tuple[Path, str], bytes]
 """Contents, by the folder that a file is imported from and its path within that."""
 
-_NOT_THE_USERS = [Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1]]
+_NOT_THE_USERS = [Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[2]]
 
 
 class UserCode:

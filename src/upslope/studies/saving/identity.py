@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from upslope.storage.migrations import ADDED_SETTINGS
 from upslope.studies.entries import Entry
-from upslope.training.settings.plan import LATER_SETTINGS
 
 ENVS_CODE, AGENTS_CODE = "environments' code", "agents' code"
 DIFFERENCES = {
@@ -46,8 +46,8 @@ class Identity:
 
 
 def changed_settings(entry: Entry, stored: Mapping[str, Any]) -> list[str]:
-    """A setting that is newer than the study may be left at its default, unless LATER_SETTINGS asks for another."""
-    then, now = {**LATER_SETTINGS.get(entry.plan.agent.name, {}), **stored}, plain(entry.settings)
+    """A setting that is newer than the study may be left at its default, unless ADDED_SETTINGS asks for another."""
+    then, now = {**ADDED_SETTINGS.get(entry.plan.agent.name, {}), **stored}, plain(entry.settings)
     return sorted(name for name in then.keys() | entry.chosen if now.get(name) != then.get(name))
 
 

@@ -1,4 +1,7 @@
-"""The driver for compiled environments: acting, stepping and learning in one program."""
+"""The driver for compiled environments: acting, stepping and learning in one program.
+
+Time is counted in ticks. In one tick, every environment takes one step.
+"""
 
 import functools
 from collections.abc import Callable
@@ -35,26 +38,36 @@ class Setup(NamedTuple):
     keys: Array
 
     @property
-    def batched(self) -> CompiledVectorEnv:
+    def vector_env(self) -> CompiledVectorEnv:
         return self.env.batched(self.observations, self.actions)
 
 
-def _env_keys(setup: Setup, purpose: Purpose, tick: Array, count: int) -> Array:
+class Acting(NamedTuple):
+    """The part of a RunState that changes at every tick. Only this goes round the inner loop."""
+
+    noise_state: Array
+    envs: EnvStates
+    rollout: Transition
+
+
+def _env_keys(setup: Setup, purpose: Purpose, tick: Array, count: int) -> jax.Array:
     return jax.vmap(lambda i: streams.key(setup.keys, purpose, tick * count + i))(jnp.arange(count, dtype=jnp.int32))
 
 
-def first_row(setup: Setup, count: int) -> EnvStates:
-    return setup.batched.reset(_env_keys(setup, Purpose.RESETS, jnp.int32(0), count))
+@programs.jit(static_argnames="count")
+def _reset(setup: Setup, count: int) -> EnvStates:
+    return setup.vector_env.reset(_env_keys(setup, Purpose.RESETS, jnp.int32(0), count))
 
 
-def _collect(setup: Setup, state: RunState, behaviour: Tree, tick: Array) -> tuple[RunState, Transition]:
-    agent, envs, count = setup.agent, setup.batched, len(state.memory)
+def _step(setup: Setup, acting: Acting, behaviour: Tree, tick: Array) -> tuple[Array, EnvStates, Transition]:
+    """Act, step, and begin a new episode wherever one ended."""
+    agent, vector_env, count = setup.agent, setup.vector_env, len(acting.noise_state)
     noise = agent.draw_noise(streams.key(setup.keys, Purpose.ACTING, tick), count, setup.actions, tick * count)
-    output, memory = agent.act(behaviour, state.memory, state.row.obs, noise, tick * count)
-    row, step = envs.step(state.row, output, _env_keys(setup, Purpose.DYNAMICS, tick, count))
+    output, noise_state = agent.act(behaviour, acting.noise_state, acting.envs.obs, noise, tick * count)
+    envs, step = vector_env.step(acting.envs, output, _env_keys(setup, Purpose.DYNAMICS, tick, count))
     ended = step.terminated | step.truncated
-    row = envs.restart(row, ended, _env_keys(setup, Purpose.RESETS, tick + 1, count))
-    return state._replace(memory=jnp.where(ended[:, None], 0, memory), row=row), step
+    envs = vector_env.restart(envs, ended, _env_keys(setup, Purpose.RESETS, tick + 1, count))
+    return jnp.where(ended[:, None], 0, noise_state), envs, step
 
 
 def _faults(step: Transition, actions: Actions, tick: Array) -> Array:
@@ -70,50 +83,62 @@ def advance(setup: Setup, state: RunState, start: Array, stop: Array, halts: boo
 
     Also returns the first tick of each fault. With `halts`, the state is that of just before the earliest.
     """
-    agent, count = setup.agent, len(state.memory)
+    agent, count = setup.agent, len(state.noise_state)
 
-    def sound(faults: Array) -> Array:
+    def may_go_on(faults: Array) -> Array | bool:
         return faults.min() == np.uint32(NO_FAULT) if halts else True
 
-    def loop(
-        first: Array, last: Array, body: Callable[..., tuple[RunState, Array]], *carry: Tree
-    ) -> tuple[Tree, Array]:
-        return jax.lax.while_loop(
-            lambda c: (c[0] < last) & sound(c[2]), lambda c: (c[0] + 1, *body(*c)), (first, *carry)
-        )[1:]
+    def loop(first: Array, last: Array, body: Callable[..., Tree], carry: Tree, faults: Array) -> tuple[Tree, Array]:
+        """Apply `body(index, carry, faults)` for each index from `first` up to `last`, or until a halt."""
+
+        def is_unfinished(now: tuple[Array, Tree, Array]) -> Array:
+            index, _, faults = now
+            return (index < last) & may_go_on(faults)
+
+        def run_once(now: tuple[Array, Tree, Array]) -> tuple[Array, Tree, Array]:
+            index, carry, faults = now
+            carry, faults = body(index, carry, faults)
+            return index + 1, carry, faults
+
+        _, carry, faults = jax.lax.while_loop(is_unfinished, run_once, (first, carry, faults))
+        return carry, faults
 
     def learn(state: RunState, tick: Array) -> RunState:
-        behaviour = agent.behaviour(state.learning.agent) if agent.overlap else None
-        learning = update_step(agent, state.learning, state.rollout, tick * count, setup.keys)
-        return state._replace(learning=learning, behaviour=behaviour)
+        behaviour = agent.behaviour(state.learner.agent) if agent.overlap else None
+        learner = update_step(agent, state.learner, state.rollout, tick * count, setup.keys)
+        return state._replace(learner=learner, behaviour=behaviour)
 
     def run_rollout(index: Array, state: RunState, faults: Array) -> tuple[RunState, Array]:
         first, last = index * agent.horizon, (index + 1) * agent.horizon
-        behaviour = state.behaviour if agent.overlap else agent.behaviour(state.learning.agent)
+        behaviour = state.behaviour if agent.overlap else agent.behaviour(state.learner.agent)
 
-        def collect(tick: Array, before: RunState, faults: Array) -> tuple[RunState, Array]:
-            after, step = _collect(setup, before, behaviour, tick)
+        def collect(tick: Array, before: Acting, faults: Array) -> tuple[Acting, Array]:
+            noise_state, envs, step = _step(setup, before, behaviour, tick)
             faults = jnp.minimum(faults, _faults(step, setup.actions, tick))
             if halts:
-                kept = jax.tree.map(lambda *both: jnp.where(sound(faults), *both), after[2:4], before[2:4])
-                after = after._replace(memory=kept[0], row=kept[1])
-            rollout = jax.tree.map(lambda rows, row: rows.at[tick - first].set(row), after.rollout, step)
-            return after._replace(rollout=rollout), faults
+                noise_state, envs = jax.tree.map(
+                    lambda new, old: jnp.where(may_go_on(faults), new, old),
+                    (noise_state, envs),
+                    (before.noise_state, before.envs),
+                )
+            rollout = jax.tree.map(lambda rows, row: rows.at[tick - first].set(row), before.rollout, step)
+            return Acting(noise_state, envs, rollout), faults
 
+        acting = Acting(state.noise_state, state.envs, state.rollout)
         if agent.horizon == 1:  # nothing is ever partial
-            state, faults = collect(first, state, faults)
-            if not halts:
-                return learn(state, last), faults
+            acting, faults = collect(first, acting, faults)
         else:
-            acting = state._replace(learning=None, behaviour=None)  # type: ignore[arg-type]
             acting, faults = loop(jnp.maximum(start, first), jnp.minimum(stop, last), collect, acting, faults)
-            state = acting._replace(learning=state.learning, behaviour=state.behaviour)
+        state = RunState(state.learner, state.behaviour, *acting)
+        if agent.horizon == 1 and not halts:
+            return learn(state, last), faults
         # A loop that runs once or not at all updates in place, where `lax.cond` would copy the replay buffer.
-        due = ((last <= stop) & sound(faults)).astype(jnp.int32)
+        due = ((last <= stop) & may_go_on(faults)).astype(jnp.int32)
         return jax.lax.fori_loop(0, due, lambda _, state: learn(state, last), state), faults
 
     no_faults = jnp.full((len(FIELDS), count), NO_FAULT, jnp.uint32)
-    return loop(start // agent.horizon, -(-stop // agent.horizon), run_rollout, state, no_faults)
+    rollouts_begun = (stop + agent.horizon - 1) // agent.horizon
+    return loop(start // agent.horizon, rollouts_begun, run_rollout, state, no_faults)
 
 
 def _advance_until_fault(setup: Setup, state: RunState, start: Array, stop: Array) -> tuple[RunState, Array]:
@@ -125,32 +150,29 @@ def _program(small: bool) -> programs.Jitted:
     return programs.jit(small=small, donate_argnames="state")(_advance_until_fault)
 
 
-_first_row = programs.jit(static_argnames="count")(first_row)
-
-
 def set_up(agent: Agent, task: Task, env: Env, seed: int) -> Setup:
     keys = jax.device_put(streams.key_data(seed))
     return Setup(programs.with_array_rates(agent), programs.Frozen.of(env), task.observations, task.actions, keys)
 
 
 def started(setup: Setup, state: RunState) -> RunState:
-    return state._replace(row=_first_row(setup, len(state.memory)))
+    return state._replace(envs=_reset(setup, len(state.noise_state)))
 
 
 class CompiledDriver:
     def __init__(self, setup: Setup, state: RunState, steps: int) -> None:
         self.setup, self._state, self.steps = setup, on_device(state), steps
-        weights = programs.weights_in(setup.agent.behaviour(state.learning.agent))
+        weights = programs.weights_in(setup.agent.behaviour(state.learner.agent))
         self.program = _program(weights <= programs.SMALL_NETWORK)
         self.sound = True  # False during a chunk, whose call has consumed the state
 
     @property
-    def learning(self) -> LearnerState:
-        return self._state.learning
+    def learner(self) -> LearnerState:
+        return self._state.learner
 
-    @learning.setter
-    def learning(self, learning: LearnerState) -> None:
-        self._state = self._state._replace(learning=learning)
+    @learner.setter
+    def learner(self, learner: LearnerState) -> None:
+        self._state = self._state._replace(learner=learner)
 
     def state(self) -> RunState:
         return on_host(self._state)
@@ -159,9 +181,10 @@ class CompiledDriver:
         return None  # the environments' states are part of `state()`
 
     def advance(self, until: int) -> None:
-        count, self.sound = len(self._state.memory), False
-        ticks = np.int32(self.steps // count), np.int32(until // count)
-        self._state, faults = self.program(self.setup, self._state, *ticks)
+        count = len(self._state.noise_state)
+        start, stop = np.int32(self.steps // count), np.int32(until // count)
+        self.sound = False
+        self._state, faults = self.program(self.setup, self._state, start, stop)
         faults = np.asarray(faults)
         tick = int(faults.min())
         self.steps, self.sound = min(until, tick * count), True

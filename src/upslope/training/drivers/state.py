@@ -1,4 +1,4 @@
-"""Everything that changes during a run, as one value, and the learning step that both drivers take."""
+"""Everything that changes during a run, as one value, and the update step that both drivers take."""
 
 from typing import NamedTuple
 
@@ -13,10 +13,12 @@ from upslope.compiling.streams import Purpose
 from upslope.data.transition import Transition
 from upslope.envs.vector.compiled import EnvStates
 from upslope.policy.policy import Origin, Policy
+from upslope.storage.names import stored_as
 
 LARGEST_MASK_TABLE = 10_000_000
 
 
+@stored_as("running", "total", "count")
 class EpisodeTotals(NamedTuple):
     """Training episodes, by environment."""
 
@@ -33,75 +35,86 @@ class EpisodeTotals(NamedTuple):
         return EpisodeTotals(self.running, np.zeros(self.total.shape, np.float32), np.zeros(self.total.shape, np.int32))
 
 
+@stored_as("masks_offered", "masks_needed")
+class MasksSeen(NamedTuple):
+    """What training has met of action masks, which decides whether the policy can act without one."""
+
+    offered: Array | None  # with Discrete observations, the options that each one's masks have allowed
+    needed: Array | None  # with discrete actions, whether a mask forbade something that `offered` does not foretell
+
+    @classmethod
+    def empty(cls, task: Task) -> "MasksSeen":
+        layout, options = task.layout, task.actions.options
+        if not options:
+            return cls(None, None)
+        one_state = layout.frame_size == len(layout.categories) == 1
+        if one_state and layout.categories[0] * options <= LARGEST_MASK_TABLE:
+            return cls(np.zeros((layout.categories[0], options), bool), np.zeros((), bool))
+        return cls(None, np.zeros((), bool))
+
+    def add(self, rollout: Transition) -> "MasksSeen":
+        if self.needed is None:
+            return self
+        real = rollout.real[..., None]
+        if self.offered is None:
+            return MasksSeen(None, self.needed | (real & ~rollout.action_mask).any())
+        states, before = rollout.obs[..., -1].astype(jnp.int32), jnp.asarray(self.offered)
+        after = before.at[states].max(rollout.action_mask & real)
+        narrower = after[states] != rollout.action_mask
+        wider = (after[states] != before[states]) & before[states].any(-1, keepdims=True)
+        return MasksSeen(after, self.needed | (real & (narrower | wider)).any())
+
+
+@stored_as("agent", "episodes", "")
 class LearnerState(NamedTuple):
     """What changes once a rollout."""
 
     agent: Tree
     totals: EpisodeTotals
-    offered: Array  # with Discrete observations, the options that each one's action masks have allowed; else None
-    masked: Array  # whether a mask forbade something that `offered` does not foretell; None with no discrete actions
+    masks: MasksSeen
 
 
+@stored_as("", "behaviour", "noise_state", "envs", "rollout")
 class RunState(NamedTuple):
-    learning: LearnerState
+    learner: LearnerState
     behaviour: Tree  # what an overlapping agent acts on; otherwise None, as it follows from the agent's state
-    memory: Array
-    row: EnvStates  # `states` is None for Python environments
+    noise_state: Array
+    envs: EnvStates  # `states` is None for Python environments
     rollout: Transition  # filled up to the step count, modulo the horizon
 
 
 def initial(agent: Agent, task: Task, seed: int) -> RunState:
     """The state at step zero, in NumPy, before any environment is reset."""
-    count, layout, options, nothing = task.num_envs, task.layout, task.actions.options, task.zeros(1)
-    tabled = (
-        layout.frame_size == len(layout.categories) == 1 and 0 < layout.categories[0] * options <= LARGEST_MASK_TABLE
-    )
-    offered = np.zeros((layout.categories[0], options), bool) if tabled else None
-    agent_state = agent.init(task, streams.generator(seed, Purpose.WEIGHTS))
-    zeros, counts = np.zeros(count, np.float32), np.zeros(count, np.int32)
+    agent_state, blank = agent.init(task, streams.generator(seed, Purpose.WEIGHTS)), task.zeros(1)
+    zeros, counts = np.zeros(task.num_envs, np.float32), np.zeros(task.num_envs, np.int32)
     return RunState(
-        LearnerState(
-            agent_state, EpisodeTotals(zeros, zeros, counts), offered, np.zeros((), bool) if options else None
-        ),
-        agent.behaviour(agent_state) if agent.overlap else None,
-        nothing.action[0],
-        EnvStates(None, nothing.obs[0], counts, ~nothing.action_mask[0]),
-        task.zeros(agent.horizon),
+        learner=LearnerState(agent_state, EpisodeTotals(zeros, zeros, counts), MasksSeen.empty(task)),
+        behaviour=agent.behaviour(agent_state) if agent.overlap else None,
+        noise_state=blank.action[0],
+        envs=EnvStates(None, blank.obs[0], counts, ~blank.action_mask[0]),
+        rollout=task.zeros(agent.horizon),
     )
 
 
-def update_step(agent: Agent, learning: LearnerState, rollout: Transition, steps: Array, keys: Array) -> LearnerState:
+def update_step(agent: Agent, learner: LearnerState, rollout: Transition, steps: Array, keys: Array) -> LearnerState:
     """Learn from a full rollout that ended at `steps`."""
-    totals, _ = jax.lax.scan(lambda totals, step: (totals.add(step), None), learning.totals, rollout)
-    offered, masked = _masks_met(learning, rollout)
-    learnt = agent.learn(learning.agent, rollout, steps, streams.key(keys, Purpose.LEARNING, steps))
-    return LearnerState(learnt, totals, offered, masked)
+    totals, _ = jax.lax.scan(lambda totals, step: (totals.add(step), None), learner.totals, rollout)
+    agent_state = agent.learn(learner.agent, rollout, steps, streams.key(keys, Purpose.LEARNING, steps))
+    return LearnerState(agent_state, totals, learner.masks.add(rollout))
 
 
-def _masks_met(learning: LearnerState, rollout: Transition) -> tuple[Array, Array]:
-    """`offered` and `masked` after this rollout."""
-    before, real = learning.offered, rollout.real[..., None]
-    if learning.masked is None:
-        return None, None
-    if before is None:
-        return None, learning.masked | (real & ~rollout.action_mask).any()
-    states = rollout.obs[..., -1].astype(jnp.int32)
-    after = before.at[states].max(rollout.action_mask & real)
-    narrower = after[states] != rollout.action_mask
-    wider = (after[states] != before[states]) & before[states].any(-1, keepdims=True)
-    return after, learning.masked | (real & (narrower | wider)).any()
-
-
-def policy_of(agent: Agent, task: Task, learning: LearnerState, origin: Origin) -> Policy:
+def policy_of(agent: Agent, task: Task, learner: LearnerState, origin: Origin) -> Policy:
     """The policy to deploy, from a state of NumPy arrays, which it copies."""
-    parts = task.observations, task.actions, copied(agent.heads(learning.agent, task.actions.size)), origin
+    parts = task.observations, task.actions, copied(agent.heads(learner.agent, task.actions.size)), origin
+    offered, needed = learner.masks
     if task.observations.holds_mask_for(task.actions):
         return Policy(*parts, mask_from="observation")
-    if learning.masked:
+    if needed:
         return Policy(*parts, mask_from="caller")
-    offered = learning.offered
-    usual = None if offered is None else offered | ~offered.any(1, keepdims=True)
-    return Policy(*parts, None if usual is None or usual.all() else usual)
+    if offered is None:
+        return Policy(*parts)
+    usual = offered | ~offered.any(1, keepdims=True)  # a state that was never visited allows everything
+    return Policy(*parts, None if usual.all() else usual)
 
 
 def on_device(tree: Tree) -> Tree:

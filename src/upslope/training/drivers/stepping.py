@@ -17,7 +17,7 @@ class SteppingDriver(Collector):
     def __init__(self, agent: Agent, task: Task, seed: int, state: RunState, steps: int, vector_env: VectorEnv) -> None:
         super().__init__(agent, task, seed, state, steps)
         self.vector_env = vector_env
-        self._gaps = np.flatnonzero(state.row.episode_step < 0).tolist()  # environments whose next step is a reset
+        self._gaps = np.flatnonzero(state.envs.episode_step < 0).tolist()  # environments whose next step is a reset
         self._mid_step = False  # an exception came from inside an environment, whose state is now unknown
 
     def begin(self, records: list[Record] | None, may_replay: bool) -> bool:
@@ -38,9 +38,9 @@ class SteppingDriver(Collector):
         self._mid_step, step, alone = True, self.vector_env.step, self.count == 1
         try:
             while self.steps < until:
-                action, memory = self.choose()
+                action, noise_state = self.choose()
                 outcome = frames, _, terminated, truncated, action_mask = step(action)
-                self.keep(action, memory, outcome)
+                self.keep(action, noise_state, outcome)
                 if self._gaps:
                     self._close_gaps(frames, action_mask)
                 if (terminated or truncated) if alone else (terminated | truncated).any():

@@ -39,7 +39,7 @@ class Lengths:
 
     def _beginnings(self) -> Array:
         """The step of each environment at which its episode under way began."""
-        return self._driver.steps // self._count - self._driver.state().row.episode_step if self.look_every else None
+        return self._driver.steps // self._count - self._driver.state().envs.episode_step if self.look_every else None
 
 
 def _longest_so_far(past: Run) -> int:

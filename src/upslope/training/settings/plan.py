@@ -4,14 +4,12 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from upslope.agents import agent_class
 from upslope.agents.base import Agent
+from upslope.agents.registry import agent_class
 from upslope.common import checks
 from upslope.errors import UpslopeError
 
 OWN_MODULE = "your own module"
-# Settings that the first checkpoints and studies lack, with the values that give what the agent did then.
-LATER_SETTINGS = {"sac": {"actor_delay": 1, "noise_correlation": 0.0}}
 
 CHECKS = {
     "steps": checks.whole(1, 2_000_000_000),

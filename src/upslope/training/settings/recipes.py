@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from upslope.agents import agent_class
+from upslope.agents.registry import agent_class
 from upslope.envs import ENVIRONMENTS
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""Deep agents that learn from replay: DQN, DDPG, TD3 and SAC."""

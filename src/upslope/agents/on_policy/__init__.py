@@ -1,0 +1,1 @@
+"""Stochastic policy gradients, learnt from fresh rollouts: REINFORCE, A2C and PPO."""

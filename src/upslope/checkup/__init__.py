@@ -1,0 +1,1 @@
+"""`upslope.check`: a report on an environment before any training."""

@@ -1,0 +1,1 @@
+"""How JAX is used: compiled programs and their caches, the device, and random streams."""

@@ -1,0 +1,1 @@
+"""Experience: transitions, replay and returns."""

@@ -1,0 +1,1 @@
+"""Running statistics that make agents indifferent to a plant's units."""

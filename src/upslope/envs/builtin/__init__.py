@@ -1,0 +1,1 @@
+"""The compiled environments that come with upslope."""

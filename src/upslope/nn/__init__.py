@@ -1,0 +1,1 @@
+"""Layers, networks, their optimiser, and distributions of actions."""

@@ -1,0 +1,1 @@
+"""`upslope.plot`: curves, maps of a policy, and a critic's predictions."""

@@ -1,0 +1,1 @@
+"""What a run shows: the progress bar, the learning curve, video, and numbers as text."""

@@ -1,0 +1,1 @@
+"""Where a study's runs are made: a pool of processes, or Ray."""

@@ -1,0 +1,1 @@
+"""MDPs from CSV files and from Gymnasium's tables."""

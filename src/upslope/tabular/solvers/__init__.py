@@ -1,0 +1,1 @@
+"""Dynamic programming, with a proof of each answer's accuracy."""

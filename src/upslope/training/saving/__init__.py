@@ -1,0 +1,1 @@
+"""A run's checkpoint and folder."""

@@ -1,0 +1,1 @@
+"""Evaluating during a run and at its end."""

@@ -1,0 +1,1 @@
+"""Where a run's settings come from, and which are in force."""
