@@ -3,6 +3,7 @@
 import functools
 import gc
 import hashlib
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -88,7 +89,10 @@ def _forget_jaxs_own_traces() -> None:
 
 
 def jit(*, small: bool = False, **arguments: Any) -> Callable[[Callable[..., Any]], Jitted]:
-    return functools.partial(Jitted, compiler_options=OPTIONS | IN_LINE if small else OPTIONS, **arguments)
+    """`jax.jit` with our options for the compiler, but for any that the user has set in XLA_FLAGS."""
+    ours = OPTIONS | IN_LINE if small else OPTIONS
+    options = {name: value for name, value in ours.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    return functools.partial(Jitted, compiler_options=options, **arguments)
 
 
 # For each of our calls under way, the environments traced in it, by id.

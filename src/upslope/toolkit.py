@@ -1,0 +1,1 @@
+"""All that a new agent needs, in one place."""
