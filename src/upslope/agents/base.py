@@ -75,6 +75,9 @@ class Agent(eqx.Module):
         def overlap(self) -> bool:
             """Whether to act on the weights from before the latest `learn`, so that the two can run at once."""
 
+    else:
+        overlap = False
+
     # What an agent must provide.
 
     @abc.abstractmethod
