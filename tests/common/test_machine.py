@@ -65,6 +65,6 @@ def test_cores_are_within_the_quota_and_the_affinity(files, allowed, expected, t
 
 def test_asking_does_not_import_jax():
     code = (
-        "import sys; from upslope.parts import machine; machine.cores(), machine.memory(); print('jax' in sys.modules)"
+        "import sys; from upslope.common import machine; machine.cores(), machine.memory(); print('jax' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -79,14 +79,14 @@ FORMS = {
 
 def assert_obeys(env, **options):
     run = train(env, DQN, steps=256, eval_every=128, **options)
-    assert (stored(run, "next_allowed")[~stored(run, "truncated")].sum(-1) == 2).all()
+    assert (stored(run, "next_action_mask")[~stored(run, "truncated")].sum(-1) == 2).all()
     return run
 
 
 @pytest.mark.parametrize("form", [name if name == "method" else pytest.param(name, marks=slow) for name in FORMS])
 def test_every_form_is_obeyed_in_training_evaluation_checks_and_plots(form):
     run = assert_obeys(FORMS[form])
-    assert (stored(run, "next_allowed").sum(-1) == 2).all()
+    assert (stored(run, "next_action_mask").sum(-1) == 2).all()
     assert upslope.check(FORMS[form], steps=20).passed
     played = predictions.play(run.policy, Source(FORMS[form]), 0.9)
     assert len(played.real) >= 20

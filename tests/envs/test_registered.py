@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from upslope.envs import ENVIRONMENTS
-from upslope.envs.loading.source import built_in
+from upslope.envs.registry import ENVIRONMENTS, built_in
 
 
 @pytest.mark.filterwarnings("ignore:.*(recommend|infinity)")

@@ -36,7 +36,7 @@ def assert_counts(run, lengths):
         expected |= {"terminated": ended & (length == 3), "truncated": ended & (length != 3)}
         for field, values in expected.items():
             np.testing.assert_array_equal(stored(run, field)[real, i].ravel(), values, field)
-        np.testing.assert_array_equal(stored(run, "next_allowed")[real, i], np.eye(2)[(count + 1) % 2])
+        np.testing.assert_array_equal(stored(run, "next_action_mask")[real, i], np.eye(2)[(count + 1) % 2])
 
 
 def train_and_evaluate(env, lengths=(3, 5)):

@@ -7,7 +7,7 @@ import typer
 
 from upslope.agents.registry import AGENTS, agent_class
 from upslope.cli.output import Json, answering
-from upslope.envs import ENVIRONMENTS
+from upslope.envs.registry import ENVIRONMENTS
 from upslope.reports.columns import table
 from upslope.training.settings import recipes
 
@@ -28,8 +28,8 @@ def show(
             )
             return
         answer.data = {
-            "agents": {name: entry[-1] for name, entry in AGENTS.items()},
-            "environments": {name: entry[-1] for name, entry in ENVIRONMENTS.items()},
+            "agents": {name: spec.summary for name, spec in AGENTS.items()},
+            "environments": {name: spec.summary for name, spec in ENVIRONMENTS.items()},
             "recipes": recipes.everything(),
         }
         answer.lines = [

@@ -16,7 +16,7 @@ import numpy as np
 from upslope.common.arrays import Array, Tree
 from upslope.compiling import disk, streams
 from upslope.envs.base import Env
-from upslope.envs.loading.source import is_built_in
+from upslope.envs.registry import is_built_in
 from upslope.envs.vector.compiled import CompiledVectorEnv, is_key
 from upslope.nn import pytrees  # noqa: F401
 from upslope.spaces.actions import Actions

@@ -8,12 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from scipy.sparse import csgraph
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.envs.base import Env
 from upslope.errors import UpslopeError
 from upslope.tabular import graph
-from upslope.tabular.mdp import MDP
-from upslope.tabular.tables import per_entry
+from upslope.tabular.tables import Sparse, per_entry
 
 SHORTEST, LONGEST = 100, 1000  # the default time limit is five times 1/(1 − γ), within these
 
@@ -21,35 +20,45 @@ SHORTEST, LONGEST = 100, 1000  # the default time limit is five times 1/(1 − �
 class TabularEnv(Env):
     """The state is its index. A step pays the action's expected reward; one that is not available ends the episode."""
 
-    first_entries: Array  # where each row of the transitions begins in the next two
-    successors: Array
-    thresholds: Array  # the running total of each row's probabilities
-    rewards: Array
-    available: Array
-    terminal: Array
-    start_thresholds: Array
+    first_entries: jax.Array  # where each row of the transitions begins in the next two
+    successors: jax.Array
+    thresholds: jax.Array  # the running total of each row's probabilities
+    rewards: jax.Array
+    available: jax.Array
+    terminal: jax.Array
+    start_thresholds: jax.Array
     bisections: int  # enough to search the longest row
     discount: float
     max_episode_steps: int | None
 
-    def __init__(self, mdp: MDP, max_episode_steps: int | None = None) -> None:
-        moves = mdp.transitions
-        if moves.nnz >= 2**31 or abs(mdp.rewards).max() > np.finfo(np.float32).max:
+    def __init__(
+        self,
+        transitions: Sparse,
+        rewards: NumpyArray,
+        discount: float,
+        *,
+        start: NumpyArray,
+        terminal: NumpyArray,
+        available: NumpyArray,
+        ending: NumpyArray,
+        max_episode_steps: int,
+    ) -> None:
+        """From the tables that `MDP` has checked."""
+        if transitions.nnz >= 2**31 or abs(rewards).max() > np.finfo(np.float32).max:
             raise UpslopeError("To be an environment, an MDP needs under 2³¹ transitions and rewards that fit float32.")
-        running = np.concatenate([[0], moves.data.cumsum()])
-        thresholds = running[1:] - per_entry(moves, running[moves.indptr[:-1]])
-        thresholds[moves.indptr[1:][mdp.ending.ravel() == 0] - 1] = 1  # rounding must not end an episode
-        self.first_entries = jnp.asarray(moves.indptr, jnp.int32)
+        running = np.concatenate([[0], transitions.data.cumsum()])
+        thresholds = running[1:] - per_entry(transitions, running[transitions.indptr[:-1]])
+        thresholds[transitions.indptr[1:][ending.ravel() == 0] - 1] = 1  # rounding must not end an episode
+        self.first_entries = jnp.asarray(transitions.indptr, jnp.int32)
         # One spare entry, for a search that runs off the last row.
-        self.successors = jnp.asarray(np.pad(moves.indices, (0, 1)).astype(np.int32))
+        self.successors = jnp.asarray(np.pad(transitions.indices, (0, 1)).astype(np.int32))
         self.thresholds = jnp.asarray(np.pad(thresholds, (0, 1)).astype(np.float32))
-        self.rewards = jnp.asarray(mdp.rewards.astype(np.float32))
-        self.available, self.terminal = jnp.asarray(mdp.offered), jnp.asarray(mdp.terminal)
-        self.start_thresholds = jnp.asarray((mdp.start.cumsum() / mdp.start.cumsum()[-1]).astype(np.float32))
-        self.bisections = int(np.diff(moves.indptr).max()).bit_length()
-        self.discount = mdp.discount
-        if max_episode_steps is None:
-            max_episode_steps = mdp.time_limit or _usual_limit(mdp)
+        self.rewards = jnp.asarray(rewards.astype(np.float32))
+        self.available = jnp.asarray(available)
+        self.terminal = jnp.asarray(terminal)
+        self.start_thresholds = jnp.asarray((start.cumsum() / start.cumsum()[-1]).astype(np.float32))
+        self.bisections = int(np.diff(transitions.indptr).max()).bit_length()
+        self.discount = discount
         self.max_episode_steps = max_episode_steps
 
     @property
@@ -60,11 +69,12 @@ class TabularEnv(Env):
     def action_space(self) -> spaces.Discrete:
         return spaces.Discrete(self.rewards.shape[1])
 
-    def reset(self, key: Array) -> Array:
+    def reset(self, key: jax.Array) -> jax.Array:
         return jnp.searchsorted(self.start_thresholds, jax.random.uniform(key, dtype=jnp.float32), side="right")
 
-    def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Array, Array]:
-        row, draw = state * self.rewards.shape[1] + action, jax.random.uniform(key, dtype=jnp.float32)
+    def step(self, state: jax.Array, action: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        row = state * self.rewards.shape[1] + action
+        draw = jax.random.uniform(key, dtype=jnp.float32)
         low, end = self.first_entries[row], self.first_entries[row + 1]
         high = end
         for _ in range(self.bisections):  # for the first entry whose threshold is above the draw
@@ -74,13 +84,14 @@ class TabularEnv(Env):
         successor = jnp.where(low < end, self.successors[low], state)
         return successor, self.rewards[state, action], (low == end) | self.terminal[successor]
 
-    def action_mask(self, state: Array) -> Array:
+    def action_mask(self, state: jax.Array) -> jax.Array:
         return self.available[state]
 
 
-def _usual_limit(mdp: MDP) -> int:
+def usual_time_limit(transitions: Sparse, start: NumpyArray, discount: float) -> int:
     """Never so short that a state is out of reach."""
-    links = graph.links(mdp.transitions, np.arange(mdp.num_states).repeat(mdp.num_actions))
-    steps = csgraph.dijkstra(links, indices=np.flatnonzero(mdp.start), unweighted=True, min_only=True)
+    states = len(start)
+    links = graph.links(transitions, np.arange(states).repeat(transitions.shape[0] // states))
+    steps = csgraph.dijkstra(links, indices=np.flatnonzero(start), unweighted=True, min_only=True)
     farthest = int(steps[np.isfinite(steps)].max())
-    return max(SHORTEST, math.floor(5 / max(1 - mdp.discount, 5 / LONGEST) + 0.5), 2 * farthest)
+    return max(SHORTEST, math.floor(5 / max(1 - discount, 5 / LONGEST) + 0.5), 2 * farthest)

@@ -7,24 +7,25 @@ import numpy as np
 from scipy import sparse
 
 from upslope.common import checks
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.tabular import tables
 from upslope.tabular.mdp import EPSILON, MDP
 from upslope.tabular.solvers.horizon import LONGEST
 from upslope.tabular.solving import require_mdp, solve
-from upslope.tabular.tables import SUM_TOLERANCE, Table
+from upslope.tabular.tables import SUM_TOLERANCE
 
 
 @dataclass(frozen=True, eq=False)
 class PolicyValues:
     """`values` and `q` are within `error_bound` of the truth, and `advantage` within twice that."""
 
-    values: Table  # [S]
-    q: Table  # [S, A], −∞ where an action is not available
+    values: NumpyArray  # [S]
+    q: NumpyArray  # [S, A], −∞ where an action is not available
     error_bound: float
 
     @property
-    def advantage(self) -> Table:
+    def advantage(self) -> NumpyArray:
         return self.q - self.values[:, None]
 
 
@@ -32,22 +33,22 @@ def evaluate(mdp: MDP, policy: Any, tolerance: float = 1e-6, *, horizon: int | N
     """`policy` is an action for each state [S], or probabilities [S, A]."""
     chain = following(mdp, probabilities_of(mdp, policy))
     horizon = checks.optional(checks.whole(1, LONGEST))("horizon", horizon)
-    later = solution = solve(chain, tolerance, horizon=horizon)
+    solution = solve(chain, tolerance, horizon=horizon)
     if horizon == 1:
         return PolicyValues(solution.values, mdp.payoffs.copy(), solution.error_bound)
-    if horizon is not None:
-        later = solve(chain, tolerance, horizon=horizon - 1)
+    later = solution if horizon is None else solve(chain, tolerance, horizon=horizon - 1)
     q_error = mdp.discount * later.error_bound + mdp.rounding(later.values)
     return PolicyValues(solution.values, mdp.action_values(later.values), max(solution.error_bound, q_error))
 
 
-def probabilities_of(mdp: MDP, policy: Any) -> Table:
+def probabilities_of(mdp: MDP, policy: Any) -> NumpyArray:
     """[S, A], checked. Terminal states get action 0, whatever was given."""
     require_mdp(mdp)
     table = tables.numbers("policy", policy)
     if table.shape == (mdp.num_states,):
         table[mdp.terminal] = 0
-        table = 1.0 * (tables.indices("policy", table, mdp.num_actions)[:, None] == np.arange(mdp.num_actions))
+        chosen = tables.indices("policy", table, mdp.num_actions)
+        table = (chosen[:, None] == np.arange(mdp.num_actions)).astype(float)
     if table.shape != mdp.rewards.shape:
         raise UpslopeError(
             f"policy must be an action for each state, with shape {(mdp.num_states,)}, or probabilities, "
@@ -66,7 +67,7 @@ def probabilities_of(mdp: MDP, policy: Any) -> Table:
     return table / totals[:, None]
 
 
-def following(mdp: MDP, probabilities: Table) -> MDP:
+def following(mdp: MDP, probabilities: NumpyArray) -> MDP:
     """The MDP whose only action is to follow the policy."""
     rows = np.arange(probabilities.size)
     mixing = sparse.csr_array((probabilities.ravel(), (rows // mdp.num_actions, rows)))

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from upslope.common import checks
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.tabular import tables
 from upslope.tabular.evaluation import following, probabilities_of
 from upslope.tabular.mdp import MDP
 from upslope.tabular.solvers import linear
 from upslope.tabular.solving import require_mdp
-from upslope.tabular.tables import Sparse, Table
+from upslope.tabular.tables import Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +22,11 @@ class PolicyGradient:
     """What `policy_gradient` returns."""
 
     objective: float  # E[Σ γᵗ rₜ] from the start distribution
-    gradient: Table  # [S, A], with respect to the logits: visits · probabilities · advantage
-    visits: Table  # [S], Σ γᵗ P(sₜ = s)
-    probabilities: Table  # [S, A]
-    values: Table  # [S]
-    advantage: Table  # [S, A], and 0 where an action is not available
+    gradient: NumpyArray  # [S, A], with respect to the logits: visits · probabilities · advantage
+    visits: NumpyArray  # [S], Σ γᵗ P(sₜ = s)
+    probabilities: NumpyArray  # [S, A]
+    values: NumpyArray  # [S]
+    advantage: NumpyArray  # [S, A], and 0 where an action is not available
 
 
 def policy_gradient(mdp: MDP, logits: Any) -> PolicyGradient:
@@ -46,14 +47,14 @@ def policy_gradient(mdp: MDP, logits: Any) -> PolicyGradient:
     return PolicyGradient(float(mdp.start @ values), gradient, weights, probabilities, values, advantage)
 
 
-def visits(mdp: MDP, policy: Any, discount: float | None = None) -> Table:
+def visits(mdp: MDP, policy: Any, discount: float | None = None) -> NumpyArray:
     """Σ discountᵗ P(sₜ = s) over the steps of an episode. The discount is the MDP's unless one is given."""
     chain = following(mdp, probabilities_of(mdp, policy))
     moves, live = _continuing(chain, mdp.discount if discount is None else checks.fraction("discount", discount))
     return _accumulate(moves.T.tocsr(), mdp.start) * live
 
 
-def _continuing(chain: MDP, discount: float) -> tuple[Sparse, Table]:
+def _continuing(chain: MDP, discount: float) -> tuple[Sparse, NumpyArray]:
     """The discounted moves, and flags for the states in which the episode is still going on."""
     moves, live = chain.transitions, ~chain.terminal
     if discount == 1:
@@ -69,7 +70,7 @@ def _continuing(chain: MDP, discount: float) -> tuple[Sparse, Table]:
     return (sparse.diags_array(discount * live.astype(float)) @ moves).tocsr(), live
 
 
-def _accumulate(moves: Sparse, gains: Table) -> Table:
+def _accumulate(moves: Sparse, gains: NumpyArray) -> NumpyArray:
     total = linear.accumulate(moves, gains)
     if not np.isfinite(total).all():
         raise UpslopeError("This policy's episodes last so long that rounding hides their values. Lower the discount.")

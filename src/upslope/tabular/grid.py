@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upslope.tabular.tables import Table
+from upslope.common.arrays import NumpyArray
 
 STOPS = "HCG"  # hole, cliff and goal: no action is taken there
 DIRECTIONS = {"←": (-1, 0), "→": (1, 0), "↑": (0, 1), "↓": (0, -1)}
@@ -17,21 +17,23 @@ class Grid(NamedTuple):
     rows: list[str]  # a letter for each state
     arrows: str  # one for each action
 
-    def text(self, policy: Table) -> list[str]:
+    def text(self, policy: NumpyArray) -> list[str]:
         actions = policy.reshape(len(self.rows), -1)
         return [
             " ".join(cell if cell in STOPS else self.arrows[action] for cell, action in zip(row, chosen, strict=True))
             for row, chosen in zip(self.rows, actions, strict=True)
         ]
 
-    def draw(self, path: Path, policy: Table, values: Table, title: str) -> None:
+    def draw(self, path: Path, policy: NumpyArray, values: NumpyArray, title: str) -> None:
         """A PNG with an arrow for each action, on a colour for each value."""
         from matplotlib import colormaps
         from matplotlib.colors import ListedColormap
         from matplotlib.figure import Figure
 
         cells = np.array([list(row) for row in self.rows])
-        stops, values, side = np.isin(cells, list(STOPS)), values.reshape(cells.shape), max(cells.shape)
+        stops = np.isin(cells, list(STOPS))
+        values = values.reshape(cells.shape)
+        side = max(cells.shape)
         inches = min(0.8, 16 / side)
         figure = Figure((max(5, cells.shape[1] * inches + 1.5), cells.shape[0] * inches + 0.8), layout="compressed")
         axes = figure.subplots()
@@ -46,7 +48,7 @@ class Grid(NamedTuple):
                 if cell in STOPS:
                     axes.text(column, row, cell, ha="center", va="center", color=INK if cell == "G" else "white")
                 else:
-                    label = f"{'S  ' * (cell == 'S')}{values[row, column]:.3g}"
+                    label = ("S  " if cell == "S" else "") + f"{values[row, column]:.3g}"
                     axes.text(column, row + 0.36, label, ha="center", va="center", color=INK, fontsize=8)
         axes.set(title=title, xticks=[], yticks=[])
         figure.savefig(path, format="png", dpi=110)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from upslope.common import checks
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.tabular import tables
 from upslope.tabular.grid import Grid
-from upslope.tabular.tables import SUM_TOLERANCE, Sparse, Table
+from upslope.tabular.tables import SUM_TOLERANCE, Sparse
 
 if TYPE_CHECKING:
     from upslope.tabular.env import TabularEnv
@@ -47,7 +48,8 @@ class MDP:
         self.rewards = tables.numbers("rewards", rewards)
         if self.rewards.ndim != 2 or not self.rewards.size:
             raise UpslopeError(f"rewards must have shape [states, actions], not {self.rewards.shape}.")
-        shape = self.num_states, self.num_actions = self.rewards.shape
+        shape = self.rewards.shape
+        self.num_states, self.num_actions = shape
         self.states = _labels("states", states, self.num_states)
         self.actions = _labels("actions", actions, self.num_actions)
         self.terminal = _terminal(terminal, self.num_states)
@@ -80,28 +82,42 @@ class MDP:
         """The MDP of an environment that lists its transitions in `P`, as Gymnasium's toy-text ones do."""
         from upslope.tabular.readers import from_gymnasium
 
-        return from_gymnasium.read(env, discount, env_args)
+        found = from_gymnasium.read(env, env_args)
+        mdp = cls(**found.arguments, discount=discount)
+        mdp.time_limit, mdp.grid = found.time_limit, found.grid
+        return mdp
 
     @classmethod
     def from_csv(cls, path: str | os.PathLike[str], discount: float = 0.99, start: Any = None) -> "MDP":
         """A file with the columns state, action, next_state, probability and reward. `start` is a state's label."""
         from upslope.tabular.readers import from_csv
 
-        return from_csv.read(path, discount, start)
+        return cls(**from_csv.read(path, start), discount=discount)
 
     def as_env(self, max_episode_steps: int | None = None) -> "TabularEnv":
         """A compiled environment whose observations and actions are the indices of states and actions."""
-        from upslope.tabular.env import TabularEnv
+        from upslope.tabular.env import TabularEnv, usual_time_limit
 
-        return TabularEnv(self, max_episode_steps)
+        if max_episode_steps is None:
+            max_episode_steps = self.time_limit or usual_time_limit(self.transitions, self.start, self.discount)
+        return TabularEnv(
+            self.transitions,
+            self.rewards,
+            self.discount,
+            start=self.start,
+            terminal=self.terminal,
+            available=self.offered,
+            ending=self.ending,
+            max_episode_steps=max_episode_steps,
+        )
 
-    def action_values(self, values: Table) -> Table:
+    def action_values(self, values: NumpyArray) -> NumpyArray:
         """r + γ E[values(s′)] as [S, A], and −∞ where an action is not available."""
         q = (self.transitions @ (self.discount * values)).reshape(self.rewards.shape)
         q += self.payoffs
         return q
 
-    def rounding(self, *values: Table) -> float:
+    def rounding(self, *values: NumpyArray) -> float:
         """The most that rounding can move a one-step backup between these values."""
         largest = max(max(table.max(), -table.min()) for table in values)
         return float(self.relative_rounding * largest + self.reward_rounding)
@@ -109,7 +125,7 @@ class MDP:
     def __repr__(self) -> str:
         return f"MDP({self.num_states:,} states, {self.num_actions:,} actions, discount {self.discount})"
 
-    def _normalised(self, matrix: Sparse, used: Table) -> Sparse:
+    def _normalised(self, matrix: Sparse, used: NumpyArray) -> Sparse:
         matrix.data[tables.per_entry(matrix, ~used.ravel())] = 0
         if not (matrix.data >= 0).all():
             lowest = matrix.min(axis=1).toarray().reshape(used.shape)
@@ -122,7 +138,7 @@ class MDP:
         self.ending /= totals
         return matrix
 
-    def _require(self, valid: Table, problem: str, shown: Table | None = None) -> None:
+    def _require(self, valid: NumpyArray, problem: str, shown: NumpyArray | None = None) -> None:
         if not valid.all():
             state, action = np.argwhere(~valid)[0].tolist()
             value = (self.rewards if shown is None else shown)[state, action]
@@ -138,7 +154,7 @@ def _labels(name: str, labels: Sequence[Any] | None, count: int) -> Sequence[Any
     return list(labels)
 
 
-def _terminal(terminal: Any, count: int) -> Table:
+def _terminal(terminal: Any, count: int) -> NumpyArray:
     if terminal is None:
         return np.zeros(count, bool)
     given = sorted(terminal) if isinstance(terminal, set | frozenset) else terminal
@@ -151,11 +167,12 @@ def _terminal(terminal: Any, count: int) -> Table:
     return np.isin(np.arange(count), tables.indices("terminal", given, count))
 
 
-def _start(start: Any, terminal: Table) -> Table:
+def _start(start: Any, terminal: NumpyArray) -> NumpyArray:
     if start is None:
-        chances = np.ones(len(terminal)) if terminal.all() else 1.0 * ~terminal
+        chances = np.ones(len(terminal)) if terminal.all() else (~terminal).astype(float)
     elif tables.numbers("start", start).ndim == 0:
-        chances = 1.0 * (np.arange(len(terminal)) == tables.indices("start", start, len(terminal)))
+        chances = np.zeros(len(terminal))
+        chances[tables.indices("start", start, len(terminal))] = 1
     else:
         chances = tables.numbers("start", start, terminal.shape)
         if not ((chances >= 0).all() and abs(chances.sum() - 1) <= SUM_TOLERANCE):

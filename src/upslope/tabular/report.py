@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.storage.files import replacing
 from upslope.storage.spreadsheet import as_text
 from upslope.tabular.mdp import MDP
 from upslope.tabular.solution import Solution
-from upslope.tabular.tables import Table
 
 
-def labelled(mdp: MDP, policy: Table) -> list[Any]:
+def labelled(mdp: MDP, policy: NumpyArray) -> list[Any]:
     """Each state's action, or None if it has none."""
     acts = np.ravel(mdp.available.any(1)).tolist()
     return [mdp.actions[action] if has else None for action, has in zip(policy.tolist(), acts, strict=True)]

@@ -3,18 +3,17 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 
-Table: TypeAlias = NDArray[Any]
 Sparse: TypeAlias = Any  # a SciPy CSR array
 
 SUM_TOLERANCE = 1e-5  # wide enough for float32, and for probabilities typed to six places
 
 
-def numbers(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Table:
+def numbers(name: str, value: Any, shape: tuple[int, ...] | None = None) -> NumpyArray:
     """A float64 copy of `value`."""
     try:
         table = np.array(value).astype(np.float64, casting="same_kind", copy=False)
@@ -25,14 +24,14 @@ def numbers(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Tabl
     return table
 
 
-def flags(name: str, value: Any, shape: tuple[int, ...]) -> Table:
+def flags(name: str, value: Any, shape: tuple[int, ...]) -> NumpyArray:
     table = numbers(name, value, shape)
     if not np.isin(table, (0, 1)).all():
         raise UpslopeError(f"{name} must hold only true and false.")
     return table.astype(bool)
 
 
-def indices(name: str, value: Any, count: int) -> Table:
+def indices(name: str, value: Any, count: int) -> NumpyArray:
     table = numbers(name, value)
     wrong = ~((table >= 0) & (table < count) & (table == table.round()))
     if wrong.any():
@@ -54,6 +53,6 @@ def transition_matrix(value: Any, states: int, actions: int) -> Sparse:
     return sparse.csr_array(parts, shape=matrix.shape)
 
 
-def per_entry(matrix: Sparse, per_row: Table) -> Table:
+def per_entry(matrix: Sparse, per_row: NumpyArray) -> NumpyArray:
     """Each row's value, once for each entry that the row stores."""
     return np.repeat(per_row, np.diff(matrix.indptr))

@@ -11,7 +11,7 @@ import numpy as np
 
 from upslope.common.arrays import Array, Tree
 from upslope.envs.base import Env
-from upslope.envs.loading.source import built_in, is_built_in
+from upslope.envs.registry import built_in, is_built_in
 from upslope.spaces.nested import mapped
 
 

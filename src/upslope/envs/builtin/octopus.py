@@ -13,10 +13,12 @@ from upslope.common.arrays import Array
 from upslope.envs.base import Env
 from upslope.envs.builtin import drawing, soft_arm
 from upslope.errors import UpslopeError
+from upslope.storage.names import stored_as
 
 HIT_REWARD = 50.0
 
 
+@stored_as("arm", "target")
 class State(NamedTuple):
     arm: soft_arm.Arm
     target: Array

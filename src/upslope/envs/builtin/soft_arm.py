@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.common.arrays import Array
+from upslope.storage.names import stored_as
 
 SUBSTEPS, DT = 25, 0.2  # ten substeps of the same total length blow up
 RADIUS, SURFACE, GRAVITY = 0.5, 5.0, 0.01
 MOTOR = 0.1  # that simulator's base has no motor, and the paper's has
 
 
+@stored_as("angle", "spin", "position", "velocity")
 class Arm(NamedTuple):
     angle: Array  # of the base's upper node
     spin: Array

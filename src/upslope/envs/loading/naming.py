@@ -1,4 +1,4 @@
-"""Finding what a name stands for: a registered id or a module."""
+"""Finding what a name stands for: a registered id, a module or a data file."""
 
 import difflib
 import importlib
@@ -22,6 +22,14 @@ PACKAGES = {
     "minigrid": ("MiniGrid-", "BabyAI-"),
     "panda_gym": ("Panda",),
 }
+# By suffix, the function that makes an environment of a data file. Each is written as an entry point is, since it
+# lives in a package above this one. It takes the path, and the environment's arguments.
+FILE_OPENERS = {".csv": "upslope.tabular:MDP.from_csv"}
+
+
+def file_opener(name: str) -> str | None:
+    """The entry point that opens `name`, if it is a data file."""
+    return FILE_OPENERS.get(os.path.splitext(name)[1].lower())
 
 
 def is_id(name: str) -> bool:

@@ -1,8 +1,8 @@
 """From whatever a user calls an environment to instances of it."""
 
 import functools
-import importlib
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,24 +12,13 @@ from typing import Any
 import gymnasium
 
 from upslope.common import checks
-from upslope.envs import ENVIRONMENTS, register
 from upslope.envs.adapters import atari
 from upslope.envs.loading import arguments, files, naming
 from upslope.envs.loading.identity import Definition
+from upslope.envs.registry import ENTRY_POINT, ENVIRONMENTS, built_in
 from upslope.errors import UpslopeError
 
 EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
-
-register()
-
-
-def built_in(name: str) -> Any:
-    module, class_name, *_ = ENVIRONMENTS[name]
-    return getattr(importlib.import_module(f"upslope.envs.builtin.{module}"), class_name)
-
-
-def is_built_in(env: Any) -> bool:
-    return any(type(env).__module__ == f"upslope.envs.builtin.{module}" for module, *_ in ENVIRONMENTS.values())
 
 
 def is_compiled(env: Any) -> bool:
@@ -43,8 +32,9 @@ def is_vector(env: Any) -> bool:
 
 def spaces_of(env: Any) -> tuple[Any, Any]:
     """The observation and action spaces of one environment."""
-    prefix = "single_" if is_vector(env) else ""
-    return getattr(env, f"{prefix}observation_space"), getattr(env, f"{prefix}action_space")
+    if is_vector(env):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
 
 
 def make(env: Any, **env_args: Any) -> Any:
@@ -60,7 +50,7 @@ class Outside(gymnasium.Env[Any, Any]):
 
 
 class Source:
-    """An id, a `module:factory` or `file.py:factory` string, an MDP's CSV file, a class, a factory or an instance."""
+    """An id, a `module:factory` or `file.py:factory` string, a data file, a class, a factory or an instance."""
 
     def __init__(self, env: Any, env_args: Mapping[str, Any] | None = None) -> None:
         self.given, self.env_args = env, dict(env_args or {})
@@ -75,7 +65,8 @@ class Source:
             self.name = env
             self._find(env)
         elif inspect.isclass(env) or (callable(env) and not hasattr(env, "step")):
-            self.name, self._factory = getattr(env, "__name__", type(env).__name__), env
+            self.name = getattr(env, "__name__", type(env).__name__)
+            self._factory = env
             self._definition = Definition.of(env)
         else:
             self.instance = _checked(env)
@@ -138,15 +129,15 @@ class Source:
 
     def rendering(self) -> "Source":
         """The same environment, built so that `render` returns pictures if it takes a `render_mode`."""
-        if self.instance is None and (
-            not self._factory or "render_mode" in inspect.signature(self._factory).parameters
-        ):
-            return Source(self.given, {**self.env_args, "render_mode": "rgb_array"})
-        return self
+        if self.instance is not None:
+            return self
+        if self._factory is not None and "render_mode" not in inspect.signature(self._factory).parameters:
+            return self
+        return Source(self.given, {**self.env_args, "render_mode": "rgb_array"})
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process imports a named file for itself, and may not know of an id that this one registered.
-        return _revived, (self.given, self.env_args, self._spec)
+        return _unpickled, (self.given, self.env_args, self._spec)
 
     def require_portable(self) -> None:
         import cloudpickle
@@ -169,37 +160,43 @@ class Source:
             env.close()
 
     def _find(self, text: str) -> None:
-        if text.lower().endswith(".csv"):
-            from upslope.tabular import MDP
-
-            self._factory = functools.partial(MDP.from_csv, text)
+        if opener := naming.file_opener(text):
+            self._factory = functools.partial(pkgutil.resolve_name(opener), text)
             self._definition = Definition("", Path(text).expanduser().resolve())
-            return
-        if text.startswith("gymnax/"):
+        elif text.startswith("gymnax/"):
             from upslope.envs.adapters import from_gymnax
 
-            self.id, self._factory = text, functools.partial(from_gymnax.make, text.removeprefix("gymnax/"))
-            return
-        place, colon, name = text.rpartition(":")
-        if not colon and text.endswith(".py"):
+            self.id = text
+            self._factory = functools.partial(from_gymnax.make, text.removeprefix("gymnax/"))
+        elif ":" in text:
+            place, _, name = text.rpartition(":")
+            self._find_in_module(place, name)
+        elif text.endswith(".py"):
             raise UpslopeError(f"Name the environment's class or factory too, as in {text}:MyEnv.")
-        if colon:
-            module = files.import_file(Path(place)) if place.endswith(".py") else naming.import_module(place)
-            if hasattr(module, name) and name not in gymnasium.registry:
-                self._factory = getattr(module, name)
-                if not callable(self._factory):
-                    raise UpslopeError(f"{text} is not a class or a function.")
-                self._definition = Definition.of(self._factory)
-                return
-            if name not in gymnasium.registry:  # importing the module may have registered it
-                raise naming.missing_from(module, place, name)
-            if place.endswith(".py"):
+        else:
+            self._find_registered(text)
+
+    def _find_in_module(self, place: str, name: str) -> None:
+        is_file = place.endswith(".py")
+        module = files.import_file(Path(place)) if is_file else naming.import_module(place)
+        if name in gymnasium.registry:  # importing the module may have registered it
+            if is_file:
                 self._definition = Definition(name, Path(module.__file__ or place))
+            self._find_registered(name)
+            return
+        if not hasattr(module, name):
+            raise naming.missing_from(module, place, name)
+        self._factory = getattr(module, name)
+        if not callable(self._factory):
+            raise UpslopeError(f"{place}:{name} is not a class or a function.")
+        self._definition = Definition.of(self._factory)
+
+    def _find_registered(self, name: str) -> None:
         self.id = naming.registered(name)
         self._spec = gymnasium.registry[self.id]
         entry_point = str(self._spec.entry_point)
         self.simulator = entry_point.startswith(("gymnasium.envs.", "ale_py."))
-        if self.id in ENVIRONMENTS and entry_point.startswith("upslope.envs."):
+        if self.id in ENVIRONMENTS and entry_point == ENTRY_POINT:
             self._factory = built_in(self.id)
         self.standard = self.simulator or self._factory is not None
 
@@ -216,8 +213,9 @@ class Source:
 
     def _make_registered(self) -> Any:
         assert self.id is not None
+        build = atari.make if atari.is_game(self._spec) else gymnasium.make
         try:
-            return (atari.make if atari.is_game(self._spec) else gymnasium.make)(self._spec, **self.env_args)
+            return build(self._spec, **self.env_args)
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
             entry_point = str(self._spec.entry_point)
             if getattr(self._spec.entry_point, "__module__", None) == "gymnasium.envs":  # it is there only to raise
@@ -235,22 +233,26 @@ class Source:
             raise
 
 
-def _revived(given: Any, env_args: dict[str, Any], spec: Any) -> Source:
+def _unpickled(given: Any, env_args: dict[str, Any], spec: Any) -> Source:
     if spec is not None and spec.id not in gymnasium.registry and ":" not in given and not naming.is_id(spec.id):
         gymnasium.registry[spec.id] = spec
     return Source(given, env_args)
 
 
-def _checked(env: Any) -> Any:
-    """The environment, adapted if it is an MDP, one of gymnax's, or an Atari game."""
+def _adapted(env: Any) -> Any:
+    """An MDP or one of gymnax's environments as a compiled one, and an Atari game with its preprocessing."""
     if hasattr(env, "as_env"):
-        env = env.as_env()
-    elif hasattr(env[0] if isinstance(env, tuple) and env else env, "step_env"):
+        return env.as_env()
+    parts = env if isinstance(env, tuple) else (env,)  # `gymnax.make` returns an environment and its parameters
+    if parts and hasattr(parts[0], "step_env"):
         from upslope.envs.adapters.from_gymnax import Gymnax
 
-        env = Gymnax(*env) if isinstance(env, tuple) else Gymnax(env)
-    elif atari.shows_whole_screen(env):
-        env = atari.prepared(env)
+        return Gymnax(*parts)
+    return atari.prepared(env) if atari.shows_whole_screen(env) else env
+
+
+def _checked(env: Any) -> Any:
+    env = _adapted(env)
     for needed in ("reset", "step", "observation_space", "action_space"):
         if not hasattr(env, needed):
             raise UpslopeError(f"A {type(env).__name__} is not an environment: it has no {needed}.")

@@ -1,1 +1,1 @@
-"""MDPs from CSV files and from Gymnasium's tables."""
+"""An MDP's tables, from a CSV file or from one of Gymnasium's environments."""

@@ -15,6 +15,7 @@ DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the most that may come before the header
 INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")  # would make two states of one
 PLAIN = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]+)?")
+# Thousands set apart by one mark, and perhaps a fraction after another: 1,234,567.8 or 1 234,5
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is a little over one, or over a thousand
 
@@ -81,9 +82,9 @@ def _header(path: Path, text: str, columns: tuple[str, ...]) -> tuple[str, int, 
     delimiter, line, names = max(candidates, key=lambda row: len(wanted.intersection(row[2])), default=(",", 1, []))
     for column in columns:
         if (count := names.count(_tidy(column))) != 1:
+            found = f"{count} columns" if count else "no column"
             raise UpslopeError(
-                f"{path}, line {line}: the header has {count or 'no'} column{'s' * (count > 1)} named {column}. "
-                f"It needs {', '.join(columns)}."
+                f"{path}, line {line}: the header has {found} named {column}. It needs {', '.join(columns)}."
             )
     return delimiter, line, names
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from upslope.errors import UpslopeError
-from upslope.tabular.mdp import MDP
 from upslope.tabular.readers import csv_cells
 from upslope.tabular.readers.outcomes import Outcome, tabulate
 from upslope.tabular.tables import SUM_TOLERANCE
@@ -20,7 +19,7 @@ ENDING_COLUMNS = ("terminated", "done")  # as in a copy of Gymnasium's table P
 FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     line: int
     state: str
     action: str
@@ -30,7 +29,8 @@ class Row(NamedTuple):
     terminated: bool
 
 
-def read(file: str | os.PathLike[str], discount: float, start: Any) -> MDP:
+def read(file: str | os.PathLike[str], start: Any) -> dict[str, Any]:
+    """The arguments of `MDP`, but for the discount."""
     path = Path(file).expanduser()
     by_action = defaultdict(list)
     for row in _rows(path):
@@ -46,25 +46,23 @@ def read(file: str | os.PathLike[str], discount: float, start: Any) -> MDP:
         for row in rows
     ]
     parts = tabulate(outcomes, len(states), len(actions))
-    return MDP(
-        **parts,
-        discount=discount,
-        start=None if start is None else states[str(start)],
-        terminal=~parts["available"].any(1),
-        states=_labels(states),
-        actions=_labels(actions),
-    )
+    return parts | {
+        "start": None if start is None else states[str(start)],
+        "terminal": ~parts["available"].any(1),
+        "states": _labels(states),
+        "actions": _labels(actions),
+    }
 
 
-def _rows(path: Path) -> list[Row]:
+def _rows(path: Path) -> list[CsvRow]:
     table, delimiter = csv_cells.read(path, COLUMNS, ENDING_COLUMNS)
     mark = csv_cells.decimal_mark((cell for _, cells in table for cell in cells[3:5]), delimiter)
 
     def number(line: int, column: str, cell: str) -> float:
         # No probability is in the thousands, so its mark is never in doubt.
-        own_mark = mark if column == "reward" else "," if "," in cell else "."
+        probability_mark = "," if "," in cell else "."
         try:
-            value = csv_cells.number(cell, own_mark)
+            value = csv_cells.number(cell, mark if column == "reward" else probability_mark)
         except ValueError as error:
             raise UpslopeError(f"{path}, line {line}: the {column} {cell!r} {error}.") from None
         if column == "probability" and not 0 <= value <= 1 + SUM_TOLERANCE:
@@ -77,26 +75,27 @@ def _rows(path: Path) -> list[Row]:
         return number(line, "probability", chance), number(line, "reward", reward), FLAGS[ends.lower()]
 
     return [
-        Row(line, state, action, successor, *outcome(line, *rest)) for line, (state, action, successor, *rest) in table
+        CsvRow(line, state, action, successor, *outcome(line, *rest))
+        for line, (state, action, successor, *rest) in table
     ]
 
 
-def _distribution(path: Path, rows: list[Row]) -> list[Row]:
+def _distribution(path: Path, rows: list[CsvRow]) -> list[CsvRow]:
     """One action's rows. Identical ones add up if that makes a total of 1, and are copies if dropping them does."""
     if abs((total := math.fsum(row.probability for row in rows)) - 1) <= SUM_TOLERANCE:
         return rows
     distinct = list({row[1:]: row for row in rows}.values())
     if abs(math.fsum(row.probability for row in distinct) - 1) <= SUM_TOLERANCE:
         return distinct
-    lines = ", ".join(str(row.line) for row in rows[:10]) + ", ..." * (len(rows) > 10)
-    hint = " If they were rounded, write fractions such as 1/3." * (abs(total - 1) < 0.02)
+    lines = ", ".join(str(row.line) for row in rows[:10]) + (", ..." if len(rows) > 10 else "")
+    hint = " If they were rounded, write fractions such as 1/3." if abs(total - 1) < 0.02 else ""
     raise UpslopeError(
-        f"{path}, line{'s' * (len(rows) > 1)} {lines}: in state {rows[0].state!r}, action {rows[0].action!r}, "
-        f"the probabilities sum to {total:.7g}, not 1.{hint}"
+        f"{path}, {'lines' if len(rows) > 1 else 'line'} {lines}: in state {rows[0].state!r}, "
+        f"action {rows[0].action!r}, the probabilities sum to {total:.7g}, not 1.{hint}"
     )
 
 
-def _refuse_misspelt_states(path: Path, rows: list[Row]) -> None:
+def _refuse_misspelt_states(path: Path, rows: list[CsvRow]) -> None:
     """A state with no rows is terminal, so 'Worn' for 'worn' or '1.0' for '1' would silently change the answer."""
 
     def plain(label: str) -> str:
@@ -120,7 +119,9 @@ def _are_whole(labels: Iterable[str]) -> bool:
 def _numbered(labels: Iterable[str]) -> dict[str, int]:
     """Each label's index: whole numbers go in rising order, and words in order of appearance."""
     distinct = list(dict.fromkeys(labels))
-    return {label: index for index, label in enumerate(sorted(distinct, key=int) if _are_whole(distinct) else distinct)}
+    if _are_whole(distinct):
+        distinct.sort(key=int)
+    return {label: index for index, label in enumerate(distinct)}
 
 
 def _labels(numbered: dict[str, int]) -> list[Any]:

@@ -1,7 +1,7 @@
 """The MDP of an environment with a table `P[state][action]` of (probability, next state, reward, terminated)."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium import spaces, wrappers
 
@@ -9,17 +9,27 @@ from upslope.envs.adapters.python_env import layers, time_limits
 from upslope.envs.loading.source import Source
 from upslope.errors import UpslopeError
 from upslope.tabular.grid import Grid
-from upslope.tabular.mdp import MDP
 from upslope.tabular.readers.outcomes import Outcome, tabulate
 
 # Wrappers that leave every transition as the table has it.
-WATCHING = (
-    *(wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker, wrappers.RecordEpisodeStatistics),
-    *(wrappers.RecordVideo, wrappers.RenderCollection, wrappers.HumanRendering),
+PASSIVE_WRAPPERS = (
+    wrappers.TimeLimit,
+    wrappers.OrderEnforcing,
+    wrappers.PassiveEnvChecker,
+    wrappers.RecordEpisodeStatistics,
+    wrappers.RecordVideo,
+    wrappers.RenderCollection,
+    wrappers.HumanRendering,
 )
 
 
-def read(env: Any, discount: float, env_args: Mapping[str, Any]) -> MDP:
+class EnvTables(NamedTuple):
+    arguments: dict[str, Any]  # of `MDP`, but for the discount
+    time_limit: int | None
+    grid: Grid | None
+
+
+def read(env: Any, env_args: Mapping[str, Any]) -> EnvTables:
     source = Source(env, env_args)
     try:
         opened = source.make()
@@ -28,12 +38,12 @@ def read(env: Any, discount: float, env_args: Mapping[str, Any]) -> MDP:
             raise
         raise UpslopeError(f"Cannot build {source.name} with {dict(env_args)}: {error!r}") from error
     try:
-        return _read(opened, source.name, discount)
+        return _read(opened, source.name)
     finally:
         source.close(opened)
 
 
-def _read(env: Any, name: str, discount: float) -> MDP:
+def _read(env: Any, name: str) -> EnvTables:
     core = getattr(env, "unwrapped", env)
     both = core.observation_space, core.action_space
     if not (hasattr(core, "P") and all(isinstance(space, spaces.Discrete) for space in both)):
@@ -43,7 +53,7 @@ def _read(env: Any, name: str, discount: float) -> MDP:
         )
     if getattr(core, "fickle_passenger", False):
         raise UpslopeError(f"{name} leaves a fickle passenger out of its table P, so it cannot be solved exactly.")
-    if changing := [layer for layer in layers(env) if layer is not core and type(layer) not in WATCHING]:
+    if changing := [layer for layer in layers(env) if layer is not core and type(layer) not in PASSIVE_WRAPPERS]:
         raise UpslopeError(
             f"{name} is wrapped in {type(changing[0]).__name__}, of which its table P knows nothing. "
             f"To solve it without its wrappers, give env.unwrapped."
@@ -54,11 +64,10 @@ def _read(env: Any, name: str, discount: float) -> MDP:
     going_on = parts["transitions"].sum(1).reshape(len(states), -1)
     terminal = ((going_on == 0) & (parts["rewards"] == 0)).all(1)
     start = getattr(core, "initial_state_distrib", None)
-    mdp = MDP(**parts, discount=discount, start=start, terminal=terminal, states=states, actions=actions)
+    arguments = parts | {"start": start, "terminal": terminal, "states": states, "actions": actions}
     limits = [layer._max_episode_steps for layer in time_limits(env)]
-    mdp.time_limit = min(limits, default=getattr(getattr(env, "spec", None), "max_episode_steps", None))
-    mdp.grid = _grid(core)
-    return mdp
+    declared = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    return EnvTables(arguments, min(limits, default=declared), _grid(core))
 
 
 def _outcomes(table: Any, states: range, actions: range, name: str) -> list[Outcome]:

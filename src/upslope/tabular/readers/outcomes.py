@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 
 LARGEST_TABLE = 2**26  # states times actions
@@ -23,7 +24,8 @@ def tabulate(outcomes: list[Outcome], states: int, actions: int) -> dict[str, An
     state, action, successor, chance, reward, ends = map(np.array, zip(*outcomes, strict=True))
     rows = state * actions + action
 
-    def total(amounts: Any) -> Any:
+    def total(amounts: NumpyArray | None) -> NumpyArray:
+        """For each state and action, the sum of its outcomes' amounts, or with None their number."""
         return np.bincount(rows, amounts, states * actions).reshape(states, actions)
 
     mass = total(chance)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from upslope.common.arrays import NumpyArray
 from upslope.tabular.solvers.bellman import Backup, extremes
 from upslope.tabular.solvers.discounted import policy_iteration
-from upslope.tabular.tables import Table
 
 PLAIN_ROUNDS = 2  # of value iteration: too early to tell which actions matter
 FIRST_SWEEPS, MOST_SWEEPS = 8, 40  # between backups
@@ -20,26 +20,29 @@ class Adaptive:
     """Sweeps over the likely actions; then ordered sweeps, if paths are long; then policy iteration."""
 
     def __init__(self, tolerance: float) -> None:
-        self.tolerance, self.rounds = tolerance, 0
-        self.propose: Callable[[Backup], Table] = self._sweep
+        self.tolerance = tolerance
+        self.rounds = 0
+        self.propose: Callable[[Backup], NumpyArray] = self._sweep
 
-    def __call__(self, backup: Backup) -> Table:
+    def __call__(self, backup: Backup) -> NumpyArray:
         self.rounds += 1
         if self.rounds <= PLAIN_ROUNDS:
             return backup.values
         return policy_iteration(backup) if self.rounds > SWEEPING_ROUNDS else self.propose(backup)
 
-    def _sweep(self, backup: Backup) -> Table:
+    def _sweep(self, backup: Backup) -> NumpyArray:
         """Modified policy iteration in which close rivals may take over, so that it needs fewer full backups.
 
         It sweeps a correction to the values, in units of the change's spread. Float32 then serves, at twice the speed.
         """
-        mdp, states, spread = backup.mdp, len(backup.values), backup.high - backup.low
+        mdp = backup.mdp
+        states = len(backup.values)
+        spread = backup.high - backup.low
         close = backup.q > (backup.values - MARGIN * backup.change.std())[:, None]
         close.put(backup.rows, False)
         rivals = np.flatnonzero(close)
-        rows, owners = np.concatenate([backup.rows, rivals]), rivals // mdp.num_actions
-        moves = mdp.transitions[rows]
+        owners = rivals // mdp.num_actions
+        moves = mdp.transitions[np.concatenate([backup.rows, rivals])]
         moves.data = np.multiply(moves.data, mdp.discount, dtype=np.float32)
         drift = 0 if mdp.can_end else backup.change.mean()  # what all states gain alike, which the backup allows for
         gains = np.concatenate([backup.change, backup.q.take(rivals) - backup.before.take(owners)])

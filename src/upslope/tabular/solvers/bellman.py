@@ -2,27 +2,28 @@
 
 import numpy as np
 
+from upslope.common.arrays import NumpyArray
 from upslope.tabular.mdp import EPSILON, MDP
 from upslope.tabular.solution import Solution
-from upslope.tabular.tables import Table
 
 FEW_ACTIONS, MANY_STATES = 8, 2000
 
 
-def greedy(q: Table) -> tuple[Table, Table]:
+def greedy(q: NumpyArray) -> tuple[NumpyArray, NumpyArray]:
     """Each state's first best action, and its value."""
     if q.shape[1] > FEW_ACTIONS or len(q) < MANY_STATES:
         policy = q.argmax(1)
         return policy, q[np.arange(len(q)), policy]
     # A column at a time has no branches, and is three times as fast on short rows.
-    policy, best = np.zeros(len(q), np.int8), q[:, 0].copy()
+    policy = np.zeros(len(q), np.int8)
+    best = q[:, 0].copy()
     for action in range(1, q.shape[1]):
         np.maximum(policy, (q[:, action] > best) * np.int8(action), out=policy)
         np.maximum(best, q[:, action], out=best)
     return policy.astype(np.intp), best
 
 
-def extremes(mdp: MDP, change: Table) -> tuple[float, float]:
+def extremes(mdp: MDP, change: NumpyArray) -> tuple[float, float]:
     """The least and greatest change. The end of an episode is one more state, whose value never changes."""
     low, high = float(change.min()), float(change.max())
     return (min(low, 0), max(high, 0)) if mdp.can_end else (low, high)
@@ -31,7 +32,7 @@ def extremes(mdp: MDP, change: Table) -> tuple[float, float]:
 class Backup:
     """With d = TV − V, both V* and the greedy policy's values lie in TV + γ/(1 − γ) · [min d, max d], for any V."""
 
-    def __init__(self, mdp: MDP, values: Table) -> None:
+    def __init__(self, mdp: MDP, values: NumpyArray) -> None:
         self.mdp, self.before = mdp, values
         self.q = mdp.action_values(values) if values.any() else mdp.payoffs
         self.policy, self.values = greedy(self.q)
@@ -42,7 +43,8 @@ class Backup:
 
     @property
     def error_bound(self) -> float:
-        discount, spread = self.mdp.discount, (self.high - self.low) / 2
+        discount = self.mdp.discount
+        spread = (self.high - self.low) / 2
         centring = 4 * EPSILON * max(-self.low, self.high)
         return (discount * spread + self.rounding + centring) / (1 - discount)
 

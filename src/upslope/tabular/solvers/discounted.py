@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.tabular.mdp import MDP
 from upslope.tabular.solution import Solution
 from upslope.tabular.solvers import linear
 from upslope.tabular.solvers.bellman import Backup
-from upslope.tabular.tables import Table
 
 MOST_ITERATIONS = 100_000
 SWEEPS = 20  # of one policy, between backups
 
 
-def iterate(mdp: MDP, tolerance: float, method: str, propose: Callable[[Backup], Table]) -> Solution:
+def iterate(mdp: MDP, tolerance: float, method: str, propose: Callable[[Backup], NumpyArray]) -> Solution:
     values = np.zeros(mdp.num_states)
     for iteration in range(1, MOST_ITERATIONS + 1):
         backup = Backup(mdp, values)
@@ -30,21 +30,22 @@ def iterate(mdp: MDP, tolerance: float, method: str, propose: Callable[[Backup],
     )
 
 
-def value_iteration(backup: Backup) -> Table:
+def value_iteration(backup: Backup) -> NumpyArray:
     """V ← max Q and Q ← r + γ P V in turn, so this is Q iteration too."""
     return backup.values
 
 
-def policy_iteration(backup: Backup) -> Table:
+def policy_iteration(backup: Backup) -> NumpyArray:
     """The greedy policy's values. The error bound decides when to stop, so ties cannot cause a cycle."""
     chain = backup.mdp.discount * backup.mdp.transitions[backup.rows]
     return backup.before + linear.accumulate(chain, backup.change, roughly=True)
 
 
-def modified_policy_iteration(backup: Backup) -> Table:
+def modified_policy_iteration(backup: Backup) -> NumpyArray:
     """The greedy policy's values, roughly (Puterman and Shin 1978)."""
     mdp, values = backup.mdp, backup.values
-    chain, rewards = mdp.discount * mdp.transitions[backup.rows], mdp.rewards.take(backup.rows)
+    chain = mdp.discount * mdp.transitions[backup.rows]
+    rewards = mdp.rewards.take(backup.rows)
     for _ in range(SWEEPS):
         values = rewards + chain @ values
     return values

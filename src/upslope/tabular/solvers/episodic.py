@@ -8,12 +8,12 @@ shortest path problem (Bertsekas and Tsitsiklis 1991), which policy iteration so
 import numpy as np
 from scipy import sparse
 
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.tabular import graph
 from upslope.tabular.mdp import MDP
 from upslope.tabular.solution import Solution
 from upslope.tabular.solvers import linear
-from upslope.tabular.tables import Table
 
 STAY = -1
 ADVICE = "Use a discount below 1, or a horizon."
@@ -33,7 +33,8 @@ class Merged:
     """The MDP with its free tours merged. Its states have different numbers of actions, so it lists them as choices."""
 
     def __init__(self, mdp: MDP) -> None:
-        self.mdp, offered = mdp, mdp.offered.ravel()
+        self.mdp = mdp
+        offered = mdp.offered.ravel()
         self.state_of_row = np.arange(mdp.num_states).repeat(mdp.num_actions)
         free = offered & (mdp.rewards.ravel() == 0) & (mdp.ending.ravel() == 0)
         self.component, self.touring = graph.end_components(mdp.transitions, self.state_of_row, free)
@@ -43,7 +44,8 @@ class Merged:
         tours = np.unique(self.component[self.state_of_row[self.touring]])
         owners = np.concatenate([self.component[self.state_of_row[rows]], tours])
         order = np.argsort(owners, kind="stable")
-        self.owners, self.rows = owners[order], np.concatenate([rows, np.full(len(tours), STAY)])[order]
+        self.owners = owners[order]
+        self.rows = np.concatenate([rows, np.full(len(tours), STAY)])[order]
         # STAY indexes an added last row, which pays nothing and ends.
         self.rewards = np.append(mdp.rewards, 0)[self.rows]
         self.ending = np.append(mdp.ending, 1)[self.rows]
@@ -52,7 +54,7 @@ class Merged:
         self.moves = sparse.csr_array(parts, shape=(moves.shape[0] + 1, self.size))[self.rows]
         self.moves.sum_duplicates()
 
-    def ending_policy(self) -> Table:
+    def ending_policy(self) -> NumpyArray:
         """A choice for each state, such that every episode ends."""
         likeliest = graph.best_rows(self.ending, self.owners)
         can_end = self.ending[likeliest] > 0
@@ -64,7 +66,7 @@ class Merged:
             )
         return np.where(can_end, likeliest, graph.rows_towards(self.moves, self.owners, distance))
 
-    def improve(self, choices: Table, bonus: float) -> tuple[Table, Table, int]:
+    def improve(self, choices: NumpyArray, bonus: float) -> tuple[NumpyArray, NumpyArray, int]:
         """Policy iteration with `bonus` added to every reward: the choices, their values and the iterations."""
         values = self._evaluate(choices, bonus)
         iteration = 0
@@ -83,11 +85,12 @@ class Merged:
                 return choices, values, iteration
             choices, values = changed, improved
 
-    def error_bound(self, choices: Table, values: Table) -> float:
+    def error_bound(self, choices: NumpyArray, values: NumpyArray) -> float:
         """Values that every backup lowers are above V*. Values that the policy's backup raises are below its own."""
         residual = abs(self.rewards[choices] + self.moves[choices] @ values - values).max()
         for bonus in (self.mdp.rounding(values) + residual) * np.array([4, 64, 1024]):
-            upper, lower = self.improve(choices, bonus)[1], self._evaluate(choices, -bonus)
+            _, upper, _ = self.improve(choices, bonus)
+            lower = self._evaluate(choices, -bonus)
             rounding = self.mdp.rounding(upper, lower)
             falls = self.rewards + self.moves @ upper + rounding < upper[self.owners]
             rises = self.rewards[choices] + self.moves[choices] @ lower - rounding > lower
@@ -95,10 +98,12 @@ class Merged:
                 return float(max((upper - values).max(), (values - lower).max()))
         raise _too_long()
 
-    def actions(self, choices: Table) -> Table:
+    def actions(self, choices: NumpyArray) -> NumpyArray:
         """The MDP's own policy: within a tour, walk to the state whose action was chosen, or keep touring."""
-        mdp, chosen = self.mdp, self.rows[choices]
-        exits, touring = chosen[chosen != STAY], np.flatnonzero(self.touring)
+        mdp = self.mdp
+        chosen = self.rows[choices]
+        exits = chosen[chosen != STAY]
+        touring = np.flatnonzero(self.touring)
         rows = np.zeros(mdp.num_states, np.intp)
         if len(touring):
             arrived = chosen[self.component] == STAY
@@ -109,7 +114,7 @@ class Merged:
         rows[self.state_of_row[exits]] = exits
         return rows % mdp.num_actions
 
-    def _require_ending(self, choices: Table, cycle: str) -> None:
+    def _require_ending(self, choices: NumpyArray, cycle: str) -> None:
         """An improvement on a policy that ends can only fail to end if going on for ever gains."""
         endless = np.isinf(graph.distances(self.moves[choices], np.arange(self.size), self.ending[choices] > 0))
         if endless.any():
@@ -118,13 +123,13 @@ class Merged:
                 f"a policy can stay for ever in a cycle {cycle}. {ADVICE}"
             )
 
-    def _evaluate(self, choices: Table, bonus: float) -> Table:
+    def _evaluate(self, choices: NumpyArray, bonus: float) -> NumpyArray:
         values = linear.accumulate(self.moves[choices], self.rewards[choices] + bonus)
         if not np.isfinite(values).all():
             raise _too_long()
         return values
 
-    def _name(self, flagged: Table) -> str:
+    def _name(self, flagged: NumpyArray) -> str:
         return repr(self.mdp.states[int(flagged[self.component].argmax())])
 
 

@@ -18,7 +18,8 @@ def solve(mdp: MDP, horizon: int) -> Solution:
     values, error = np.zeros(mdp.num_states), 0.0
     for step in reversed(range(horizon)):
         q = mdp.action_values(values)
-        later, (policy, values) = values, greedy(q)
+        later = values
+        policy, values = greedy(q)
         schedule[step] = policy
         error = mdp.discount * error + mdp.rounding(later, values)
     return Solution(values, q, policy, error, "backward-induction", horizon, schedule)

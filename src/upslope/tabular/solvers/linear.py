@@ -3,14 +3,15 @@
 import numpy as np
 from scipy import sparse
 
-from upslope.tabular.tables import Sparse, Table
+from upslope.common.arrays import NumpyArray
+from upslope.tabular.tables import Sparse
 
 DENSE_STATES, KRYLOV_STEPS = 200, 100
 ROUGH = 1e-6
 DENSE_FILL = 0.02  # a matrix this full has full factors
 
 
-def accumulate(chain: Sparse, gains: Table, *, roughly: bool = False) -> Table:
+def accumulate(chain: Sparse, gains: NumpyArray, *, roughly: bool = False) -> NumpyArray:
     """x = gains + chain x, where the powers of `chain` tend to 0. Not a number if it is too near singular.
 
     `roughly` allows a residual of a millionth of the gains, for a caller that will refine the answer.
@@ -37,7 +38,7 @@ def accumulate(chain: Sparse, gains: Table, *, roughly: bool = False) -> Table:
         return np.full(size, np.nan)
 
 
-def _polished(system: Sparse, gains: Table, guess: Table) -> Table:
+def _polished(system: Sparse, gains: NumpyArray, guess: NumpyArray) -> NumpyArray:
     """Krylov steps lose track of the true residual, so solve for that once more."""
     from scipy.sparse import linalg
 

@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 from scipy import sparse
 
+from upslope.common.arrays import NumpyArray
 from upslope.tabular import graph
 from upslope.tabular.solvers.bellman import Backup
-from upslope.tabular.tables import Table, per_entry
+from upslope.tabular.tables import per_entry
 
 BLOCKS = 16  # states whose distances differ by a multiple of this are updated at once
 SWEEPS = 40  # between backups
@@ -23,14 +24,15 @@ def sweeps_for(backup: Backup, tolerance: float) -> "OrderedSweeps | None":
     owners = np.arange(mdp.num_states).repeat(mdp.num_actions)
     distance = graph.distances(mdp.transitions, owners, backup.change == backup.change.max())
     reached = np.isfinite(distance)
-    distance[~reached] = farthest = distance[reached].max()
+    farthest = distance[reached].max()
+    distance[~reached] = farthest
     return OrderedSweeps(backup, distance, tolerance) if farthest >= 2 * BLOCKS else None
 
 
 class OrderedSweeps:
     """Value iteration over each state's two best actions, from a lower bound, with the states renumbered by block."""
 
-    def __init__(self, backup: Backup, distance: Table, tolerance: float) -> None:
+    def __init__(self, backup: Backup, distance: NumpyArray, tolerance: float) -> None:
         mdp, moves = backup.mdp, backup.mdp.transitions
         block = (distance.astype(np.intp) % BLOCKS).astype(np.uint8)
         self.order = np.lexsort((distance.astype(np.min_scalar_type(int(distance.max()))), block))
@@ -50,17 +52,19 @@ class OrderedSweeps:
 
         # Until news arrives a state's actions tie, so favour those that head for where it comes from.
         self.nearness = distance[:, None] - (moves @ distance).reshape(mdp.rewards.shape)
-        self.distance, self.begun = distance.take(self.order), False
+        self.distance = distance.take(self.order)
+        self.begun = False
         self.settled = tolerance * (1 - mdp.discount) / 4  # a change this small cannot spoil the error bound
 
-    def __call__(self, backup: Backup) -> Table:
+    def __call__(self, backup: Backup) -> NumpyArray:
         mdp, values = backup.mdp, backup.before
         if not self.begun:
             values = values + backup.low / (1 - mdp.discount)
         # Leave alone the states that have settled, as long as all those nearer have too.
         unsettled = abs(backup.change.take(self.order)) >= min(self.settled, abs(backup.change).max())
         nearest = self.distance[unsettled].min() - BLOCKS if self.begun else 0
-        values, self.begun = values.take(self.order), True
+        values = values.take(self.order)
+        self.begun = True
         scores = backup.q + TIE_BREAK * (backup.high - backup.low) * self.nearness
         blocks = []
         for first, last in itertools.pairwise(self.edges):
@@ -75,9 +79,10 @@ class OrderedSweeps:
         return values.take(self.place)
 
 
-def _two_best(scores: Table, states: Table) -> Table:
+def _two_best(scores: NumpyArray, states: NumpyArray) -> NumpyArray:
     """The rows of these states' best actions, and then of their next best."""
-    own, actions = scores.take(states, axis=0), scores.shape[1]
+    own = scores.take(states, axis=0)
+    actions = scores.shape[1]
     best = own.argmax(1)
     own.put(np.arange(0, own.size, actions) + best, -np.inf)
     return np.concatenate([states * actions + best, states * actions + own.argmax(1)])

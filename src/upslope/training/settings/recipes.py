@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from upslope.agents.registry import agent_class
-from upslope.envs import ENVIRONMENTS
+from upslope.envs.registry import ENVIRONMENTS
 
 if TYPE_CHECKING:
     from upslope.envs.loading.source import Source
