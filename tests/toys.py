@@ -108,9 +108,7 @@ class Sampler(gymnasium.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        reward, self.episode_step, self.obs = (
-            self.pay(self.obs, action),
-            self.episode_step + 1,
-            self.observation_space.sample(),
-        )
+        reward = self.pay(self.obs, action)
+        self.episode_step += 1
+        self.obs = self.observation_space.sample()
         return self.obs, reward, self.episode_step == self.length, False, {}

@@ -73,7 +73,7 @@ def counted(layout, steps, lengths, capacity=7, prioritised=False):
             if t % length == 0:
                 obs[env] = layout.first(np.full(layout.frame_size, next(shown)))
             step.obs[0, env] = obs[env]
-            step.next_obs[0, env] = obs[env] = layout.push(obs[env], np.full(layout.frame_size, next(shown)))
+            step.next_obs[0, env] = obs[env] = layout.push(obs[env], None, np.full(layout.frame_size, next(shown)))
             step.action[0, env], step.episode_step[0, env], step.truncated[0, env] = (
                 2 * t + env,
                 t % length,

@@ -34,7 +34,12 @@ def untrained(name, observation_space, action_space, *, centre=0.0, spread=1.0, 
 
     def change(layer):
         if isinstance(layer, Dense):
-            return Dense(random(layer.weight, 1.5 * len(layer.weight) ** -0.5), random(layer.bias, 0.05))
+            # With no features, readings arrive raw. Large terms that cancel would show only the order of summing.
+            size = 1.5 * len(layer.weight) ** -0.5 / (1 if heads.features else max(1, abs(centre)))
+            return Dense(random(layer.weight, size), random(layer.bias, 0.05))
+        if isinstance(layer, Standardise) and (layer.spread == 255).all():  # for pixels, of which none has been seen
+            brightest = max(task.layout.brightest)
+            return Standardise(random(layer.centre, brightest / 10), random(layer.spread, brightest / 10, brightest))
         if isinstance(layer, Standardise):
             return Standardise(random(layer.centre, spread / 4, centre), random(layer.spread, spread / 4, spread))
         return Lookup(random(layer.table, 1)) if isinstance(layer, Lookup) else layer
@@ -69,6 +74,14 @@ def assert_same(space, found, expected):
         assert (abs(at(found, path).astype(float) - at(expected, path)) <= 1e-5 * span).all()
 
 
+def assert_follows(export, policy, observations, masks=None):
+    pairs = list(zip(observations, masks or [None] * len(observations), strict=True))
+    expected = [policy(obs, mask) for obs, mask in pairs]
+    assert_same(policy.action_space, [export(obs, mask) for obs, mask in pairs], expected)
+    assert not export.fault
+    return expected
+
+
 class Onnx:
     """Under ONNX Runtime."""
 
@@ -95,7 +108,7 @@ class Onnx:
         for (name, port), (path, _) in zip(self.inputs.items(), leaves(seen), strict=False):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
             feed[name] = np.array([at(one, path) for one in observations], dtype)
-        if layout.history > 1:
+        if layout.memory is not None:
             feed["memory"] = np.full((len(observations), layout.size - layout.frame_size), np.nan, np.float32)
         results = self.run(feed | others)
         parts = dict(zip((path for path, _ in leaves(space)), results, strict=False))
@@ -134,19 +147,19 @@ class C:
         policy.export(folder / "p.h", mask_input=mask_input)
         comment = (folder / "p.h").read_text().partition("*/")[0]
         given, taken = (comment.partition(f" *{name}")[0].split()[-1] for name in ("observation", "action"))
-        remembers, masked = policy.observations.layout.history > 1, bool(policy.actions.choices)
-        memory = "&memory, " * remembers
+        remembers, masked = policy.observations.layout.memory is not None, bool(policy.actions.choices)
+        memory = "&memory, " if remembers else ""
         plain = f"p_act({memory}o, a)" if "p_act(" in comment else f"p_act_masked({memory}o, 0, a)"
         self.takes = given
         (folder / "shim.c").write_text(f"""
             #include "p.h"
-            {"static p_memory memory;" * remembers}
+            {"static p_memory memory;" if remembers else ""}
             #ifdef __cplusplus
             extern "C"
             #endif
             int call(const double *in, const uint8_t *mask, double *out) {{
                 {given} o[P_OBSERVATION_SIZE]; {taken} a[P_ACTION_SIZE]; int i, fault;
-                if (!in) {{ {"p_reset(&memory);" * remembers} return !mask; }}
+                if (!in) {{ {"p_reset(&memory);" if remembers else ""} return !mask; }}
                 for (i = 0; i < P_OBSERVATION_SIZE; i++) o[i] = ({given})in[i];
                 fault = {f"mask ? p_act_masked({memory}o, mask, a) : {plain}" if masked else plain};
                 for (i = 0; i < P_ACTION_SIZE; i++) out[i] = (double)a[i];
@@ -170,6 +183,10 @@ class C:
             values[path] = piece.reshape(leaf.shape).astype(leaf.dtype)
             assert (values[path].ravel() == piece).all()
         return assembled(self.policy.action_space, values)
+
+
+both_formats = pytest.mark.parametrize("exported", [Onnx, pytest.param(C, marks=needs_gcc)])
+every_runtime = pytest.mark.parametrize("exported", [Onnx, OpenCV, pytest.param(C, marks=needs_gcc)])
 
 
 def box(low, high, dtype=np.float32):

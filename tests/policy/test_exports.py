@@ -8,7 +8,20 @@ import numpy as np
 import onnx
 import pytest
 from gymnasium import spaces
-from policy.exported import STRICT, C, Onnx, OpenCV, assert_same, box, needs_gcc, samples, untrained
+from policy.exported import (
+    STRICT,
+    C,
+    Onnx,
+    OpenCV,
+    assert_follows,
+    assert_same,
+    both_formats,
+    box,
+    every_runtime,
+    needs_gcc,
+    samples,
+    untrained,
+)
 
 import upslope
 from upslope.agents import registry
@@ -16,9 +29,6 @@ from upslope.cli.main import app
 from upslope.nn import layers
 from upslope.policy.export.c_header import identifier
 from upslope.policy.policy import Origin
-
-both_formats = pytest.mark.parametrize("exported", [Onnx, pytest.param(C, marks=needs_gcc)])
-every_runtime = pytest.mark.parametrize("exported", [Onnx, OpenCV, pytest.param(C, marks=needs_gcc)])
 
 SENSORS, LOPSIDED = box([950, 950, 1000], [1050, 1050, 1000]), box([0, -5, 100], [1, -1, 300])
 UNIT, OFFSET = box([-1, -1], [1, 1]), spaces.Discrete(3, start=-1)
@@ -51,14 +61,6 @@ CASES = {
 def case(name):
     agent, observation_space, action_space, settings = CASES[name]
     return untrained(agent, observation_space, action_space, **settings)
-
-
-def assert_follows(export, policy, observations, masks=None):
-    pairs = list(zip(observations, masks or [None] * len(observations), strict=True))
-    expected = [policy(obs, mask) for obs, mask in pairs]
-    assert_same(policy.action_space, [export(obs, mask) for obs, mask in pairs], expected)
-    assert not export.fault
-    return expected
 
 
 def actions_for(name):
@@ -190,10 +192,8 @@ def test_a_policy_that_needs_a_mask_cannot_be_run_without_one(exported, tmp_path
 def test_a_mask_in_the_observation_is_obeyed(exported, tmp_path):
     policy = untrained("dqn", spaces.Dict(action_mask=spaces.MultiBinary(3), pose=UNIT), OFFSET, history=2)
     policy.mask_from = "observation"
-    export, seen = (
-        exported(policy, tmp_path),
-        [{"action_mask": flags, "pose": [0, 1]} for flags in np.eye(3, dtype=int)],
-    )
+    export = exported(policy, tmp_path)
+    seen = [{"action_mask": flags, "pose": [0, 1]} for flags in np.eye(3, dtype=int)]
     assert assert_follows(export, policy, seen) == [-1, 0, 1]
     export({"action_mask": [0, 0, 0], "pose": [0, 1]})
     assert export.fault
@@ -222,7 +222,7 @@ def test_a_bad_observation_is_a_fault_with_a_legal_action_and_is_forgotten(name,
     policy = case(name)
     export, space = exported(policy, tmp_path), policy.observation_space
     if space == STATES:
-        readings, fallback = [1, 21, -(2**62), 2**62, *[2.5, np.nan] * (exported is C)], -1
+        readings, fallback = [1, 21, -(2**62), 2**62, *([2.5, np.nan] if exported is C else [])], -1
     else:
         readings = [
             np.full(space.shape, x) for x in (np.nan, np.inf, -np.inf) if space.dtype.kind == "f" or exported is C

@@ -20,8 +20,11 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import upslope
+from upslope.nn.layers import LAYERS, Heads
+from upslope.policy.policy import Origin
 from upslope.spaces.nested import assembled, at, leaves
 from upslope.storage import files
+from upslope.storage.names import STORED_NAMES
 
 UNIT, GEARS, STATES = box([-1, -1], [1, 1]), spaces.Discrete(3, start=-1), spaces.Discrete(4)
 NESTED = spaces.Dict(
@@ -51,6 +54,11 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
         policy.export("~/mine.h")
     assert os.listdir(tmp_path) == ["home"]
     assert sorted(os.listdir(tmp_path / "home")) == ["mine.h", "p.h", "run"]
+
+
+def test_every_stored_field_is_named_outright():
+    for cls in (*LAYERS.values(), Heads, Origin):
+        assert len(STORED_NAMES.get(cls, ())) == len(cls.__match_args__), cls
 
 
 def document_with(name, path, value):
@@ -84,10 +92,14 @@ HOSTILE = {
     "NaN critic": ("plain", ("heads", "q", 0, "bias"), lambda x: x * np.nan, "not finite"),
     "short critic": ("plain", ("heads", "q"), lambda head: head[:1], "q head gives 3"),
     "zero spread": ("plain", (*CODING, "spread"), np.zeros_like, "divides by zero"),
+    "zero knee": ("plain", ("heads", "features", 1, "knee"), np.zeros_like, "knee is not positive"),
+    "number for array": ("plain", (*FIRST, "bias"), 0.5, "expected float32"),
+    "unknown field": ("plain", (*FIRST, "gain"), 1, "no field called"),
     "long history": ("plain", ("history",), 10**9, "history"),
     "many layers": ("plain", FIRST[:2], lambda head: head + [{"kind": "Relu"}] * 1000, "too long"),
     "huge OneHot": ("codes", (*CODING, "counts"), [10**12], "sizes must be"),
     "large OneHot": ("codes", (*CODING, "counts"), [2**26], "expected shape"),
+    "wide Norm": ("codes", CODING[:2], [{"kind": "OneHot", "counts": [2**26]}, {"kind": "Norm"}], "expected shape"),
     "huge Discrete": ("codes", ("action_space", "n"), np.array(2**62), "discrete entry"),
     "negative Discrete": ("codes", ("action_space", "n"), np.array(-1), "damaged"),
     "overflowing start": ("codes", ("action_space", "start"), 2**63 - 1, "overflows"),
@@ -132,9 +144,12 @@ def test_hostile_documents_are_refused(name, file):
 def test_the_policies_in_a_checkpoint_are_checked(name, tmp_path):
     document = dict.fromkeys(["policy", "best_policy"], POLICIES["codes"].document())
     document[name] = document_with(*HOSTILE["huge OneHot"][:3])
-    files.write(tmp_path / "checkpoint.safetensors", "checkpoint", document)
+    files.write(tmp_path / "checkpoint.safetensors", "checkpoint", document | {"settings": {"agent": "dqn"}})
     with pytest.raises(upslope.UpslopeError, match=r"damaged.*OneHot"):
         upslope.resume(tmp_path)
+
+
+WEIGHT, BIAS = "heads/action/0/weight", "heads/action/0/bias"
 
 
 @pytest.mark.parametrize(
@@ -144,8 +159,8 @@ def test_the_policies_in_a_checkpoint_are_checked(name, tmp_path):
         (lambda arrays, header: header.update(version="0"), "no format version 0"),
         (lambda arrays, header: header.update(upslope="checkpoint"), "not an upslope policy"),
         (lambda arrays, header: header.update(document="[" * 10**6), "damaged"),
-        (lambda arrays, header: header.update(document=header["document"].replace('"1"', '"0"')), "lacks '0'"),
-        (lambda arrays, header: arrays.pop("8"), "lacks '8'"),
+        (lambda arrays, header: header.update(document=header["document"].replace(BIAS, WEIGHT)), f"lacks '{WEIGHT}'"),
+        (lambda arrays, header: arrays.pop(BIAS), f"lacks '{BIAS}'"),
     ],
     ids=["newer", "older", "another kind", "deep JSON", "array named twice", "missing array"],
 )

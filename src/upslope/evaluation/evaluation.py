@@ -200,8 +200,9 @@ def _play(env: PythonEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch
             watch(_rendered(env.env))
         if ended or length == cap:
             return [(total, length, ended)]
-        frame, reward, terminated, truncated, action_mask = env.step(policy.choose(obs, action_mask, rng))
-        obs, total, length, ended = layout.push(obs, frame), total + reward, length + 1, terminated or truncated
+        action = policy.choose(obs, action_mask, rng)
+        frame, reward, terminated, truncated, action_mask = env.step(action)
+        obs, total, length, ended = layout.push(obs, action, frame), total + reward, length + 1, terminated or truncated
 
 
 def _play_side_by_side(
@@ -214,7 +215,8 @@ def _play_side_by_side(
     while not ended.all() and lengths.max() < cap:
         if watch and not ended[0]:
             watch(_rendered(vector_env.env))
-        rewards, over = row.step(policy.choose(obs, row.action_mask, rng))
+        actions = policy.choose(obs, row.action_mask, rng)
+        rewards, over = row.step(actions)
         totals, lengths, ended = totals + np.where(ended, 0, rewards), lengths + ~ended, ended | over
-        obs = layout.push(obs, row.frames)
+        obs = layout.push(obs, actions, row.frames)
     return list(zip(totals, lengths, ended, strict=True))

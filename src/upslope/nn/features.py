@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from upslope.common.arrays import Array, scalar
+import numpy as np
+
+from upslope.common.arrays import Array, NumpyArray, scalar
 from upslope.nn.layers import Beside, Differences, Network, OneHot, Scale, Sizes, Standardise, Tiles, forward
 from upslope.spaces.datum import FAR
 from upslope.spaces.layout import ObservationLayout
@@ -48,9 +50,9 @@ def centring_layer(features: Network, layout: ObservationLayout) -> Standardise 
     return next((layer for layer in features if isinstance(layer, Standardise | Tiles)), None)
 
 
-def needs_doubles(datum: Array, features: Network, layout: ObservationLayout) -> Array:
+def needs_doubles(datum: NumpyArray, features: Network, layout: ObservationLayout) -> NumpyArray:
     """For each real entry, whether a reading that was rounded to float32 first would have lost its signal."""
     layer = centring_layer(features, layout)
-    if isinstance(layer, Standardise) and len(layer.spread) == layout.history * layout.reals:
-        return abs(datum) > FAR * abs(layer.spread).reshape(layout.history, layout.reals).min(0)
+    if isinstance(layer, Standardise) and layer.spread.shape == (layout.history * layout.reals,):
+        return abs(datum) > FAR * np.abs(layer.spread).reshape(layout.history, layout.reals).min(0)
     return datum != 0  # tiles have a datum only where their limits call for one

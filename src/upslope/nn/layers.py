@@ -2,14 +2,20 @@
 
 A layer is a named tuple of arrays, so JAX can differentiate it and a file can hold it, and it runs on
 either array library. Inputs may have any leading batch axes.
+
+To add one, write its class and name it in LAYERS. If it keeps to the operations that `nn.symbolic` lists, its shapes
+and its ONNX and C follow from its `__call__`. It may have a `check(width)` that raises ValueError for any other fault
+in a file's values. Only Conv, Tiles, Index, Lookup and OneHot have code of their own in `policy`.
 """
 
+import functools
 import itertools
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from upslope.common.arrays import Array, ceil_div, clip, computed_once, library, row
+from upslope.common.arrays import Array, NumpyArray, Scalar, ceil_div, clip, computed_once, library, row
+from upslope.nn.symbolic import Symbol
 from upslope.storage.names import stored_as
 
 NORM_FLOOR = 0.01  # added to the mean square
@@ -78,7 +84,19 @@ class Norm(NamedTuple):
     """
 
     def __call__(self, x: Array) -> Array:
-        return x * (1 / library(x).sqrt((x * x).dot(np.full((x.shape[-1], 1), 1 / x.shape[-1], x.dtype)) + NORM_FLOOR))
+        return x * (1 / library(x).sqrt(_quick_mean(x * x) + NORM_FLOOR))
+
+
+def _quick_mean(x: Array | Symbol) -> Any:
+    """Over the last axis, as a matrix product, which is quicker than `mean`. An export is spared the matrix."""
+    if isinstance(x, Symbol):
+        return x.mean(-1, keepdims=True)
+    return x.dot(_averaging_column(x.shape[-1], x.dtype))
+
+
+@functools.lru_cache(maxsize=16)
+def _averaging_column(width: int, dtype: np.dtype[Any]) -> NumpyArray:
+    return np.full((width, 1), 1 / width, dtype)
 
 
 @stored_as("knee")
@@ -90,6 +108,10 @@ class Compress(NamedTuple):
     def __call__(self, x: Array) -> Array:
         return self.knee * library(x).arcsinh(x / self.knee)
 
+    def check(self, width: int) -> None:
+        if not np.all(self.knee > 0):
+            raise ValueError("its knee is not positive")
+
 
 @stored_as("knee")
 class Expand(NamedTuple):
@@ -99,6 +121,10 @@ class Expand(NamedTuple):
 
     def __call__(self, x: Array) -> Array:
         return self.knee * library(x).sinh(x / self.knee)
+
+    def check(self, width: int) -> None:
+        if not np.all(self.knee > 0):
+            raise ValueError("its knee is not positive")
 
 
 @stored_as("low", "density", "offsets", "side", "strides", "starts", "mixers", "direct", "hashed")
@@ -142,9 +168,10 @@ class Lookup(NamedTuple):
     table: Array  # [rows, outputs]
 
     def __call__(self, rows: Array) -> Array:
-        found = (
-            self.table[rows] if isinstance(rows, np.ndarray) else library(rows).take(self.table, rows, 0, mode="clip")
-        )
+        if isinstance(rows, np.ndarray):
+            found = self.table[rows]
+        else:
+            found = library(rows).take(self.table, rows, 0, mode="clip")
         return found.sum(-2) * rows.shape[-1] ** -0.5
 
 
@@ -155,7 +182,7 @@ class Index(NamedTuple):
     counts: Sizes
 
     @property
-    def strides(self) -> Array:
+    def strides(self) -> NumpyArray:
         return np.cumprod((1, *self.counts[:-1]), dtype=np.int32)
 
     def __call__(self, x: Array) -> Array:
@@ -187,6 +214,10 @@ class Differences(NamedTuple):
         (size,) = self.frame
         return library(x).concatenate([x[..., size:] - x[..., :-size], x[..., -size:]], -1)
 
+    def check(self, width: int) -> None:
+        if len(self.frame) != 1 or width % self.frame[0]:
+            raise ValueError("its input is not whole frames")
+
 
 @stored_as("cuts", "networks")
 class Beside(NamedTuple):
@@ -196,12 +227,19 @@ class Beside(NamedTuple):
     networks: tuple[Network, ...]
 
     def __call__(self, x: Array) -> Array:
-        (frames, *widths), lead = self.cuts, x.shape[:-1]
-        x, results, first = x.reshape(*lead, frames, -1), [], 0
+        frames, *widths = self.cuts
+        lead = x.shape[:-1]
+        x = x.reshape(*lead, frames, -1)
+        results, first = [], 0
         for width, network in zip(widths, self.networks, strict=True):
             results.append(forward(network, x[..., first : first + width].reshape(*lead, -1)))
             first += width
         return library(x).concatenate(results, -1)
+
+    def check(self, width: int) -> None:
+        frames, *widths = self.cuts
+        if frames * sum(widths) != width or len(widths) != len(self.networks):
+            raise ValueError(f"its parts do not add up to {width} inputs")
 
 
 @stored_as("weight", "bias", "geometry")
@@ -222,8 +260,9 @@ class Conv(NamedTuple):
         return ceil_div(height, stride) - side + 1, ceil_div(width, stride) - side + 1, len(self.bias)
 
     def __call__(self, x: Array) -> Array:
-        (frames, height, width, channels, stride, side), xp = self.geometry, library(x)
-        (rows, columns, filters), lead = self.output_shape, x.shape[:-1]
+        frames, height, width, channels, stride, side = self.geometry
+        rows, columns, filters = self.output_shape
+        xp, lead = library(x), x.shape[:-1]
         x = computed_once(x.reshape(-1, frames, height, width, channels))
         if height % stride or width % stride:
             x = xp.pad(x, ((0, 0), (0, 0), (0, -height % stride), (0, -width % stride), (0, 0)))
@@ -247,15 +286,34 @@ class Dueling(NamedTuple):
         return x[..., 1:] + (x[..., :1] - x[..., 1:].mean(-1, keepdims=True))
 
 
+# By the kind that a policy file gives each.
 LAYERS: dict[str, Any] = {
-    layer.__name__: layer
-    for layer in (
-        *(Dense, Conv, Dueling, Norm, Relu, Tanh, Sigmoid, Standardise, Scale, Compress, Expand),
-        *(Tiles, Index, Lookup, OneHot, Differences, Beside),
-    )
+    "Dense": Dense,
+    "Conv": Conv,
+    "Dueling": Dueling,
+    "Norm": Norm,
+    "Relu": Relu,
+    "Tanh": Tanh,
+    "Sigmoid": Sigmoid,
+    "Standardise": Standardise,
+    "Scale": Scale,
+    "Compress": Compress,
+    "Expand": Expand,
+    "Tiles": Tiles,
+    "Index": Index,
+    "Lookup": Lookup,
+    "OneHot": OneHot,
+    "Differences": Differences,
+    "Beside": Beside,
 }
 
 
+def stored_kind(layer: Any) -> str | None:
+    """None for a user's own module."""
+    return next((kind for kind, cls in LAYERS.items() if type(layer) is cls), None)
+
+
+@stored_as("features", "action", "q", "value", "advantage", "stochastic", "value_offset")
 class Heads(NamedTuple):
     """The networks of a trained policy. Every head starts from `features(observation)`."""
 
@@ -265,4 +323,4 @@ class Heads(NamedTuple):
     value: Network | None = None
     advantage: Network | None = None  # to the coefficients of d, then perhaps of d², in Q − V; d = action − μ
     stochastic: bool = False  # whether the scores are log-probabilities up to a constant, or else action values
-    offset: Array = 0.0  # is added to every value. Within the heads, it would round away the gaps between actions
+    offset: Scalar = 0.0  # is added to every value. Within the heads, it would round away the gaps between actions

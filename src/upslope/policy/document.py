@@ -1,39 +1,61 @@
 """A policy as plain data and arrays, and back."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
-from upslope.nn.layers import LAYERS, Beside, Heads, Network, Sizes
+from upslope.nn.layers import LAYERS, Beside, Heads, Network, Sizes, stored_kind
 from upslope.policy import shapes
 from upslope.policy.shapes import require
 from upslope.spaces.actions import Actions
 from upslope.spaces.nested import MOST_DISCRETE_ENTRIES, describe, leaves, rebuild
 from upslope.spaces.observations import Observations
+from upslope.storage.names import STORED_NAMES, stored_as
 
 LONGEST_HISTORY = 1_000
 DEEPEST = 32  # nesting, of spaces or of networks
 MOST_LAYERS = 1_000  # in one network
 MOST_BINARY_ENTRIES = 16 * MOST_DISCRETE_ENTRIES
+USER_MODULE = "UserModule"  # the kind of a layer that is the user's own code
 
 
+@stored_as("role", "inputs", "outputs", "weights")
 class UserModule(NamedTuple):
     """What a file holds of a user's own module. It is checked in this form, before their code is given its sizes."""
 
     role: str
     inputs: int
     outputs: int
-    weights: list[Array]
+    weights: list[NumpyArray]
+
+
+def to_fields(record: Any) -> dict[str, Any]:
+    """The fields of a named tuple or a dataclass, by their stored names."""
+    return {stored: getattr(record, name) for stored, name in _field_names(type(record)).items()}
+
+
+def from_fields(cls: Any, /, **fields: Any) -> Any:
+    """The inverse of `to_fields`."""
+    names = _field_names(cls)
+    for stored in fields:
+        require(stored in names, f"there is no field called {stored!r}")
+    return cls(**{names[stored]: value for stored, value in fields.items()})
+
+
+def _field_names(cls: Any) -> dict[str, str]:
+    """From each stored name to Python's."""
+    return dict(zip(STORED_NAMES.get(cls, cls.__match_args__), cls.__match_args__, strict=True))
 
 
 def of(
-    observations: Observations, actions: Actions, heads: Heads, usual_masks: Array, mask_from: str | None
+    observations: Observations, actions: Actions, heads: Heads, usual_masks: NumpyArray | None, mask_from: str | None
 ) -> dict[str, Any]:
-    networks = {name: head for name, head in heads._asdict().items() if isinstance(head, tuple)}
+    networks = {name: head for name, head in to_fields(heads).items() if isinstance(head, tuple)}
     return {
         "observation_space": describe(observations.space),
         "action_space": describe(actions.space),
@@ -49,22 +71,24 @@ def of(
     }
 
 
-def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Heads, Array, str | None]:
+def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Heads, NumpyArray | None, str | None]:
     """The inverse of `of`. It trusts nothing in `stored`, and raises ValueError or the like at the first fault."""
     history, stochastic, usual_masks = stored["history"], stored["stochastic"], stored["usual_masks"]
     require(type(history) is int and 1 <= history <= LONGEST_HISTORY, f"history must be 1 to {LONGEST_HISTORY:,}")
     require(isinstance(stochastic, bool), "stochastic must be true or false")
     anchored, mask_from = stored["anchored"], stored["mask_from"]
     require(isinstance(anchored, bool), "anchored must be true or false")
-    observations, actions = _observations(stored, history), Actions(_space(stored["action_space"]), anchored)
+    observations = _observations(stored, history)
+    actions = Actions(_space(stored["action_space"]), anchored)
     suited = {None: True, "caller": actions.choices, "observation": observations.holds_mask_for(actions)}
     require(suited.get(mask_from), "the source of its masks does not suit its spaces")
     offset = stored["value_offset"]
     require(isinstance(offset, float) and math.isfinite(offset), "its value offset is not a number")
     networks = {name: _rebuilt(head) for name, head in stored["heads"].items()}
-    shapes.check(Heads(**networks, stochastic=stochastic), observations.layout, actions, usual_masks)
+    scalars = {"stochastic": stochastic, "value_offset": offset}
+    shapes.check(from_fields(Heads, **networks, **scalars), observations.layout, actions, usual_masks)
     networks = {name: tuple(_with_code(layer, like) for layer in head) for name, head in networks.items()}
-    return observations, actions, Heads(**networks, stochastic=stochastic, offset=offset), usual_masks, mask_from
+    return observations, actions, from_fields(Heads, **networks, **scalars), usual_masks, mask_from
 
 
 def _observations(stored: dict[str, Any], history: int) -> Observations:
@@ -101,48 +125,57 @@ def _binary_entries(described: dict[str, Any], depth: int = 0) -> int:
 
 
 def _described(network: Network) -> list[dict[str, Any]]:
-    def plain(field: Any) -> Any:
-        if isinstance(field, Sizes):
-            return [int(size) for size in field]
-        array = np.asarray(field)
-        return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+    return [_described_layer(layer) for layer in network]
 
-    def fields(layer: Any) -> dict[str, Any]:
-        if isinstance(layer, Beside):
-            return {"cuts": plain(layer.cuts), "networks": [_described(part) for part in layer.networks]}
-        if type(layer).__name__ in LAYERS:
-            return {key: plain(field) for key, field in layer._asdict().items()}
-        own = UserModule(layer.role, int(layer.inputs), int(layer.outputs), list(map(plain, layer.weights)))
-        return own._asdict()
 
-    return [{"kind": type(layer).__name__, **fields(layer)} for layer in network]
+def _described_layer(layer: Any) -> dict[str, Any]:
+    kind = stored_kind(layer)
+    if kind is None:
+        weights = [_plain(weight) for weight in layer.weights]
+        return {
+            "kind": USER_MODULE,
+            **to_fields(UserModule(layer.role, int(layer.inputs), int(layer.outputs), weights)),
+        }
+    return {"kind": kind, **{name: _plain(field) for name, field in to_fields(layer).items()}}
+
+
+def _plain(field: Any) -> Any:
+    if isinstance(field, Sizes):
+        return [int(size) for size in field]
+    if isinstance(field, tuple):
+        return [_described(network) for network in field]
+    array = np.asarray(field)
+    return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
 
 
 def _rebuilt(described: list[dict[str, Any]], depth: int = 0) -> Network:
-    def layer(kind: str, **fields: Any) -> Any:
-        if kind == "Beside":
-            return Beside(Sizes(fields["cuts"]), tuple(_rebuilt(part, depth + 1) for part in fields["networks"]))
-        if kind == "UserModule" and depth == 0:
-            return UserModule(**fields)
-        require(kind in LAYERS, f"there is no layer called {kind!r}")
-        return LAYERS[kind](**{key: Sizes(x) if isinstance(x, list) else x for key, x in fields.items()})
-
     require(isinstance(described, list), "a network is not a list of layers")
     require(len(described) <= MOST_LAYERS and depth <= DEEPEST, "a network is too long, or nested too deeply")
-    return tuple(layer(**one) for one in described)
+    return tuple(_rebuilt_layer(depth, **layer) for layer in described)
+
+
+def _rebuilt_layer(depth: int, /, kind: str, **fields: Any) -> Any:
+    if kind == USER_MODULE and depth == 0:
+        return from_fields(UserModule, **fields)
+    require(kind in LAYERS, f"there is no layer called {kind!r}")
+    layer = from_fields(LAYERS[kind], **{name: Sizes(x) if isinstance(x, list) else x for name, x in fields.items()})
+    if isinstance(layer, Beside):
+        return layer._replace(networks=tuple(_rebuilt(network, depth + 1) for network in layer.networks))
+    return layer
 
 
 def _with_code(layer: Any, like: Any) -> Any:
     if not isinstance(layer, UserModule):
         return layer
     role = layer.role
-    require(isinstance(role, str) and role.isidentifier(), "a module has an unknown role")
+    # A role is the name of a setting, and the message below repeats it.
+    require(isinstance(role, str) and re.fullmatch(r"[^\W_]\w{0,99}", role), "a module has an unknown role")
     make = like.settings().get(role) if hasattr(like, "settings") else None
     if not callable(make):
         raise UpslopeError(
             f"This policy's {role} is your own code, and files hold no code. Open it in Python with "
             f"upslope.load(path, like=agent), where the agent has the same {role}."
         )
-    from upslope.nn import networks
+    from upslope.nn import networks  # it imports JAX, which other policies do without
 
     return networks.UserModule.build(make, role, layer.inputs, layer.outputs).holding(layer.weights)

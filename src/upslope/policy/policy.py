@@ -7,18 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from upslope.common.arrays import Array, all_finite
+from upslope.common.arrays import NumpyArray, all_finite
 from upslope.errors import UpslopeError
+from upslope.nn.features import needs_doubles
 from upslope.nn.layers import Heads, Network, forward
 from upslope.policy import document
+from upslope.policy.export import export
+from upslope.policy.export.exported import Exported
 from upslope.policy.shapes import require
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
 from upslope.storage import files, migrations
+from upslope.storage.names import stored_as
 
 POLICY_FILE = "policy.safetensors"
 
 
+@stored_as("agent", "steps", "env")
 @dataclass(frozen=True)
 class Origin:
     """Where a policy came from. None of it affects what the policy does."""
@@ -29,7 +34,7 @@ class Origin:
 
     @classmethod
     def checked(cls, stored: dict[str, Any]) -> "Origin":
-        origin = cls(**stored)
+        origin = document.from_fields(cls, **stored)
         args, unstored = origin.env.get("args", {}), origin.env.get("unstored", [])
         words = [origin.agent, origin.env.get("name", ""), *unstored]
         sound = type(origin.steps) is int and isinstance(args, dict) and all(isinstance(word, str) for word in words)
@@ -49,7 +54,7 @@ class Policy:
         actions: Actions,
         heads: Heads,
         origin: Origin,
-        usual_masks: Array = None,
+        usual_masks: NumpyArray | None = None,
         mask_from: str | None = None,
     ) -> None:
         self.observations, self.actions, self.heads, self.origin = observations, actions, heads, origin
@@ -59,17 +64,21 @@ class Policy:
         self.mask_from = mask_from  # "caller" or "observation", if it cannot act without a mask
         self.network: Network = (*heads.features, *heads.action)
         self.rng = np.random.default_rng()  # what `sample=True` draws from
-        self._recent: Array = None
+        self._previous: tuple[NumpyArray, NumpyArray] | None = (
+            None  # the last call's observation and action, as agents have them
+        )
 
     def __repr__(self) -> str:
         return f"<Policy: {self.origin.agent} after {self.origin.steps:,} steps on {self.origin.env.get('name')}>"
 
     def __call__(self, obs: Any, action_mask: Any = None, *, sample: bool = False) -> Any:
         """The best action. With `sample`, each discrete choice is drawn from its `probabilities` instead."""
-        x = self._following(self._frame(obs))
+        x = self._with_memory(self._frame(obs))
         output = self._output(x)
-        action = self.actions.choose(self._drawn(output, self.rng) if sample else output, self._allowed(x, action_mask))
-        self._recent = x
+        if sample:
+            output = self._drawn(output, self.rng)
+        action = self.actions.choose(output, self._mask(x, action_mask))
+        self._previous = x, action
         return self.actions.decode(action)
 
     @property
@@ -77,13 +86,16 @@ class Policy:
         """Whether it has probabilities of discrete choices. Continuous entries are always their mean."""
         return bool(self.heads.stochastic and self.actions.choices)
 
-    def choose(self, x: Array, allowed: Array | None, rng: np.random.Generator | None = None) -> Array:
+    def choose(
+        self, x: NumpyArray, action_mask: NumpyArray | None, rng: np.random.Generator | None = None
+    ) -> NumpyArray:
         """An action as agents give it, for encoded observations and masks: the best, or one drawn with `rng`."""
         output = forward(self.network, x)
-        allowed = self._own_mask(x) if allowed is None else allowed
-        return self.actions.choose(output if rng is None else self._drawn(output, rng), allowed)
+        if action_mask is None:
+            action_mask = self._own_mask(x)
+        return self.actions.choose(output if rng is None else self._drawn(output, rng), action_mask)
 
-    def _drawn(self, output: Array, rng: np.random.Generator) -> Array:
+    def _drawn(self, output: NumpyArray, rng: np.random.Generator) -> NumpyArray:
         """The highest of scores plus Gumbel noise is a draw from their softmax."""
         if not self.can_sample:
             raise UpslopeError(
@@ -96,14 +108,14 @@ class Policy:
 
     def reset(self) -> None:
         """Forget the observations so far."""
-        self._recent = None
+        self._previous = None
 
-    def probabilities(self, obs: Any, action_mask: Any = None) -> Array:
+    def probabilities(self, obs: Any, action_mask: Any = None) -> NumpyArray:
         """The chance of each option under a stochastic policy; with several choices, one after another."""
         if not self.can_sample:
             raise UpslopeError(f"This {self.origin.agent} policy has no probabilities of discrete actions.")
-        x = self._about(obs)
-        scores = self.actions.scores(self._output(x), self._allowed(x, action_mask)).astype(float)
+        x = self._peek(obs)
+        scores = self.actions.scores(self._output(x), self._mask(x, action_mask)).astype(float)
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         return (weights / weights.sum(-1, keepdims=True))[..., self.actions.grid[1]]
 
@@ -112,7 +124,8 @@ class Policy:
         return self._with_offset(self._q(obs, action))
 
     def _q(self, obs: Any, action: Any) -> Any:
-        heads, features = self.heads, forward(self.heads.features, self._about(obs))
+        heads = self.heads
+        features = forward(heads.features, self._peek(obs))
         network = heads.action if self.actions.choices and not heads.stochastic else heads.q
         if network is None and not heads.advantage:
             raise UpslopeError(f"This {self.origin.agent} policy has no action values.")
@@ -126,7 +139,8 @@ class Policy:
         if network is None:
             assert heads.value
             assert heads.advantage
-            deviation, terms = encoded - forward(heads.action, features), forward(heads.advantage, features)
+            deviation = encoded - forward(heads.action, features)
+            terms = forward(heads.advantage, features)
             powers = np.concatenate([deviation, deviation**2], -1)[..., : terms.shape[-1]]
             return _number(forward(heads.value, features) + (terms * powers).sum(-1, keepdims=True))
         if self.actions.choices:
@@ -135,21 +149,20 @@ class Policy:
 
     def value(self, obs: Any, action_mask: Any = None) -> Any:
         """The estimated discounted return from `obs`: for action-value critics, `q` at the policy's action."""
-        x = self._about(obs)
+        x = self._peek(obs)
         if self.heads.value is not None:
             return self._with_offset(_number(forward((*self.heads.features, *self.heads.value), x)))
         if self.heads.stochastic and self.heads.q is None:
             raise UpslopeError(f"This {self.origin.agent} policy has no values.")
         if self.heads.stochastic:
             return _number((self.q(obs) * self.probabilities(obs, action_mask)).sum(-1, keepdims=True))
-        return self.q(obs, self.actions.decode(self.actions.choose(self._output(x), self._allowed(x, action_mask))))
+        return self.q(obs, self.actions.decode(self.actions.choose(self._output(x), self._mask(x, action_mask))))
 
     def _with_offset(self, values: Any) -> Any:
-        return (
-            values + float(self.heads.offset) if isinstance(values, float) else values + np.float64(self.heads.offset)
-        )
+        offset = float(self.heads.offset)
+        return values + offset if isinstance(values, float) else values + np.float64(offset)
 
-    def _frame(self, obs: Any) -> Array:
+    def _frame(self, obs: Any) -> NumpyArray:
         try:
             frame = self.observations.encode(obs)
         except UpslopeError as error:
@@ -158,7 +171,7 @@ class Policy:
             raise UpslopeError("The batch of observations is empty.")
         return frame
 
-    def _output(self, x: Array) -> Array:
+    def _output(self, x: NumpyArray) -> NumpyArray:
         output = forward(self.network, x)
         if not all_finite(output):
             raise UpslopeError(
@@ -166,7 +179,7 @@ class Policy:
             )
         return output
 
-    def _encoded(self, action: Any) -> Array:
+    def _encoded(self, action: Any) -> NumpyArray:
         try:
             encoded = self.actions.encode(action)
         except UpslopeError:
@@ -177,24 +190,30 @@ class Policy:
             raise UpslopeError(f"The action {action!r} is not finite.")
         return encoded
 
-    def _following(self, frame: Array) -> Array:
-        layout, recent = self.observations.layout, self._recent
-        if layout.history == 1 or recent is None or recent.shape[:-1] != frame.shape[:-1]:
+    def _with_memory(self, frame: NumpyArray) -> NumpyArray:
+        layout = self.observations.layout
+        if layout.memory is None:
+            return frame
+        if self._previous is None or self._previous[0].shape[:-1] != frame.shape[:-1]:
             return layout.first(frame)
-        return layout.push(recent, frame)
+        obs, action = self._previous
+        return layout.push(obs, action, frame)
 
-    def _about(self, obs: Any) -> Array:
+    def _peek(self, obs: Any) -> NumpyArray:
         """For a question about `obs`, which may be the one just acted on. It leaves the memory as it is."""
-        frame, layout = self._frame(obs), self.observations.layout
-        acted_on = self._recent is not None and np.array_equal(layout.newest(self._recent), frame)
-        return self._recent if acted_on else self._following(frame)
+        frame = self._frame(obs)
+        if self._previous is not None and np.array_equal(self.observations.layout.newest(self._previous[0]), frame):
+            return self._previous[0]
+        return self._with_memory(frame)
 
-    def _allowed(self, x: Array, mask: Any) -> Array | None:
+    def _mask(self, x: NumpyArray, mask: Any) -> NumpyArray | None:
         if not self.actions.choices:
             return None
+        allowed: NumpyArray | None
         if mask is not None:
             allowed = self._given_mask(x, mask)
-            allowed = allowed & self._own_mask(x) if self.mask_from == "observation" else allowed
+            if self.mask_from == "observation":
+                allowed = allowed & self._observed_mask(x)
         elif self.mask_from == "caller":
             raise UpslopeError(
                 "This policy was trained with action masks, and knows nothing of the actions that they forbade. Give "
@@ -206,13 +225,16 @@ class Policy:
             raise UpslopeError("The action mask allows no action.")
         return allowed
 
-    def _own_mask(self, x: Array) -> Array:
-        """The mask that follows from the observation, or None."""
+    def _own_mask(self, x: NumpyArray) -> NumpyArray | None:
+        """The mask that follows from the observation, if any does."""
         if self.mask_from == "observation":
-            return self.observations.layout.newest(x)[..., self.observations.mask_entries] != 0
+            return self._observed_mask(x)
         return None if self.usual_masks is None else self.usual_masks[x[..., -1].astype(int)]
 
-    def _given_mask(self, x: Array, mask: Any) -> Array:
+    def _observed_mask(self, x: NumpyArray) -> NumpyArray:
+        return self.observations.layout.newest(x)[..., self.observations.mask_entries] != 0
+
+    def _given_mask(self, x: NumpyArray, mask: Any) -> NumpyArray:
         try:
             allowed = self.actions.action_mask(mask)
         except UpslopeError as error:
@@ -232,14 +254,25 @@ class Policy:
 
         With `mask_input`, the export must be given an action mask, even if the policy could act without one.
         """
-        from upslope.policy.export import export
-
-        export(self, path, mask_input)
+        if mask_input and not self.actions.choices:
+            raise UpslopeError("This policy's actions are continuous, so it has no use for a mask input.")
+        origin, observations = self.origin, self.observations
+        exported = Exported(
+            title=f"{origin.agent!a} after {origin.steps:,} steps on {origin.env.get('name')!a}",
+            observations=observations,
+            actions=self.actions,
+            network=self.network,
+            doubles=needs_doubles(observations.datum, self.heads.features, observations.layout),
+            needs_mask=mask_input or self.mask_from == "caller",
+            mask_in_observation=self.mask_from == "observation",
+            usual_masks=self.usual_masks,
+        )
+        export(exported, path)
 
     def document(self) -> dict[str, Any]:
         return {
             **document.of(self.observations, self.actions, self.heads, self.usual_masks, self.mask_from),
-            "origin": vars(self.origin),
+            "origin": document.to_fields(self.origin),
         }
 
     @classmethod
@@ -266,7 +299,7 @@ def _as_sentence(error: UpslopeError) -> UpslopeError:
     return UpslopeError(str(error)[:1].upper() + str(error)[1:])
 
 
-def _common_batch(x: Array, other: Array, what: str) -> tuple[int, ...]:
+def _common_batch(x: NumpyArray, other: NumpyArray, what: str) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(x.shape[:-1], other.shape[:-1])
     except ValueError:
@@ -275,5 +308,5 @@ def _common_batch(x: Array, other: Array, what: str) -> tuple[int, ...]:
         ) from None
 
 
-def _number(output: Array) -> Any:
+def _number(output: NumpyArray) -> Any:
     return float(output[0]) if output.ndim == 1 else output[..., 0]

@@ -1,13 +1,16 @@
 """What flows between layers, worked out without running them. A file's declared sizes are checked here before use."""
 
+import functools
+import inspect
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.nn import layers
-from upslope.nn.layers import Heads, Network, Sizes
+from upslope.nn.layers import Heads, Network, Sizes, stored_kind
+from upslope.nn.symbolic import Symbol
 from upslope.spaces.actions import Actions
 from upslope.spaces.layout import ObservationLayout
 
@@ -15,7 +18,7 @@ WIDEST = 2**26  # numbers that one observation may become, anywhere in a policy
 MOST_ROWS = 2**31 - 1  # of a table
 
 
-class Signal(NamedTuple):
+class Vector(NamedTuple):
     """One observation's worth of a layer's input or output."""
 
     width: int
@@ -23,7 +26,7 @@ class Signal(NamedTuple):
     layout: ObservationLayout | None = None  # if it is the observation itself
 
     @classmethod
-    def of(cls, layout: ObservationLayout) -> "Signal":
+    def of(cls, layout: ObservationLayout) -> "Vector":
         return cls(layout.size, layout=layout)
 
 
@@ -32,25 +35,27 @@ def require(condition: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
-def through(network: Network, signal: Signal) -> Signal:
+def through(network: Network, vector: Vector) -> Vector:
     """The network's output. Raises ValueError unless each layer is sound and fits the one before."""
     for layer in network:
         try:
-            signal = _after(layer, signal)
-            _within_limit(signal.width)
+            vector = _after(layer, vector)
+            _within_limit(vector.width)
         except ValueError as error:
             raise ValueError(f"{type(layer).__name__}: {error}") from None
-    return signal
+    return vector
 
 
-def check(heads: Heads, layout: ObservationLayout, actions: Actions, usual_masks: Array) -> None:
+def check(heads: Heads, layout: ObservationLayout, actions: Actions, usual_masks: NumpyArray | None) -> None:
     """Raises ValueError unless every method of a policy with these parts can run."""
     _within_limit(layout.size)
-    _within_limit(len(actions.choices) * max(actions.choices, default=0) or 1)
-    features, one_choice = through(heads.features, Signal.of(layout)), actions.size == len(actions.choices) == 1
+    if actions.choices:
+        _within_limit(len(actions.choices) * max(actions.choices))  # their scores, padded to a grid
+    features = through(heads.features, Vector.of(layout))
+    one_choice = actions.size == len(actions.choices) == 1
 
-    def gives(name: str, signal: Signal, *widths: int) -> None:
-        found = through(getattr(heads, name), signal)
+    def gives(name: str, vector: Vector, *widths: int) -> None:
+        found = through(getattr(heads, name), vector)
         require(found.width in widths and not found.rows, f"its {name} head gives {found.width} numbers")
 
     gives("action", features, actions.outputs)
@@ -61,7 +66,7 @@ def check(heads: Heads, layout: ObservationLayout, actions: Actions, usual_masks
         gives("q", features, actions.options)
     elif heads.q is not None:
         require(not (actions.choices or features.rows or heads.stochastic), "its q head does not suit its actions")
-        gives("q", Signal(features.width + actions.reals), 1)
+        gives("q", Vector(features.width + actions.reals), 1)
     if heads.advantage is not None:
         require(heads.value and heads.advantage and not actions.choices, "its advantage head does not suit it")
         gives("advantage", features, actions.reals, 2 * actions.reals)
@@ -73,54 +78,54 @@ def check(heads: Heads, layout: ObservationLayout, actions: Actions, usual_masks
         require(actions.leaves_a_choice(usual_masks), "one of its masks allows no action")
 
 
-def _after(layer: Any, signal: Signal) -> Signal:
-    width = signal.width
+def trace(layer: Any, x: Symbol) -> Symbol:
+    """The layer's output as an expression in `x`. Networks within it stay whole, so that expressions stay shallow."""
+    if isinstance(layer, layers.Beside):
+        layer = layer._replace(networks=tuple((functools.partial(_whole, network),) for network in layer.networks))
+    return layer(x)
+
+
+def _whole(network: Network, x: Symbol) -> Symbol:
+    return Symbol("network", (x,), (through(network, Vector(x.size)).width,), network)
+
+
+def _after(layer: Any, vector: Vector) -> Vector:
+    width = vector.width
     require(
-        bool(signal.rows) == isinstance(layer, layers.Lookup), "rows of a table go to Lookup, and nothing else does"
+        bool(vector.rows) == isinstance(layer, layers.Lookup), "rows of a table go to Lookup, and nothing else does"
     )
     match layer:
-        case layers.Dense(weight, bias):
-            checked_shape(weight, (width, *checked_shape(bias, (None,))))
-            return Signal(len(bias))
-        case layers.Standardise(centre, spread):
-            checked_shape(centre, (width,))
-            checked_shape(spread, (width,))
-            require(spread.all(), "it divides by zero")
-        case layers.Scale(factor):
-            checked_shape(factor, ())
-        case layers.Compress(knee) | layers.Expand(knee):
-            checked_shape(knee, ())
-            require(knee > 0, "its knee is not positive")
-        case layers.Relu() | layers.Tanh() | layers.Sigmoid() | layers.Norm():
-            pass
-        case layers.Dueling():
-            return Signal(width - 1)
-        case layers.Differences(frame):
-            require(width % _sizes(frame, 1)[0] == 0, "its input is not whole frames")
         case layers.OneHot(counts):
-            return Signal(sum(_sizes(counts, width)))
+            return Vector(sum(_sizes(counts, width)))
         case layers.Index(counts):
-            return _after_index(_sizes(counts, width), signal.layout)
+            return _after_index(_sizes(counts, width), vector.layout)
         case layers.Tiles():
-            return _after_tiles(layer, signal)
+            return _after_tiles(layer, vector)
         case layers.Lookup(table):
-            return Signal(checked_shape(table, (signal.rows, None))[1])
+            return Vector(checked_shape(table, (vector.rows, None))[1])
         case layers.Conv():
             return _after_conv(layer, width)
-        case layers.Beside(cuts, networks):
-            frames, *widths = _sizes(cuts, len(networks) + 1)
-            require(frames * sum(widths) == width, f"its parts do not add up to {width} inputs")
-            found = [through(network, Signal(frames * part)) for part, network in zip(widths, networks, strict=True)]
-            return Signal(sum(part.width for part in found))
-        case _:  # a user's own module
-            require(_sizes(Sizes((layer.inputs, layer.outputs)), 2)[0] == width, f"it does not take {width} inputs")
-            for weight in layer.weights:
-                checked_shape(weight, np.shape(weight))
-            return Signal(layer.outputs)
-    return Signal(width)
+    if stored_kind(layer) is None:
+        return _after_user_module(layer, width)
+    for name, annotation in inspect.get_annotations(type(layer)).items():
+        if annotation is Sizes:
+            _sizes(getattr(layer, name))
+        elif not isinstance(layer, layers.Beside):
+            _check_weights(getattr(layer, name))
+    if hasattr(layer, "check"):
+        layer.check(width)
+    return Vector(trace(layer, Symbol.input(width)).size)
 
 
-def _after_index(counts: Sizes, layout: ObservationLayout | None) -> Signal:
+def _after_user_module(module: Any, width: int) -> Vector:
+    inputs, outputs = _sizes(Sizes((module.inputs, module.outputs)))
+    require(inputs == width, f"it does not take {width} inputs")
+    for weight in module.weights:
+        _check_weights(weight)
+    return Vector(outputs)
+
+
+def _after_index(counts: Sizes, layout: ObservationLayout | None) -> Vector:
     # Only the observation's own categories are known to stay below their counts.
     whole = (
         layout is not None
@@ -129,12 +134,12 @@ def _after_index(counts: Sizes, layout: ObservationLayout | None) -> Signal:
     )
     require(whole, "its counts are not the observation's")
     require(sum(map(math.log2, counts)) < math.log2(MOST_ROWS), "it has too many rows")
-    return Signal(1, math.prod(counts))
+    return Vector(1, math.prod(counts))
 
 
-def _after_tiles(tiles: layers.Tiles, signal: Signal) -> Signal:
-    require(signal.layout is not None, "its input is not the observation")
-    tilings, size = checked_shape(tiles.offsets, (None, signal.width))
+def _after_tiles(tiles: layers.Tiles, vector: Vector) -> Vector:
+    require(vector.layout is not None, "its input is not the observation")
+    tilings, size = checked_shape(tiles.offsets, (None, vector.width))
     for array in (tiles.low, tiles.density):
         checked_shape(array, (size,))
     words = {"strides": (size,), "starts": (tilings,), "mixers": (tilings, size + 1)}
@@ -144,10 +149,10 @@ def _after_tiles(tiles: layers.Tiles, signal: Signal) -> Signal:
     last = int(tiles.starts.max()) + (side - 1) * int(tiles.strides.sum(dtype=np.uint64))
     require(side == 0 or max(last, side - 1) < direct, "it gives rows outside its table")
     require(hashed > 0 and direct + hashed <= MOST_ROWS, "it has no hashed rows, or too many")
-    return Signal(tilings, direct + hashed)
+    return Vector(tilings, direct + hashed)
 
 
-def _after_conv(conv: layers.Conv, inputs: int) -> Signal:
+def _after_conv(conv: layers.Conv, inputs: int) -> Vector:
     frames, height, width, channels, stride, side = _sizes(conv.geometry, 6)
     require(frames * height * width * channels == inputs, f"its image does not have {inputs} entries")
     cell = frames * stride**2 * channels
@@ -155,7 +160,7 @@ def _after_conv(conv: layers.Conv, inputs: int) -> Signal:
     rows, columns, filters = conv.output_shape
     require(min(rows, columns) > 0, "its kernel is larger than its image")
     _within_limit((rows + side - 1) * columns * side * max(cell, filters))  # its strips, and their products
-    return Signal(rows * columns * filters)
+    return Vector(rows * columns * filters)
 
 
 def _within_limit(width: int) -> None:
@@ -173,7 +178,12 @@ def checked_shape(array: Any, shape: tuple[int | None, ...], dtype: Any = np.flo
     return array.shape
 
 
-def _sizes(sizes: Any, length: int) -> Sizes:
-    require(isinstance(sizes, Sizes) and len(sizes) == length, f"expected {length} sizes")
+def _check_weights(array: Any) -> None:
+    checked_shape(array, getattr(array, "shape", ()))
+
+
+def _sizes(sizes: Any, length: int | None = None) -> Sizes:
+    require(isinstance(sizes, Sizes), "expected a list of sizes")
+    require(length in (None, len(sizes)), f"expected {length} sizes")
     require(all(type(size) is int and 0 < size <= WIDEST for size in sizes), f"sizes must be from 1 to {WIDEST:,}")
     return sizes

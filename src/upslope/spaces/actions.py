@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from upslope.common.arrays import Array, clip, library
+from upslope.common.arrays import Array, NumpyArray, clip, library
 from upslope.errors import UpslopeError
 from upslope.spaces.nested import Path, assembled, at, counts_and_starts, describe, leaves, limits, meaning
 
@@ -23,8 +23,8 @@ class BoxAction(NamedTuple):
 
     path: Path
     space: Any
-    centre: Array
-    half_range: Array
+    centre: NumpyArray
+    half_range: NumpyArray
 
     @classmethod
     def of(cls, path: Path, box: spaces.Box, anchored: bool) -> "BoxAction":
@@ -42,7 +42,7 @@ class BoxAction(NamedTuple):
             scaled = xp.round(scaled)
         return xp.asarray(clip(scaled, box.low, box.high), box.dtype if xp is np else np.float32)
 
-    def encode(self, flat: Array) -> Array:
+    def encode(self, flat: NumpyArray) -> NumpyArray:
         return (flat - self.centre) / np.where(self.half_range > 0, self.half_range, 1)
 
 
@@ -51,21 +51,21 @@ class DiscreteAction(NamedTuple):
 
     path: Path
     space: Any
-    counts: Array
-    starts: Array
+    counts: NumpyArray
+    starts: NumpyArray
 
     def decode(self, action: Array) -> Array:
         on_host = isinstance(action, np.ndarray)
         values = (action.astype(np.int32) + self.starts).reshape(action.shape[:-1] + self.space.shape)
         return values.astype(self.space.dtype)[()] if on_host else values
 
-    def encode(self, flat: Array) -> Array:
+    def encode(self, flat: NumpyArray) -> NumpyArray:
         index = flat - self.starts
         if not ((index >= 0) & (index < self.counts) & (index == index.round())).all():
             raise UpslopeError(f"The action {flat} is not in {self.space}.")
         return index
 
-    def action_mask(self, mask: Any) -> Array:
+    def action_mask(self, mask: Any) -> NumpyArray:
         """One flag an option, from a mask in the form that the space's `sample` takes."""
         if mask is None:
             return np.ones(self.counts.sum(), bool)
@@ -79,12 +79,12 @@ class DiscreteAction(NamedTuple):
         return _flattened(mask)
 
 
-def _flattened(mask: Any) -> Array:
+def _flattened(mask: Any) -> NumpyArray:
     nested = isinstance(mask, tuple | list) and not np.isscalar(mask[0])
     return np.concatenate([_flattened(part) for part in mask]) if nested else _flags(np.ravel(mask))
 
 
-def _flags(mask: Array) -> Array:
+def _flags(mask: NumpyArray) -> NumpyArray:
     # Read as flags, a mask that is meant to be added to logits would allow just what it forbids.
     if mask.dtype.kind == "f" and not mask.min(initial=0) >= 0:
         raise UpslopeError(f"the action mask holds {mask.min()}. Give 1 for an allowed action, and 0 for any other.")
@@ -97,23 +97,24 @@ class Actions:
     def __init__(self, space: spaces.Space[Any], anchored: bool = True) -> None:
         describe(space, "action")  # refuse now a space that a policy file could not hold
         found = list(leaves(space))
-        self.space, self.anchored, self._meaning = space, anchored, (meaning(space), anchored)
+        self.space, self.anchored = space, anchored
+        self._meaning = (meaning(space), anchored)
         self.ranges = [BoxAction.of(path, leaf, anchored) for path, leaf in found if isinstance(leaf, spaces.Box)]
         self.discrete = [
             DiscreteAction(path, leaf, *counts_and_starts(leaf))
             for path, leaf in found
             if not isinstance(leaf, spaces.Box)
         ]
-        self.parts: list[BoxAction | DiscreteAction] = [
-            *self.ranges,
-            *self.discrete,
-        ]  # in the order of an agent's action
+        # In the order of an agent's action.
+        self.parts: list[BoxAction | DiscreteAction] = [*self.ranges, *self.discrete]
         self.reals = sum(len(part.centre) for part in self.ranges)
         self.choices = tuple(int(count) for part in self.discrete for count in part.counts)
         self.options = sum(self.choices)
-        self.size, self.outputs = self.reals + len(self.choices), self.reals + self.options
+        self.size = self.reals + len(self.choices)  # of an agent's action
+        self.outputs = self.reals + self.options  # of a network
         if not self.size:
             raise UpslopeError(f"The action space {space} is empty.")
+        # For the fast paths of `decode`: a lone Discrete, and a lone Box.
         self._start = space.start if isinstance(space, spaces.Discrete) else None
         self._box = self.ranges[0] if isinstance(space, spaces.Box) else None
 
@@ -137,10 +138,11 @@ class Actions:
         values, first = {}, 0
         for part in self.parts:
             last = first + math.prod(part.space.shape)
-            values[part.path], first = part.decode(action[..., first:last]), last
+            values[part.path] = part.decode(action[..., first:last])
+            first = last
         return assembled(self.space, values)
 
-    def encode(self, action: Any) -> Array:
+    def encode(self, action: Any) -> NumpyArray:
         pieces = []
         for part in self.parts:
             x, shape = np.asarray(at(action, part.path), np.float64), part.space.shape
@@ -150,7 +152,7 @@ class Actions:
             pieces.append(part.encode(x.reshape(*x.shape[:lead], -1)))
         return np.concatenate(pieces, -1, dtype=np.float32)
 
-    def action_mask(self, mask: Any) -> Array:
+    def action_mask(self, mask: Any) -> NumpyArray:
         """One flag for each option, from a mask that is nested like the space or already flat."""
         try:
             if isinstance(mask, np.ndarray) and mask.shape[-1:] == (self.options,):
@@ -175,11 +177,11 @@ class Actions:
         return bool(np.logical_or.reduceat(action_mask, self._firsts, -1).all())
 
     @cached_property
-    def _firsts(self) -> Array:
+    def _firsts(self) -> NumpyArray:
         return np.cumsum(self.choices, dtype=int) - np.array(self.choices, int)
 
     @cached_property
-    def grid(self) -> tuple[Array, Array]:
+    def grid(self) -> tuple[NumpyArray, NumpyArray]:
         """For each choice, where its options' scores lie, and which of those places are more than padding."""
         columns = np.arange(max(self.choices, default=0))
         exists = columns < np.array(self.choices)[:, None]

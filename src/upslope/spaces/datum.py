@@ -5,7 +5,7 @@ Float32 has seven digits, so it would lose a signal that varies by 1 around 10â
 
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.spaces.nested import NO_LIMIT
 
 # The share of a reading that its datum leaves. Beside that remainder, float64's rounding is lost in float32's, which
@@ -19,7 +19,7 @@ def is_wide(dtype: np.dtype) -> bool:
     return not np.can_cast(dtype, np.float32)
 
 
-def from_reading(reading: Array) -> Array:
+def from_reading(reading: NumpyArray) -> NumpyArray:
     """A datum just short of each entry, or zero where float32 loses nothing."""
     least = 0 if reading.dtype.kind == "f" else FAR  # whole numbers vary by 1 or more
     size = abs(reading.astype(float))
@@ -27,6 +27,6 @@ def from_reading(reading: Array) -> Array:
     return np.where(wanted, reading.astype(float) * (1 - LEFT_OVER), 0).astype(np.float32)
 
 
-def from_limits(low: Array, high: Array) -> Array:
+def from_limits(low: NumpyArray, high: NumpyArray) -> NumpyArray:
     """The lower limit of each range that is narrow and far from zero, and otherwise zero."""
     return np.where((low < high) & (abs(low) > FAR * (high - low)), low, 0).astype(np.float32)

@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 
 from upslope.common.arrays import Array, library
+from upslope.spaces.memory import FrameStack, Memory
 
 
 @dataclass(frozen=True)
 class ObservationLayout:
-    """The last `history` frames, oldest first. A frame is its images' pixels, then reals, then categories."""
+    """The memory's state, then the newest frame. A frame is its images' pixels, then reals, then categories."""
 
     reals: int = 0
     categories: tuple[int, ...] = ()  # how many values each has; a frame holds its index
     images: tuple[tuple[int, int, int], ...] = ()  # height, width and channels
     brightest: tuple[int, ...] = ()  # each image's declared limit
-    history: int = 1
+    history: int = 1  # frames, with the newest
 
     @cached_property
     def pixels(self) -> int:
@@ -29,20 +30,27 @@ class ObservationLayout:
     def frame_size(self) -> int:
         return self.pixels + self.reals + len(self.categories)
 
+    @cached_property
+    def memory(self) -> Memory | None:
+        return FrameStack(self.history - 1, self.frame_size) if self.history > 1 else None
+
     @property
     def size(self) -> int:
-        return self.history * self.frame_size
+        return self.frame_size if self.memory is None else self.memory.size + self.frame_size
 
     @property
     def dtype(self) -> Any:
         return np.uint8 if self.pixels == self.frame_size else np.float32
 
     def first(self, frame: Array) -> Array:
-        """The observation that opens an episode: its first frame, repeated."""
-        return frame if self.history == 1 else library(frame).concatenate([frame] * self.history, -1)
+        """The observation that opens an episode."""
+        memory = self.memory
+        return frame if memory is None else library(frame).concatenate([memory.initial(frame), frame], -1)
 
-    def push(self, obs: Array, frame: Array) -> Array:
-        return frame if self.history == 1 else library(frame).concatenate([obs[..., self.frame_size :], frame], -1)
+    def push(self, obs: Array, action: Array, frame: Array) -> Array:
+        """The observation after `obs`, once the agent's `action` has led to `frame`."""
+        memory = self.memory
+        return frame if memory is None else library(frame).concatenate([memory.step(obs, action), frame], -1)
 
     def newest(self, obs: Array) -> Array:
         return obs[..., -self.frame_size :]

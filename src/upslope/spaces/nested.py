@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 
 NO_LIMIT = 1e30  # environments often write "unbounded" as the largest float
@@ -49,7 +49,7 @@ def mapped(change: Callable[[Any, Any], Any], space: spaces.Space[Any], value: A
     return assembled(space, {path: change(leaf, at(value, path)) for path, leaf in leaves(space)})
 
 
-def counts_and_starts(leaf: Any) -> tuple[Array, Array]:
+def counts_and_starts(leaf: Any) -> tuple[NumpyArray, NumpyArray]:
     """For each entry of a discrete space, how many values it has and the least of them."""
     if math.prod(leaf.shape) > MOST_DISCRETE_ENTRIES:
         raise UpslopeError(f"A discrete space may have {MOST_DISCRETE_ENTRIES:,} entries, not {leaf.shape}.")
@@ -61,7 +61,7 @@ def counts_and_starts(leaf: Any) -> tuple[Array, Array]:
     return counts, np.ravel(leaf.start).astype(np.int64)
 
 
-def limits(box: spaces.Box) -> tuple[Array, Array]:
+def limits(box: spaces.Box) -> tuple[NumpyArray, NumpyArray]:
     """The least and greatest value of each entry, infinite where there is none."""
     low, high = box.low.astype(float).ravel(), box.high.astype(float).ravel()
     return np.where(low <= -NO_LIMIT, -np.inf, low), np.where(high >= NO_LIMIT, np.inf, high)

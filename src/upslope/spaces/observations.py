@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from upslope.common.arrays import Array, all_finite, row
+from upslope.common.arrays import Array, NumpyArray, all_finite, row
 from upslope.errors import UpslopeError
 from upslope.spaces import datum
 from upslope.spaces.actions import Actions
@@ -20,11 +20,13 @@ MASK = "action_mask"  # its key in `info`, or in a Dict observation
 
 
 class Part(NamedTuple):
+    """One of the Box or discrete spaces within an observation space."""
+
     path: Path
     space: Any
     axes: tuple[int, ...] | None  # for an image, the order that puts its height and width first
-    counts: Array | None  # for a discrete space
-    starts: Array | None
+    counts: NumpyArray | None  # for a discrete space
+    starts: NumpyArray | None
 
     @classmethod
     def of(cls, path: Path, space: Any, channels: str | None) -> "Part":
@@ -45,7 +47,7 @@ class Part(NamedTuple):
         height, width, *rest = (self.space.shape[axis] for axis in self.axes or ())
         return height, width, math.prod(rest)
 
-    def flat(self, x: Array) -> Array:
+    def flat(self, x: Any) -> Any:
         """A value as its part of a frame. Leading batch axes are kept."""
         shape = self.space.shape
         lead = x.ndim - len(shape)
@@ -78,6 +80,7 @@ class Observations:
         ends = dict(zip(layered, channels, strict=True))
         found = [Part.of(path, leaf, ends.get(path)) for path, leaf in leaves(space)]
         self.space, self.channels = space, tuple(channels)
+        # Images, then reals, then categories.
         self.parts = sorted(found, key=lambda part: (part.axes is None, part.counts is not None))
         images = [part for part in self.parts if part.axes]
         self.layout = ObservationLayout(
@@ -92,6 +95,7 @@ class Observations:
         self.real_entries = slice(self.layout.pixels, self.layout.pixels + self.layout.reals)  # of a frame
         self.mask_entries = self._entries_under(MASK)
         self._meaning = (self.layout, meaning(space, with_limits=False), self.channels)
+        # For the fast paths of `encode`: a lone vector, several parts that are all real, and a lone Discrete.
         self._vector_shape = space.shape if isinstance(space, spaces.Box) and len(space.shape) == 1 else None
         only_reals = self.layout.reals == self.layout.frame_size
         self._real_shapes = [part.space.shape for part in self.parts] if only_reals else None
@@ -113,26 +117,26 @@ class Observations:
             yield part, slice(first, first + part.size)
             first += part.size
 
-    def _entries_under(self, key: str) -> Array:
+    def _entries_under(self, key: str) -> NumpyArray:
         """Where a frame holds each entry of `obs[key]`, in the order of `leaves`."""
-        found = {
-            part.path: span.start
-            + np.argsort(np.arange(part.size).reshape(part.space.shape).transpose(part.axes), None)
-            for part, span in self.spans()
-            if part.path[:1] == (key,)
-        }
+        found = {}
+        for part, span in self.spans():
+            if part.path[:1] == (key,):
+                in_frame_order = np.arange(part.size).reshape(part.space.shape).transpose(part.axes)
+                found[part.path] = span.start + np.argsort(in_frame_order, None)
         return np.array([entry for path, _ in leaves(self.space) for entry in found.get(path, ())], np.int32)
 
     def holds_mask_for(self, actions: Actions) -> bool:
         """Whether `obs["action_mask"]` has a flag for each option."""
         return 0 < len(self.mask_entries) == actions.options
 
-    def measure_from(self, new: Array) -> None:
+    def measure_from(self, new: NumpyArray) -> None:
         """Set the datum, with a float32 number for each real entry. Frames made before then mean something else."""
         self.offsets = np.zeros(self.layout.frame_size)  # the datum, as a frame of float64
         self.offsets[self.real_entries] = new
         self.offsets[self.mask_entries] = 0  # a flag is told by being zero or not
-        self.datum, self._shifted = self.offsets[self.real_entries].astype(np.float32), bool(self.offsets.any())
+        self.datum = self.offsets[self.real_entries].astype(np.float32)
+        self._shifted = bool(self.offsets.any())
         self.awaits_reading = False  # whether whoever reads the next observation is to take the datum from it
 
     def measure_from_reading(self, obs: Any) -> None:
@@ -149,11 +153,11 @@ class Observations:
         for part, span in self.spans():
             x = part.flat(jnp.asarray(at(obs, part.path)))
             if self.offsets[span].any():
-                x = _less(x, row(self.offsets[span].astype(np.float32), x))
+                x = _minus(x, row(self.offsets[span].astype(np.float32), x))
             pieces.append(x.astype(self.layout.dtype))
         return jnp.concatenate(pieces, -1)
 
-    def encode(self, obs: Any) -> Array:
+    def encode(self, obs: Any) -> NumpyArray:
         """A new frame, checked. Leading batch axes are kept."""
         try:
             if self._vector_shape:  # the commonest cases skip the check of each part
@@ -176,12 +180,12 @@ class Observations:
         except (TypeError, ValueError, LookupError) as error:
             raise UpslopeError(f"the observation {obs!r} does not fit {self.space}.") from error
 
-    def _joined(self, pieces: list[Array], axis: int | None) -> Array:
+    def _joined(self, pieces: list[NumpyArray], axis: int | None) -> NumpyArray:
         if self._shifted:
             return (np.concatenate(pieces, axis, dtype=np.float64, casting="unsafe") - self.offsets).astype(np.float32)
         return np.concatenate(pieces, axis, dtype=self.layout.dtype, casting="unsafe")
 
-    def _checked(self, part: Part, value: Array) -> Array:
+    def _checked(self, part: Part, value: NumpyArray) -> NumpyArray:
         x = part.flat(value)
         if part.axes and x.dtype == np.uint8:
             return x
@@ -196,7 +200,7 @@ class Observations:
             raise UpslopeError(f"entry {index % part.size} of {part.called()} is {found}{outside}.")
         return x
 
-    def limits(self) -> tuple[Array, Array]:
+    def limits(self) -> tuple[NumpyArray, NumpyArray]:
         """The least and greatest value of each entry of an observation, less the datum; infinite if there is none."""
         ends = [
             limits(part.space) if part.counts is None else (0 * part.counts, part.counts - 1) for part in self.parts
@@ -207,7 +211,7 @@ class Observations:
         return low, high
 
 
-def _less(x: Array, offsets: Array) -> Array:
+def _minus(x: Array, offsets: Array) -> Array:
     """x − offsets in JAX, which may have no float64."""
     if x.dtype in (np.int32, np.uint32):
         low = x % 256  # float32 holds the other 24 bits exactly

@@ -98,7 +98,7 @@ class CompiledVectorEnv(NamedTuple):
             )
         frames, action_mask = self._look(states)
         after = EnvStates(
-            _plain(states), self.observations.layout.push(row.obs, frames), row.episode_step + 1, action_mask
+            _plain(states), self.observations.layout.push(row.obs, action, frames), row.episode_step + 1, action_mask
         )
         truncated = after.episode_step == (self.env.max_episode_steps or -1)
         action_mask |= ~action_mask.any(-1, keepdims=True)  # an episode's last mask may allow nothing

@@ -10,11 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from upslope.errors import UpslopeError
-from upslope.nn.features import needs_doubles
-from upslope.policy.export.bounds import finite_bounds
-from upslope.policy.export.c_code import C_TYPES, INDENT, Code, forward
-from upslope.policy.policy import Policy
-from upslope.policy.shapes import Signal
+from upslope.policy.export.c_code import C_TYPES, INDENT, Code, Printer, forward
+from upslope.policy.export.exported import Exported, MemoryTrace, finite_bounds
+from upslope.policy.shapes import Vector
 from upslope.spaces.actions import BoxAction, DiscreteAction
 from upslope.spaces.nested import Path, counts_and_starts, leaves
 
@@ -23,10 +21,10 @@ MOST_STACK = 8192  # bytes; larger working arrays are static
 MOST_ENTRIES_LISTED = 12  # of one Box or MultiDiscrete, in the opening comment
 
 
-def source(policy: Policy, stem: str, needs_mask: bool) -> str:
+def source(policy: Exported, stem: str) -> str:
     if policy.observations.layout.images:
         raise UpslopeError("A C header takes vector observations only, and this policy sees images. Export to .onnx.")
-    return _Header(policy, identifier(stem), needs_mask).text()
+    return _Header(policy, identifier(stem)).text()
 
 
 def identifier(stem: str) -> str:
@@ -36,9 +34,9 @@ def identifier(stem: str) -> str:
     return "_".join(words if words and words[0][0].isalpha() else ["policy", *words])
 
 
-def _quoted(text: Any) -> str:
-    """Someone else's text, for a comment: on one line, with nothing that could end it, nest in it or be a trigraph."""
-    return ascii(text).replace("*", r"\x2a").replace("?", r"\x3f")
+def _for_comment(text: str) -> str:
+    """Someone else's text, as `ascii` gives it, with nothing that could end a comment, nest in it or be a trigraph."""
+    return text.replace("*", r"\x2a").replace("?", r"\x3f")
 
 
 def _ends(leaf: Any) -> tuple[Any, Any]:
@@ -63,19 +61,24 @@ def _array_type(found: list[Any], integers: bool) -> Any:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
-def _places(space: Any) -> tuple[dict[Path, int], int]:
-    """Where each leaf begins in a flat array, and that array's length."""
+def _places(space: Any) -> dict[Path, int]:
+    """Where each leaf begins in a flat array."""
     places, size = {}, 0
     for path, leaf in leaves(space):
-        places[path], size = size, size + math.prod(leaf.shape)
-    return places, size
+        places[path] = size
+        size += math.prod(leaf.shape)
+    return places
 
 
-def _layout(array: str, space: Any) -> list[str]:
-    lines, (places, _) = [], _places(space)
+def _listing(array: str, space: Any) -> list[str]:
+    """What each entry of an array is, for the opening comment."""
+    places = _places(space)
+    lines = []
     for path, leaf in leaves(space):
-        first, (low, high) = places[path], _ends(leaf)
-        keys, kind = "".join(f"[{_quoted(key)}]" for key in path), "real" if leaf.dtype.kind == "f" else "whole"
+        first = places[path]
+        low, high = _ends(leaf)
+        keys = "".join(f"[{_for_comment(ascii(key))}]" for key in path)
+        kind = "real" if leaf.dtype.kind == "f" else "whole"
         if len(low) > MOST_ENTRIES_LISTED:
             span = f"{first}..{first + len(low) - 1}"
             lines.append(f"{array}[{span}]  {kind}, within {low.min()!s} to {high.max()!s}  {keys}")
@@ -87,15 +90,15 @@ def _layout(array: str, space: Any) -> list[str]:
 
 
 class _Header:
-    def __init__(self, policy: Policy, name: str, needs_mask: bool) -> None:
-        self.policy, self.name, self.code, self.needs_mask = policy, name, Code(name), needs_mask
+    def __init__(self, policy: Exported, name: str) -> None:
+        self.policy, self.name, self.code = policy, name, Code(name)
         self.layout, self.actions = policy.observations.layout, policy.actions
         categories = [part.space for part in policy.observations.parts if part.counts is not None]
         self.observation_dtype = _array_type(categories, integers=False)
-        if needs_doubles(policy.observations.datum, policy.heads.features, self.layout).any():
+        if policy.doubles.any():
             self.observation_dtype = np.dtype(np.float64)
-        self.action_dtype = _array_type([leaf for _, leaf in leaves(policy.action_space)], integers=True)
-        self.remembered = self.layout.size - self.layout.frame_size
+        self.action_dtype = _array_type([leaf for _, leaf in leaves(policy.actions.space)], integers=True)
+        self.remembered = self.layout.size - self.layout.frame_size  # numbers in the memory, which come first in x
 
     def text(self) -> str:
         self.write_body()
@@ -108,45 +111,46 @@ class _Header:
     # What the user reads.
 
     def signature(self, masked: bool = False) -> str:
-        parameters = [
-            *[f"{self.name}_memory *memory"] * bool(self.remembered),
-            f"const {C_TYPES[self.observation_dtype.name]} *observation",
-            *["const uint8_t *mask"] * masked,
-            f"{C_TYPES[self.action_dtype.name]} *action",
-        ]
-        return f"int {self.name}_act{'_masked' * masked}({', '.join(parameters)})"
+        parameters = [f"{self.name}_memory *memory"] if self.remembered else []
+        parameters.append(f"const {C_TYPES[self.observation_dtype.name]} *observation")
+        if masked:
+            parameters.append("const uint8_t *mask")
+        parameters.append(f"{C_TYPES[self.action_dtype.name]} *action")
+        return f"int {self.name}_{'act_masked' if masked else 'act'}({', '.join(parameters)})"
 
     @property
     def working_bytes(self) -> int:
         return sum(length if kind == "uint8_t" else 4 * length for kind, length in self.code.buffers.values())
 
     def comment(self) -> str:
-        name, policy, origin = self.name, self.policy, self.policy.origin
+        name, policy = self.name, self.policy
 
         def paragraph(text: str) -> list[str]:
             return ["", *textwrap.wrap(text, 110)]
 
-        lines = ["", f"{INDENT}{self.signature(self.needs_mask)};"]
+        lines = ["", f"{INDENT}{self.signature(self.policy.needs_mask)};"]
         lines += paragraph("It takes the raw observation and writes a legal action, in the environment's own units:")
-        lines += ["", *_layout("observation", policy.observation_space), *_layout("action", policy.action_space)]
+        lines += ["", *_listing("observation", policy.observations.space), *_listing("action", policy.actions.space)]
         lines += paragraph(
             "It returns 0, or 1 for a fault: a reading that is not finite, one so large that the network overflows, or "
             "a discrete one outside its space. The action is then still legal, but is not the policy's: each range "
             "gets its value nearest zero, and each discrete choice its first allowed option."
         )
         if self.actions.choices:
-            if not self.needs_mask:
+            if not self.policy.needs_mask:
                 lines += ["", f"{INDENT}{self.signature(masked=True)};"]
-            null = "a fault too: the policy cannot act without one" if self.needs_mask else "no mask"
+            null = "a fault too: the policy cannot act without one" if self.policy.needs_mask else "no mask"
             lines += paragraph(
                 f"The mask has {self.actions.options} flags, one for each option of each discrete choice in turn, and "
                 f"nonzero allows. A mask that leaves a choice no option is a fault. A null mask is {null}."
             )
-        if policy.mask_from == "observation":
+        if policy.mask_in_observation:
             lines += paragraph("The observation's own 'action_mask' is always obeyed.")
         if self.remembered:
+            history = self.layout.history
+            sees = f"sees its last {history} observations" if history > 1 else "remembers earlier steps"
             lines += paragraph(
-                f"The policy sees its last {self.layout.history} observations. Keep a {name}_memory for each plant, "
+                f"The policy {sees}. Keep a {name}_memory for each plant, "
                 f"and call {name}_reset(&memory) as each episode begins. A fault leaves the memory as it was."
             )
         where = "on the stack" if self.working_bytes <= MOST_STACK else "in static storage, so calls must not overlap"
@@ -154,12 +158,14 @@ class _Header:
             f"C99 or C++; link with -lm. No heap. {self.code.constant_bytes:,} bytes of constants, and "
             f"{self.working_bytes:,} bytes of working arrays {where}."
         )
-        title = f"{_quoted(origin.agent)} after {origin.steps:,} steps on {_quoted(origin.env.get('name'))}"
+        title = _for_comment(policy.title)
         return "\n".join([f"{SIGNATURE}: {title}.", *(f" * {line}".rstrip() for line in lines), " */"])
 
     def interface(self) -> list[str]:
-        name, sizes = self.name, {"OBSERVATION": self.layout.frame_size, "ACTION": self.actions.size}
-        sizes |= {"MASK": self.actions.options} if self.actions.choices else {}
+        name = self.name
+        sizes = {"OBSERVATION": self.layout.frame_size, "ACTION": self.actions.size}
+        if self.actions.choices:
+            sizes["MASK"] = self.actions.options
         pieces = ["\n".join(f"#define {name.upper()}_{what}_SIZE {size}" for what, size in sizes.items())]
         if self.remembered:
             pieces += [
@@ -170,7 +176,8 @@ class _Header:
         return pieces
 
     def functions(self) -> list[str]:
-        name, masked, storage = self.name, bool(self.actions.choices), "static " * (self.working_bytes > MOST_STACK)
+        name, masked = self.name, bool(self.actions.choices)
+        storage = "static " if self.working_bytes > MOST_STACK else ""
         finite = f"""\
             /* By its bits, because -ffast-math takes isfinite to be always true. */
             static inline int {name}_finite(float value) {{
@@ -183,48 +190,78 @@ class _Header:
         declared += ["int32_t i, j = 0, k = 0;", "int fault = 0;", "(void)j, (void)k;"]
         body = "\n".join([*(INDENT + line for line in declared), *self.code.lines])
         pieces = [textwrap.dedent(finite), f"static inline {self.signature(masked)} {{\n{body}\n}}"]
-        if masked and not self.needs_mask:
-            call = f"{name}_act_masked({'memory, ' * bool(self.remembered)}observation, 0, action)"
+        if masked and not self.policy.needs_mask:
+            call = f"{name}_act_masked({'memory, ' if self.remembered else ''}observation, 0, action)"
             pieces.append(f"static inline {self.signature()} {{\n    return {call};\n}}")
         return pieces
 
     # What the function does.
 
     def write_body(self) -> None:
-        code, frame, remembered = self.code, self.layout.frame_size, self.remembered
+        code = self.code
         x = code.buffer("x", self.layout.size)
+        memory = None if self.layout.memory is None else MemoryTrace.of(self.layout.memory, self.policy)
         self.read_observation()
         counts = self.check_mask() if self.actions.choices else ""
         with code.block("if (!fault)"):
-            if remembered:
-                code.each(remembered, f"x[i] = memory->started ? memory->past[i] : x[{remembered} + i % {frame}]")
-            output = forward(code, self.policy.network, x, Signal.of(self.layout))
+            if memory is not None:
+                self.read_memory(memory)
+            output = forward(code, self.policy.network, x, Vector.of(self.layout))
             code.each(self.actions.outputs, f"fault |= !{self.name}_finite({output}[i])")
-        if remembered:
-            with code.block("if (!fault)"):
-                code.each(remembered, f"memory->past[i] = x[{frame} + i]")
-                code.add("memory->started = 1;")
+        # A memory is given the action as `Actions.choose` has it. With no discrete choice, that is the output.
+        chosen = output
+        if memory is not None and self.actions.choices and memory.next_state.depends_on(memory.action):
+            chosen = code.buffer("chosen", self.actions.size)
+        self.write_action(output, counts, chosen)
+        if memory is not None:
+            self.write_memory(memory, chosen)
+        code.add("return fault;")
+
+    def read_memory(self, memory: MemoryTrace) -> None:
+        self.code.add("/* The memory */")
+        with self.code.block("if (memory->started)"):
+            self.code.each(self.remembered, "x[i] = memory->past[i]")
+        with self.code.block("else"):
+            Printer(self.code, {memory.frame: ("x", self.remembered)}).store(memory.initial, "x")
+
+    def write_memory(self, memory: MemoryTrace, chosen: str) -> None:
+        self.code.add("/* The next memory */")
+        with self.code.block("if (!fault)"):
+            printer = Printer(self.code, {memory.obs: ("x", 0), memory.action: (chosen, 0)})
+            printer.store(memory.next_state, "memory->past")
+            self.code.add("memory->started = 1;")
+
+    def write_action(self, output: str, counts: str, chosen: str) -> None:
+        """`chosen`, if it is not the output itself, is filled with the agent's action."""
+        code, places = self.code, _places(self.actions.space)
         code.add("/* The action */")
-        places, first, choice = _places(self.actions.space)[0], 0, 0
+        first = 0
         for box in self.actions.ranges:
             if len(box.centre):
                 self.write_range(box, f"{output}[{first} + i]", places[box.path])
             first += len(box.centre)
+        if chosen != output and self.actions.reals:
+            code.each(self.actions.reals, f"{chosen}[i] = {output}[i]")
         if self.actions.choices:
             code.add("k = 0;")
+        choice = 0
         for part in self.actions.discrete:
             if len(part.counts):
-                self.write_choices(part, f"{counts}[{choice} + i]", output, places[part.path])
+                with code.block(f"for (i = 0; i < {len(part.counts)}; k += {counts}[{choice} + i], i++)"):
+                    self.write_choice(part, f"{counts}[{choice} + i]", output, places[part.path])
+                    if chosen != output:
+                        code.add(f"{chosen}[{self.actions.reals + choice} + i] = (float)best;")
             choice += len(part.counts)
-        code.add("return fault;")
 
     def read_observation(self) -> None:
-        code, places, seen = self.code, _places(self.policy.observation_space)[0], self.policy.observations
+        code, seen = self.code, self.policy.observations
+        places = _places(seen.space)
         code.add("/* The observation */")
         for part, span in seen.spans():
             if not part.size:
                 continue
-            value, entry = f"observation[{places[part.path]} + i]", f"x[{self.remembered + span.start} + i]"
+            value = f"observation[{places[part.path]} + i]"
+            entry = f"x[{self.remembered + span.start} + i]"
             with code.block(f"for (i = 0; i < {part.size}; i++)"):
                 if seen.offsets[span].any():
                     datum = code.constant("datum", seen.offsets[span].astype(self.observation_dtype))
@@ -239,11 +276,12 @@ class _Header:
 
     def check_mask(self) -> str:
         """Returns the array of how many options each choice has."""
-        code, counts = self.code, self.code.constant("options", np.array(self.actions.choices, np.int32))
+        code = self.code
+        counts = code.constant("options", np.array(self.actions.choices, np.int32))
         code.add("/* The mask */")
-        if self.needs_mask:
+        if self.policy.needs_mask:
             code.add("fault |= !mask;")
-        if self.policy.mask_from == "observation":
+        if self.policy.mask_in_observation:
             entries = code.constant("mask_entries", self.remembered + self.policy.observations.mask_entries)
             allowed = code.buffer("allowed", self.actions.options, "uint8_t")
             code.each(self.actions.options, f"{allowed}[i] = fabsf(x[{entries}[i]]) > 0 && (!mask || mask[i])")
@@ -260,10 +298,11 @@ class _Header:
         return counts
 
     def write_range(self, box: BoxAction, output: str, place: int) -> None:
-        arrays = zip(("middle", "half_range", "least", "most"), (*box[2:], *finite_bounds(box.space)), strict=True)
-        centre, half_range, low, high = (f"{self.code.constant(role, array)}[i]" for role, array in arrays)
+        least, most = finite_bounds(box.space)
+        arrays = {"middle": box.centre, "half_range": box.half_range, "least": least, "most": most}
+        centre, half_range, low, high = (f"{self.code.constant(role, array)}[i]" for role, array in arrays.items())
         scaled = f"{centre} + {half_range} * (double){output}"
-        narrowed = "(float)" * (box.space.dtype == np.float32 and self.action_dtype != np.float32)
+        narrowed = "(float)" if box.space.dtype == np.float32 and self.action_dtype != np.float32 else ""
         self.code.add(f"""
             for (i = 0; i < {len(box.centre)}; i++) {{
                 double value = fault ? 0 : {scaled if box.space.dtype.kind == "f" else f"rint({scaled})"};
@@ -271,15 +310,14 @@ class _Header:
                 action[{place} + i] = ({C_TYPES[self.action_dtype.name]}){narrowed}value;
             }}""")
 
-    def write_choices(self, part: DiscreteAction, count: str, output: str, place: int) -> None:
-        """k is where the choice's options begin, among all options."""
-        starts, reals = self.code.constant("starts", part.starts.astype(self.action_dtype)), self.actions.reals
+    def write_choice(self, part: DiscreteAction, count: str, output: str, place: int) -> None:
+        """The part's choice i. k is where its options begin, among all options."""
+        starts = self.code.constant("starts", part.starts.astype(self.action_dtype))
+        reals = self.actions.reals
         self.code.add(f"""
-            for (i = 0; i < {len(part.counts)}; k += {count}, i++) {{
-                int32_t best = -1;
-                for (j = 0; j < {count}; j++) {{
-                    if (mask && !mask[k + j]) continue;
-                    if (best < 0 || (!fault && {output}[{reals} + k + j] > {output}[{reals} + k + best])) best = j;
-                }}
-                action[{place} + i] = {starts}[i] + ({C_TYPES[self.action_dtype.name]})(best < 0 ? 0 : best);
-            }}""")
+            int32_t best = -1;
+            for (j = 0; j < {count}; j++) {{
+                if (mask && !mask[k + j]) continue;
+                if (best < 0 || (!fault && {output}[{reals} + k + j] > {output}[{reals} + k + best])) best = j;
+            }}
+            action[{place} + i] = {starts}[i] + ({C_TYPES[self.action_dtype.name]})(best < 0 ? 0 : best);""")

@@ -1,4 +1,7 @@
-"""Building an ONNX graph, and each layer as its operators. Between layers a value is [batch, width]."""
+"""Building an ONNX graph, and printing layers and expressions into it.
+
+Between layers a value is [batch, width].
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +12,16 @@ from onnx import helper, numpy_helper
 from upslope.errors import UpslopeError
 from upslope.nn import layers
 from upslope.nn.layers import Network
-from upslope.policy.shapes import Signal, through
+from upslope.nn.symbolic import Symbol
+from upslope.policy.shapes import Vector, through, trace
 
 MOST_BYTES = 2**31 - 2**24  # one protobuf message holds 2 GB
+OPERATORS = {
+    **{"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "maximum": "Max", "minimum": "Min"},
+    **{"abs": "Abs", "arcsinh": "Asinh", "exp": "Exp", "floor": "Floor", "log": "Log", "sinh": "Sinh"},
+    **{"sqrt": "Sqrt", "tanh": "Tanh", "where": "Where", "less": "Less", "less_equal": "LessOrEqual"},
+    **{"logical_and": "And", "logical_or": "Or", "logical_not": "Not"},
+}
 
 
 def element_type(dtype: Any) -> int:
@@ -65,36 +75,68 @@ class Graph:
         return self("Not", self.any(self("Not", flags), axis, keep))
 
 
-def forward(graph: Graph, network: Network, x: str, signal: Signal) -> str:
+class Printer:
+    """Turns expressions into nodes. `inputs` gives the name of each input's value."""
+
+    def __init__(self, graph: Graph, inputs: dict[Symbol, str]) -> None:
+        self.graph, self.names = graph, dict(inputs)
+        self.any_input = next(iter(inputs.values()))
+
+    def batched(self, symbol: Symbol) -> str:
+        """Its value as [batch, size]. Only a constant lacks the batch axis, and it gains one by adding zeros."""
+        if symbol.op != "constant":
+            return self.value(symbol)
+        column = self.graph.cut(self.any_input, 0, 1)
+        return self.graph("Add", self.graph.cast(self.graph("Less", column, column), np.float32), self.value(symbol))
+
+    def value(self, operand: Symbol | float) -> str:
+        if not isinstance(operand, Symbol):
+            return self.graph.constant(operand)
+        if operand not in self.names:
+            self.names[operand] = self._node(operand)
+        return self.names[operand]
+
+    def _node(self, symbol: Symbol) -> str:
+        graph = self.graph
+        match symbol:
+            # Runtimes fuse these first two with their neighbours, but only under their own names.
+            case Symbol("add", (Symbol("dot", (x,), shape, weight), Symbol("constant", detail=bias))) if (
+                shape == symbol.shape
+            ):
+                return graph("Gemm", self.value(x), weight, bias)
+            case Symbol("where", (Symbol("less", (x, 0.0)), 0.0, same)) if x is same:
+                return graph("Relu", self.value(x))
+            case Symbol("constant", detail=vector):
+                return graph.constant(vector)
+            case Symbol("dot", (x,), detail=weight):
+                return graph("Gemm", self.value(x), weight)
+            case Symbol("sum", (x,)):
+                return graph.sum(self.value(x), 1, keep=True)
+            case Symbol("reshape", (x,)):
+                return self.value(x)
+            case Symbol("slice", (x,), detail=(1, _, first)):
+                return graph.cut(self.value(x), first, first + symbol.size)
+            case Symbol("slice", (x,), shape, (rows, columns, first)):
+                taken = graph.cut(graph.reshape(self.value(x), rows, columns), first, first + shape[-1], axis=2)
+                return graph.reshape(taken, symbol.size)
+            case Symbol("concatenate", parts):
+                return graph.join([self.batched(part) for part in parts])
+            case Symbol("tile", (x,)):
+                return graph("Tile", self.batched(x), [1, symbol.size // x.size])
+            case Symbol("network", (x,), detail=network):
+                return forward(graph, network, self.value(x), Vector(x.size))
+        return graph(OPERATORS[symbol.op], *map(self.value, symbol.inputs))
+
+
+def forward(graph: Graph, network: Network, x: str, vector: Vector) -> str:
     for layer in network:
-        x, signal = _layer(graph, layer, x, signal.width), through((layer,), signal)
+        x = _layer(graph, layer, x, vector.width)
+        vector = through((layer,), vector)
     return x
 
 
 def _layer(graph: Graph, layer: Any, x: str, width: int) -> str:
     match layer:
-        case layers.Dense(weight, bias):
-            return graph("Gemm", x, weight, bias)
-        case layers.Standardise(centre, spread):
-            return graph("Div", graph("Sub", x, centre), spread)
-        case layers.Scale(factor):
-            return graph("Mul", x, factor)
-        case layers.Relu() | layers.Tanh() | layers.Sigmoid():
-            return graph(type(layer).__name__, x)
-        case layers.Compress(knee):
-            return graph("Mul", graph("Asinh", graph("Div", x, knee)), knee)
-        case layers.Expand(knee):
-            return graph("Mul", graph("Sinh", graph("Div", x, knee)), knee)
-        case layers.Norm():
-            mean_square = graph("ReduceMean", graph("Mul", x, x), axes=[1])
-            return graph("Div", x, graph("Sqrt", graph("Add", mean_square, layers.NORM_FLOOR)))
-        case layers.Dueling():
-            advantages = graph.cut(x, 1, width)
-            mean = graph("ReduceMean", advantages, axes=[1])
-            return graph("Add", advantages, graph("Sub", graph.cut(x, 0, 1), mean))
-        case layers.Differences((size,)):
-            changes = graph("Sub", graph.cut(x, size, width), graph.cut(x, 0, width - size))
-            return graph.join([changes, graph.cut(x, width - size, width)])
         case layers.OneHot(counts):
             repeated = graph("Gather", x, np.repeat(np.arange(width, dtype=np.int32), counts), axis=1)
             values = np.concatenate([np.arange(count, dtype=np.float32) for count in counts])
@@ -107,14 +149,8 @@ def _layer(graph: Graph, layer: Any, x: str, width: int) -> str:
             return graph("Mul", graph.sum(graph("Gather", table, x), 1), width**-0.5)
         case layers.Conv():
             return _conv(graph, layer, x)
-        case layers.Beside((frames, *widths), networks):
-            x, results, first = graph.reshape(x, frames, width // frames), [], 0
-            for size, network in zip(widths, networks, strict=True):
-                part = graph.reshape(graph.cut(x, first, first + size, axis=2), frames * size)
-                results.append(forward(graph, network, part, Signal(frames * size)))
-                first += size
-            return graph.join(results)
-    raise NotImplementedError(type(layer).__name__)
+    symbol = Symbol.input(width)
+    return Printer(graph, {symbol: x}).value(trace(layer, symbol))
 
 
 def _tiles(graph: Graph, tiles: layers.Tiles, x: str, width: int) -> str:
@@ -140,7 +176,8 @@ def _tiles(graph: Graph, tiles: layers.Tiles, x: str, width: int) -> str:
 
 
 def _conv(graph: Graph, conv: layers.Conv, x: str) -> str:
-    (frames, height, width, channels, stride, side), (rows, columns, filters) = conv.geometry, conv.output_shape
+    frames, height, width, channels, stride, side = conv.geometry
+    rows, columns, filters = conv.output_shape
     kernel = conv.weight.reshape(side, side, frames, stride, stride, channels, filters).transpose(6, 2, 5, 0, 3, 1, 4)
     planes = graph("Transpose", graph.reshape(x, frames, height, width, channels), perm=[0, 1, 4, 2, 3])
     result = graph(

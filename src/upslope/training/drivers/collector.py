@@ -139,7 +139,7 @@ class Collector:
         frame, reward, terminated, truncated, mask = outcome
         if mask is None:
             mask = self._no_mask
-        obs = self.layout.push(self._obs, frame)
+        obs = self.layout.push(self._obs, action, frame)
         self._table.append(
             (self._obs, action, reward, obs, terminated, truncated, self._episode_step, self._mask, mask)
         )

@@ -1,0 +1,57 @@
+"""What an export is written from."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upslope.common.arrays import NumpyArray
+from upslope.nn.layers import Network
+from upslope.nn.symbolic import Symbol, as_operand
+from upslope.spaces.actions import Actions
+from upslope.spaces.memory import Memory
+from upslope.spaces.observations import Observations
+
+
+class Exported(NamedTuple):
+    """The part of a policy that acts."""
+
+    title: str  # in ASCII, on one line
+    observations: Observations
+    actions: Actions
+    network: Network
+    doubles: NumpyArray  # for each real reading, whether its datum must be subtracted in float64
+    needs_mask: bool  # from its caller
+    mask_in_observation: bool
+    usual_masks: NumpyArray | None
+
+
+class MemoryTrace(NamedTuple):
+    """A memory's two functions as expressions, and the inputs that they are written in."""
+
+    frame: Symbol
+    obs: Symbol
+    action: Symbol
+    initial: Symbol
+    next_state: Symbol
+
+    @classmethod
+    def of(cls, memory: Memory, policy: Exported) -> "MemoryTrace":
+        layout = policy.observations.layout
+        inputs: list[Any] = [Symbol.input(size) for size in (layout.frame_size, layout.size, policy.actions.size)]
+        frame, obs, action = inputs
+        states = [as_operand(memory.initial(frame)), as_operand(memory.step(obs, action))]
+        if any(state.shape != (memory.size,) for state in states):
+            raise ValueError(f"{type(memory).__name__} must give states of {memory.size} numbers")
+        return cls(frame, obs, action, *states)
+
+
+def finite_bounds(box: Any) -> tuple[NumpyArray, NumpyArray]:
+    """A Box's limits as flat, finite float64 numbers, each a member of its dtype and never beyond the true limit."""
+    low, high = box.low.astype(float).ravel(), box.high.astype(float).ravel()
+    if box.dtype.kind == "f":
+        largest = float(np.finfo(box.dtype).max)
+        return np.clip(low, -largest, largest), np.clip(high, -largest, largest)
+    # Python compares an int with a float exactly. The largest int64, for one, rounds up to a float that overflows it.
+    low = np.where(low.astype(object) < box.low.ravel(), np.nextafter(low, np.inf), low)
+    high = np.where(high.astype(object) > box.high.ravel(), np.nextafter(high, -np.inf), high)
+    return low, high
