@@ -4,12 +4,14 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
 
 from upslope.common.arrays import Array, Scalar, Tree, scalar
 from upslope.nn.params import Params
 from upslope.storage.names import stored_as
+
+BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
 State = TypeVar("State")
 
@@ -47,16 +49,29 @@ class TrainState(NamedTuple):
         (value, aux), gradient = jax.value_and_grad(loss, has_aux=True)(self.network)
         gradient = self.params.repacked(gradient)
         if max_norm is not None:
-            gradient, _ = optax.clip_by_global_norm(max_norm).update(gradient, optax.EmptyState())
-        moments = optax.ScaleByAdamState(self.updates, self.gradient_mean, self.gradient_square)
-        step, moments = optax.scale_by_adam().update(gradient, moments)
-        params = optax.apply_updates(self.params, optax.tree.scale(-learning_rate, step))
-        return TrainState(params, moments.mu, moments.nu, moments.count, value), aux
+            gradient = _clip_by_global_norm(gradient, max_norm)
+        return self._adam_step(gradient, learning_rate)._replace(loss=value), aux
+
+    def _adam_step(self, gradient: Params, learning_rate: Scalar) -> "TrainState":
+        # In the paper's faster order, the corrections for bias are two scalars, which leaves one division a weight.
+        # Optax's step makes three, and takes 1.3 to 1.7 times as long on JAX 0.12. Importing it takes 0.1 s too.
+        updates = self.updates + 1
+        mean = jax.tree.map(lambda old, g: BETA_1 * old + (1 - BETA_1) * g, self.gradient_mean, gradient)
+        square = jax.tree.map(lambda old, g: BETA_2 * old + (1 - BETA_2) * g * g, self.gradient_square, gradient)
+        first, second = -jnp.expm1(updates * np.log([BETA_1, BETA_2]).astype(np.float32))  # each is 1 − βᵗ
+        rate, floor = learning_rate * jnp.sqrt(second) / first, EPSILON * jnp.sqrt(second)
+        params = jax.tree.map(lambda w, m, v: w - rate * m / (jnp.sqrt(v) + floor), self.params, mean, square)
+        return TrainState(params, mean, square, updates, self.loss)
+
+
+def _clip_by_global_norm(gradient: Params, max_norm: Scalar) -> Params:
+    norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)))
+    return jax.tree.map(lambda leaf: leaf * jnp.minimum(1, max_norm / (norm + 1e-12)), gradient)
 
 
 def soft_update(target: Params, source: Params, rate: Scalar) -> Params:
     """Polyak averaging: θ′ ← τθ + (1 − τ)θ′."""
-    return optax.incremental_update(source, target, rate)
+    return jax.tree.map(lambda old, new: old + rate * (new - old), target, source)
 
 
 def periodically(period: int, count: Array, change: Callable[[State], State], state: State) -> State:

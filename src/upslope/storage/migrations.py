@@ -74,7 +74,6 @@ PATH_STEP = re.compile(r"\.(\w+)|\['(.*?)'\]|\[(?:<flat index )?(\d+)>?\]")
 ADDED_ARRAYS = re.compile(
     r"agent/(units/)?(shades|rewards|blow_ups|scale)/.*|agent/carry/(weight|mean|variance)|.*/log_gain/loss|.*/extras/.*"
 )
-MOMENTS = ("weight", "mean", "variance")
 
 
 def checkpoint(document: Document) -> Document:
@@ -131,13 +130,13 @@ def _split(vector: Any, layers: Arrays) -> Arrays:
 
 
 def _units(arrays: Arrays, first: Arrays, brightest: tuple[int, ...]) -> Arrays:
-    weight, mean, variance = (arrays[f"agent/units/reward/{name}"] for name in MOMENTS)
+    weight, mean, variance = (arrays[f"agent/units/reward/{name}"] for name in ("weight", "mean", "variance"))
     # Format 1 kept no record of episodes' ends. To take it that they end early is never wrong, and leaves the values
     # where they are. But it would also leave a large negative wage in place.
     drowned = mean < -5 * np.sqrt(variance) < 0
     ends_early = not drowned or bool(np.any(arrays.get("agent/replay/rows/terminated", False)))
     added = _rewards("agent/units/rewards", weight, mean, variance, ends_early)
-    for name in MOMENTS:
+    for name in ("weight", "mean"):
         added[f"agent/units/blow_ups/log_opening_cost/{name}"] = arrays[f"agent/units/log_opening_reward/{name}"]
     added["agent/units/blow_ups/highest_share"] = np.float32(1)  # format 1 judged instability by the readings alone
     if "agent/targets/mean" not in arrays:  # the on-policy agents' values were in the reward's own units

@@ -5,8 +5,21 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, scalar
 from upslope.storage.names import stored_as
+
+
+@stored_as("weight", "mean")
+class Mean(NamedTuple):
+    """A weighted running mean of numbers."""
+
+    weight: Array = scalar(0)
+    mean: Array = scalar(0)
+
+    def update(self, samples: Array, weights: Array) -> "Mean":
+        weights = weights.astype(jnp.float32)
+        total = self.weight + weights.sum()
+        return Mean(total, self.mean + (weights * (samples - self.mean)).sum() / jnp.maximum(total, 1e-30))
 
 
 @stored_as("weight", "mean", "variance")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from upslope.common.arrays import Array, Scalar, scalar
 from upslope.data.transition import REWARD_REMAINDER, Transition
-from upslope.data.units.moments import Moments
+from upslope.data.units.moments import Mean, Moments
 from upslope.storage.names import stored_as
 
 SMALL_WAGE, LARGE_WAGE = 5.0, 10.0  # in deviations of the reward
@@ -47,7 +47,7 @@ class Rewards(NamedTuple):
     datum: Array = scalar(0)
     best: Array = scalar(0)  # leaving out any later prize for ending an episode
     moments: Moments = Moments.empty()
-    distance: Moments = Moments.empty()  # from their mean
+    distance: Mean = Mean()  # from their mean
     shortest: Array = NEVER  # the length of the shortest episode that terminated
     longest: Array = scalar(0)  # the length of the longest episode, ended or not
 
@@ -67,7 +67,7 @@ class Rewards(NamedTuple):
 
     def include(self, reward: Array, counted: Array) -> "Rewards":
         moments = self.moments.update(reward.ravel(), counted.ravel())
-        distance = self.distance.update(abs(reward.ravel() - moments.mean), counted.ravel())
+        distance = self.distance.update(jnp.where(counted, abs(reward - moments.mean), 0), counted)
         return self._replace(moments=moments, distance=distance)
 
     def scale(self, discount: Scalar, *, optimistic: bool = True, cautious: bool = False) -> RewardScale:
