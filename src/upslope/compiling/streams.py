@@ -1,10 +1,14 @@
 """Random streams. Each derives from the run's seed, a purpose and an index, so no two are shared."""
 
 import enum
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from upslope.common.arrays import Array
+
+if TYPE_CHECKING:
+    import jax
 
 PHILOX, THREEFRY = "philox4x32", "threefry2x32"  # the generator that we use, and JAX's default
 
@@ -36,7 +40,7 @@ def key_data(seed: int) -> Array:
     return np.stack([_sequence(seed, purpose).generate_state(2) for purpose in Purpose])
 
 
-def key(data: Array, purpose: Purpose, index: Array) -> Array:
+def key(data: Array, purpose: Purpose, index: Array) -> "jax.Array":
     """The key for an absolute step or an episode, whatever the chunking.
 
     Philox, because JAX's default generator compiles to loops that cost an online agent most of its step.

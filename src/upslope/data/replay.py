@@ -117,7 +117,7 @@ class Replay(NamedTuple):
         frames, next_frames = self.layout.newest(rollout.obs), self.layout.newest(rollout.next_obs)
         plain = rollout._replace(obs=frames[..., pixels:], next_obs=next_frames[..., pixels:])
         rows = Transition._make(
-            None if old is None else old.at[ahead[:length]].set(new, unique_indices=True)
+            None if old is None else jnp.asarray(old).at[ahead[:length]].set(new, unique_indices=True)
             for old, new in zip(self.rows, plain, strict=True)
         )
         if self.images:
@@ -174,7 +174,8 @@ class Replay(NamedTuple):
 
     def _next_observations(self, row: Array, env: Array) -> tuple[Array, Array]:
         """Also whether each is known. An old final image is not, nor that of an episode which a resume abandoned."""
-        parts, known = [], jnp.ones(len(row), bool)
+        parts: list[Array] = []
+        known: Array = jnp.ones(len(row), bool)
         if images := self.images:
             number, size = _at(images.final_number, row, env), len(images.finals)
             cut_off = number > jnp.maximum(images.finals_written[0] - size, 0)

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, Scalar
 from upslope.nn.layers import Dense, Lookup, Network, Tiles, forward
 from upslope.nn.params import WeightLayout
 
@@ -26,7 +26,7 @@ class Linearisation(NamedTuple):
     output: Array
     along: Callable[[Array], Array]  # d ↦ Gᵀd, for a direction d among the weights
     add: Callable[[Array, Array], Array]  # (weights, c) ↦ weights + Gc, for a vector c among the outputs
-    size: Array  # what to divide a step size by, so that it means the same for any features
+    size: Scalar  # what to divide a step size by, so that it means the same for any features
 
 
 class TileFunction(eqx.Module):
@@ -40,7 +40,7 @@ class TileFunction(eqx.Module):
     def at(self, weights: Array, active: Array) -> Linearisation:
         def add(into: Array, c: Array) -> Array:
             rows = jnp.broadcast_to(len(active) ** -0.5 * c, (len(active), len(c)))
-            return into.at[active].add(rows, mode="promise_in_bounds")
+            return jnp.asarray(into).at[active].add(rows, mode="promise_in_bounds")
 
         return Linearisation(Lookup(weights)(active), lambda direction: Lookup(direction)(active), add, 1.0)
 
@@ -85,10 +85,10 @@ def tile_coding(low: Array, high: Array, tilings: int, tiles: int, table_size: i
         low=low.astype(np.float32),
         density=(tiles / np.where(high > low, high - low, 1)).astype(np.float32),
         offsets=((strata + rng.uniform(0, 0.99, (tilings, size))) / tilings).astype(np.float32),
-        side=np.uint32(side if direct else 0),
+        side=np.array(side if direct else 0, np.uint32),
         strides=np.array([side**i if direct else 0 for i in range(size)], np.uint32),
         starts=(np.arange(tilings) * (direct // tilings)).astype(np.uint32),
         mixers=rng.integers(2**32, size=(tilings, size + 1), dtype=np.uint32) | 1,
-        direct=np.uint32(direct),
-        hashed=np.uint32(min(max(direct, 1024), table_size - direct) if direct else table_size),
+        direct=np.array(direct, np.uint32),
+        hashed=np.array(min(max(direct, 1024), table_size - direct) if direct else table_size, np.uint32),
     )

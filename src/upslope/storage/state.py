@@ -35,7 +35,7 @@ def named_arrays(tree: Tree, name: str = "") -> dict[str, Any]:
         return named_arrays(tree.unpacked(), name)
     if isinstance(tree, Buffer):
         tree = tree.trimmed()
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for child_name, child in _children(tree, name)[0]:
         arrays |= named_arrays(child, child_name)
     return arrays
@@ -59,7 +59,7 @@ def _is_array(tree: Tree) -> bool:
 def _children(tree: Tree, name: str) -> tuple[list[tuple[str, Tree]], Any]:
     """One level of a tree: each child with its full name, and the structure that joins them."""
     children, structure = jax.tree.flatten_with_path(tree, is_leaf=lambda node: node is not tree)
-    if structure.num_nodes == structure.num_leaves == 1:
+    if jax.tree_util.all_leaves([tree]):
         raise UpslopeError(f"A state may hold only arrays, but its {name} is a {type(tree).__name__}.")
     names = STORED_NAMES.get(type(tree)) or [jax.tree_util.keystr(path, simple=True) for path, _ in children]
     full_names = ["/".join(filter(None, (name, own))) for own in names]

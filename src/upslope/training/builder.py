@@ -26,7 +26,7 @@ NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a 
 
 
 class RunBuilder:
-    """The environments of one call to `train` or `resume`. `close` closes those that it opened."""
+    """Builds the environments and the driver of one call to `train` or `resume`. `close` closes those that it opened."""
 
     driver: Collector | compiled.CompiledDriver
 
@@ -35,7 +35,7 @@ class RunBuilder:
         self.eval_env: Any = None
         self.eval_notice: str | None = None  # why there is no copy to evaluate on, if opening one failed
         self.lost_episode = False
-        self._envs: list[Any] = []  # those opened here and not yet in a fleet
+        self._envs: list[Any] = []  # those opened here and not yet in a vector environment
         self._vector_env: VectorEnv | None = None
         self._began = time.perf_counter()
 
@@ -84,7 +84,9 @@ class RunBuilder:
         return dataclasses.replace(plan, num_envs=count)
 
     def _new_driver(self, past: Run | None, replay_episode: bool) -> Collector | compiled.CompiledDriver:
-        agent, seed, steps, live = self.plan.agent, self.plan.seed, past.steps if past else 0, self._vector_env
+        agent, seed = self.plan.agent, self.plan.seed
+        steps = past.steps if past else 0
+        live = self._vector_env  # left open by a pause
 
         def resumed(start: state.RunState) -> state.RunState:
             return restore(start, past.arrays) if past else start

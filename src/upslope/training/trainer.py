@@ -62,32 +62,27 @@ class Trainer:
         progress: Progress,
         device_name: str = device.CPU,
     ) -> None:
-        self.plan, self.builder, self.driver, self.folder, self.progress = (
-            builder.plan,
-            builder,
-            builder.driver,
-            folder,
-            progress,
-        )
+        self.builder, self.plan, self.driver = builder, builder.plan, builder.driver
+        self.folder, self.progress, self.device_name = folder, progress, device_name
         self.metrics = list(past.metrics) if past else []
-        self.device_name, self._evaluator, self._lengths = (
-            device_name,
-            Evaluator(builder, past, progress),
-            Lengths(builder, past),
-        )
+        self._evaluator = Evaluator(builder, past, progress)
+        self._lengths = Lengths(builder, past)
         self._reached = False
         self._end = self.plan.steps // self.plan.num_envs * self.plan.num_envs
         self._started = time.perf_counter() - (past.seconds if past else builder.seconds_to_build)
-        self._save_due, self._last_good = 0.0, past
+        self._save_due = 0.0
+        self._last_good = past
         self._hook: Hook | None = None
         self._schedule()
         self._next_look = self._next_multiple(self._lengths.look_every)
         if folder:
             folder.saved_steps = self.driver.steps
             curve.warm_up()
-        if past and (given_up := self._evaluator.take_over(self.policy(), self.metrics)) and folder:
+        given_up = self._evaluator.take_over(self.policy(), self.metrics) if past else None
+        if given_up and folder:
             progress.say(f"The earlier one is kept as {folder.keep(given_up)}.")
-        self._rates, self._rate_from = collections.deque[float](maxlen=9), (self.driver.steps, time.perf_counter())
+        self._rates = collections.deque[float](maxlen=9)  # in steps a second
+        self._rate_step, self._rate_time = self.driver.steps, time.perf_counter()  # where the next rate begins
 
     def train(self, stop_at: int | None, hook: Hook | None) -> Run:
         """Advance to the budget, to `stop_at` or to `until_return`. However it ends, what is sound is saved."""
@@ -146,15 +141,16 @@ class Trainer:
         now = time.perf_counter()
         if now > self._save_due:
             self._save()
-        if now > self._rate_from[1] + RATE_SECONDS or steps == self._end:
+        if now > self._rate_time + RATE_SECONDS or steps == self._end:
             self._show_progress(steps, now)
 
     def _show_progress(self, steps: int, now: float) -> None:
-        self._rates.append((steps - self._rate_from[0]) / (now - self._rate_from[1]))
-        self._rate_from, every = (steps, now), self.plan.eval_every
+        self._rates.append((steps - self._rate_step) / (now - self._rate_time))
+        self._rate_step, self._rate_time = steps, now
         if len(self._rates) < FEWEST_RATES and steps < self._end:
             return
         rate = statistics.median(self._rates)  # which ignores the stretches that compiled
+        every = self.plan.eval_every
         evaluations = math.ceil(self._end / every) - steps // every if every and steps < self._end else 0
         score = latest_return_text(self.metrics[-1000:], every)
         self.progress.update(steps, self._end, rate, score, evaluations * self._evaluator.seconds)
@@ -201,8 +197,7 @@ class Trainer:
         policy, evaluator, began = self.policy(), self._evaluator, time.perf_counter()
         evaluator.evaluate(policy, self.metrics)
         self._reached = has_reached(self.plan, self.metrics, policy, evaluator.best_policy, evaluator.best_return)
-        # The rate is of training alone.
-        self._rate_from = (self._rate_from[0], self._rate_from[1] + time.perf_counter() - began)
+        self._rate_time += time.perf_counter() - began  # the rate is of training alone
 
     def policy(self) -> Policy:
         origin = Origin(self.plan.agent.name, self.driver.steps, self.builder.source.label() | self._lengths.record())
@@ -270,7 +265,8 @@ class Trainer:
         run = run or (None if self.folder else self._last_good)
         if run:
             vars(error).setdefault("run", run)
-        if steps := self.folder.saved_steps if self.folder else run and run.steps:
+        steps = self.folder.saved_steps if self.folder else run.steps if run else 0
+        if steps:
             where = f"saved in {self.folder.path / CHECKPOINT_FILE}" if self.folder else "in this exception's `run`"
             # The same settings would diverge again.
             ending = "" if isinstance(error, DivergenceError) else ", and can be resumed"

@@ -60,7 +60,7 @@ class State(NamedTuple):
 
 def _suits_tiles(task: Task) -> bool:
     low, high = task.observations.limits()
-    bounded = max(abs(low).max(), abs(high).max()) < LOOSE_LIMIT
+    bounded = np.abs([low, high]).max() < LOOSE_LIMIT
     return bool(bounded and task.layout.reals == task.layout.frame_size and len(low) <= MOST_TILED_DIMENSIONS)
 
 

@@ -54,7 +54,7 @@ def q_loss(error: Float[Array, " batch"], weight: Float[Array, " batch"]) -> Flo
 
 def priority(error: Float[Array, " batch"], power: Scalar) -> Float[Array, " batch"]:
     """p = (|δ| + ε)^α: Schaul et al., equation 1."""
-    return (abs(error) + LEAST_ERROR) ** power
+    return (jnp.abs(error) + LEAST_ERROR) ** power
 
 
 def importance_weights(priorities: Float[Array, "... batch"], power: Scalar) -> Float[Array, "... batch"]:

@@ -39,7 +39,9 @@ def squashed_gaussian(
     """A sample a = tanh(u), u ~ N(mean, std²), and log π(a): appendix C."""
     mean, log_std = mean_and_log_std(output)
     u = mean + jnp.exp(log_std) * normal
-    log_slope = 2 * (math.log(2) - abs(u) - jnp.log1p(jnp.exp(-2 * abs(u))))  # log(1 − tanh² u), without overflow
+    log_slope = 2 * (
+        math.log(2) - jnp.abs(u) - jnp.log1p(jnp.exp(-2 * jnp.abs(u)))
+    )  # log(1 − tanh² u), without overflow
     return jnp.tanh(u), gaussian_log_density(normal, log_std) - log_slope.sum(-1)
 
 

@@ -182,7 +182,7 @@ class OnPolicyAgent(Agent):
         """It rises with a rare large return, which would otherwise count for less than it costs or pays."""
         if not self.normalise:
             return self.longest_gradient
-        return self.longest_gradient * jnp.maximum(1, jnp.where(samples.weight > 0, abs(standardised), 0).max())
+        return self.longest_gradient * jnp.maximum(1, jnp.where(samples.weight > 0, jnp.abs(standardised), 0).max())
 
     # The Agent interface.
 

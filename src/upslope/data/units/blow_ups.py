@@ -36,7 +36,7 @@ class BlowUps(NamedTuple):
     def update(self, rollout: Transition, best_reward: Array) -> tuple["BlowUps", Array, Array]:
         """Also returns which steps lie outside the opening range, and which of those are part of a blow-up."""
         cost = jnp.where(rollout.real, jnp.maximum(best_reward - rollout.reward, 0), 0)
-        nearness_to_start = (cost > 0) / (1.0 + abs(rollout.episode_step)) ** 2
+        nearness_to_start = (cost > 0) / (1.0 + jnp.abs(rollout.episode_step)) ** 2
         opening = self.log_opening_cost.update(jnp.log(jnp.maximum(cost, 1e-30)), nearness_to_start)
         outside = cost > OPENING_RANGE * jnp.exp(opening.mean)
 

@@ -67,7 +67,7 @@ class Rewards(NamedTuple):
 
     def include(self, reward: Array, counted: Array) -> "Rewards":
         moments = self.moments.update(reward.ravel(), counted.ravel())
-        distance = self.distance.update(jnp.where(counted, abs(reward - moments.mean), 0), counted)
+        distance = self.distance.update(jnp.where(counted, jnp.abs(reward - moments.mean), 0), counted)
         return self._replace(moments=moments, distance=distance)
 
     def scale(self, discount: Scalar, *, optimistic: bool = True, cautious: bool = False) -> RewardScale:
@@ -78,15 +78,15 @@ class Rewards(NamedTuple):
         """
         mean = self.datum + self.moments.mean
         spread = jnp.sqrt(self.moments.variance) if cautious else DEVIATION_PER_DISTANCE * self.distance.mean
-        deviation = jnp.where(spread > 0, spread, jnp.where(mean != 0, abs(mean), 1))
+        deviation = jnp.where(spread > 0, spread, jnp.where(mean != 0, jnp.abs(mean), 1))
         terminates, ends_early = self.shortest < NEVER, self.shortest < self.longest
 
         # `left` is what remains of the mean reward once the wage is out. If no episode terminates, any origin will do.
-        headroom = jnp.where(spread > 0, jnp.clip(self.best - self.moments.mean, 0, OPTIMISM * spread), abs(mean))
+        headroom = jnp.where(spread > 0, jnp.clip(self.best - self.moments.mean, 0, OPTIMISM * spread), jnp.abs(mean))
         # Otherwise zero, the worth of terminating, is the natural origin. Only a wage that dwarfs the variation is
         # taken out, and gradually, so that values never jump. A negative one stays where episodes can end early,
         # since the best values then lie near zero however large it is.
-        kept = jnp.clip((LARGE_WAGE - abs(mean) / deviation) / (LARGE_WAGE - SMALL_WAGE), 0, 1)
+        kept = jnp.clip((LARGE_WAGE - jnp.abs(mean) / deviation) / (LARGE_WAGE - SMALL_WAGE), 0, 1)
         stays = ends_early & ((mean < 0) | (1 - discount < 1 / LONGEST_FORFEIT))
         left = jnp.where(terminates, jnp.where(stays, 1, kept) * mean, -headroom * optimistic)
 

@@ -88,7 +88,7 @@ class Units(NamedTuple):
     @property
     def unstable(self) -> Array:
         factor = jnp.where(self.blow_ups.highest_share > COMMON, RUNAWAY, BOUNDLESS)
-        return (self.all_obs.variance > factor * self.obs.variance).any()
+        return jnp.any(self.all_obs.variance > factor * self.obs.variance)
 
     @property
     def largest_error(self) -> Array:
@@ -115,7 +115,7 @@ class Units(NamedTuple):
         deviation = xp.sqrt(self.obs.variance)
         # What varies by no more than float32's rounding is a constant, and its rounding is not magnified.
         # Its scale is that of the whole reading, of which a datum may have left only a little.
-        spread = xp.where(deviation > 1e-6 * abs(mean), deviation, xp.maximum(abs(mean) / LEFT_OVER, 1))
+        spread = xp.where(deviation > 1e-6 * xp.abs(mean), deviation, xp.maximum(xp.abs(mean) / LEFT_OVER, 1))
         images = [
             seen.layer(layout.history * height * width)
             for seen, (height, width, _) in zip(self.pixel_ranges, layout.images, strict=True)

@@ -52,7 +52,8 @@ class RolloutTable:
 
     def __init__(self, rollout: Transition, filled: int) -> None:
         self.format = TableFormat.of(rollout)
-        self._horizon, self._num_envs = rollout.reward.shape
+        self._horizon: int = rollout.reward.shape[0]
+        self._num_envs: int = rollout.reward.shape[1]
         words = sum(column.words for column in self.format.columns) + 1
         self._table = np.zeros((self._horizon, self._num_envs, words), np.int32)
         views: list[Any] = self.format.views(self._table)

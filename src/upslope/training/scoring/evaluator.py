@@ -28,7 +28,7 @@ def endless_cap(eval_every: int, env: Any) -> int:
 
 class Evaluator:
     def __init__(self, builder: RunBuilder, past: Run | None, progress: Progress) -> None:
-        self._plan, self._rig, self._progress = builder.plan, builder, progress
+        self._plan, self._builder, self._progress = builder.plan, builder, progress
         self.best_return = past.best_return if past else None
         self.best_policy = past.best_policy if past and past.best_return is not None else None
         self._best_result: Evaluation | None = None
@@ -51,7 +51,7 @@ class Evaluator:
             return None
         same_env = _environment(best) == _environment(policy)
         about = f"The best policy so far, from step {best.origin.steps:,},"
-        if self._rig.eval_env is not None:
+        if self._builder.eval_env is not None:
             self._set_terms(policy)
             now = self._score_best(best)
             if not (same_env and math.isclose(now, before, rel_tol=1e-6)):
@@ -70,7 +70,7 @@ class Evaluator:
 
     def evaluate(self, policy: Policy, metrics: list[dict[str, Any]]) -> None:
         """Score `policy` into the last row of `metrics`, and keep it if it is the best."""
-        if self._rig.eval_env is None:
+        if self._builder.eval_env is None:
             episodes = self._plan.eval_episodes or QUICK_EPISODES
             self._consider(policy, training_return(metrics[self._first_row :], episodes, at_least=episodes), None)
             return
@@ -93,7 +93,7 @@ class Evaluator:
             self.best_policy, self.best_return, self._best_result = policy, found, result
 
     def _set_terms(self, latest: Policy) -> None:
-        env = self._rig.eval_env
+        env = self._builder.eval_env
         self._endless = evaluation.seems_endless(latest, env)
         self._cap = endless_cap(self._plan.eval_every, env) if self._endless else evaluation.cap_for(latest, env)
 
@@ -109,7 +109,7 @@ class Evaluator:
             episodes, allowance = plan.eval_episodes, math.inf
         elif self._endless:
             allowance = self._cap
-        result = evaluation.score(policy, self._rig.eval_env, episodes, plan.seed, self._cap, allowance)
+        result = evaluation.score(policy, self._builder.eval_env, episodes, plan.seed, self._cap, allowance)
         self._durations.append(time.perf_counter() - began)
         return result
 

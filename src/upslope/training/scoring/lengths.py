@@ -1,5 +1,7 @@
 """How long training's episodes are, which tells evaluation how long to wait for one to end."""
 
+import numpy as np
+
 from upslope.common.arrays import Array
 from upslope.evaluation.evaluation import CAP_KEY, EPISODE_CAP, LARGEST_CAP, episode_cap, time_limit
 from upslope.training.builder import RunBuilder
@@ -15,7 +17,7 @@ def cap_record(longest: int) -> dict[str, int]:
 
 
 class Lengths:
-    """Finds the longest episode from the environments' ages, at fixed steps, so that the drivers pay nothing for it.
+    """Finds the longest episode from the environments' step counts, at fixed steps, so that the drivers pay nothing for it.
 
     Short episodes that follow a long one before the next look are counted as part of it, so it never finds too little.
     """
@@ -26,7 +28,7 @@ class Lengths:
         limit = time_limit(envs[0]) if envs else None
         self._longest = max(limit or 0, _longest_so_far(past) if past else 0)
         self.look_every = 0 if limit else LOOK_EVERY * self._count  # steps of the run; a declared limit needs no looks
-        self._began = self._beginnings()
+        self._began = self._beginnings() if self.look_every else np.zeros(self._count, int)
 
     def look(self) -> None:
         self._longest, self._began = self._longest_by_now(), self._beginnings()
@@ -39,7 +41,7 @@ class Lengths:
 
     def _beginnings(self) -> Array:
         """The step of each environment at which its episode under way began."""
-        return self._driver.steps // self._count - self._driver.state().envs.episode_step if self.look_every else None
+        return self._driver.steps // self._count - self._driver.state().envs.episode_step
 
 
 def _longest_so_far(past: Run) -> int:
