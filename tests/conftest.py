@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from upslope.compiling import programs
+
 # Most tests run a new program briefly, so they gain more from quick compiling than from quick code. Subprocesses too.
 # An unknown flag is fatal, and later versions of JAX may lack the second.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
@@ -16,6 +18,9 @@ jax.config.update("jax_platforms", "cpu")
 
 # A silent broadcast of [B] against [B, 1] is the classic way to get a critic subtly wrong.
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# Tracing a program again costs more than holding it.
+programs.MOST_PROGRAMS = 150
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)

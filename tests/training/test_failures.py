@@ -34,7 +34,7 @@ def metrics(path):
 
 
 def finite(run):
-    return all(np.isfinite(array).all() for path, array in run.arrays.items() if path.startswith(checkpoint.AGENT))
+    return all(np.isfinite(array).all() for array in checkpoint.agent_arrays(run.arrays))
 
 
 def test_an_environments_exception_keeps_its_traceback_and_the_run():
@@ -173,7 +173,7 @@ def test_checkpoints_are_cheap_and_frequent(cost, size, monkeypatch):
     builder.seconds_to_build, interval = 0, trainer.checkpoint_interval
     monkeypatch.setattr(trainer, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
     monkeypatch.setattr(
-        trainer, "checkpoint_interval", lambda episode_step, took, _: interval(episode_step, took, size)
+        trainer, "checkpoint_interval", lambda age, took, _: interval(age, took, size)
     )
     monkeypatch.setattr(Progress, "update", lambda *_: None)
     running = trainer.Trainer(builder, None, Disk(), Progress(False))
@@ -188,7 +188,6 @@ def test_checkpoints_are_cheap_and_frequent(cost, size, monkeypatch):
 
 LONG_RUN = """
 import os, signal, sys, upslope
-from upslope.parts import storage
 from upslope.training import trainer
 trainer.checkpoint_interval, trainer.CHUNK_SECONDS = lambda *_: 0, 0.002
 out, fatal, sync = sys.argv[1], int(sys.argv[2]), os.fsync

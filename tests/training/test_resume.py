@@ -29,9 +29,12 @@ def test_a_run_resumed_in_a_new_process_is_identical(env, tmp_path):
     assert metrics(tmp_path / "whole") == metrics(tmp_path / "parts")
 
 
-def test_extending_a_run_grows_its_buffer_and_equals_the_longer_run():
-    env = probe("compiled", penalty=1, spread=1)
-    assert same_state(upslope.resume(train(env, steps=1000), steps=2000, progress=False), train(env))
+def test_extending_a_run_grows_its_buffer_and_equals_the_longer_run(monkeypatch):
+    env = probe("python", penalty=1, spread=1)
+    with monkeypatch.context() as patch:
+        patch.setattr("upslope.agents.off_policy.base.SMALLEST_BUFFER_NUMBERS", 0)
+        short = train(env, steps=1000)
+    assert same_state(upslope.resume(short, steps=2000, replay_episode=True, progress=False), train(env))
 
 
 def test_rounds_of_saving_and_loading_change_no_setting(tmp_path):

@@ -31,6 +31,7 @@ VALUE_UNIT = 2.0  # typical rewards to one unit of value
 # The deployed networks average the last tenth of the updates, up to a thousand of them.
 AVERAGE_SHARE, AVERAGE_UPDATES = 0.1, 1_000
 IMAGE_BUFFER_BYTES = 2**31  # by default
+SMALLEST_BUFFER_NUMBERS = 600_000
 
 
 @stored_as("networks", "replay", "units", "average", "average_critics")
@@ -171,7 +172,9 @@ class ReplayAgent(Agent):
         assert self.buffer_size is not None
         if self.buffer_size < self.horizon * task.num_envs:
             raise UpslopeError(f"buffer_size must hold one rollout: {self.horizon * task.num_envs:,} steps.")
-        replay = self.new_replay(task, min(self.buffer_size, task.steps) // task.num_envs)
+        # The buffer's length is compiled in. Short runs all get the same one, so a new budget needs no new program.
+        shortest = SMALLEST_BUFFER_NUMBERS // (2 * task.layout.frame_size + task.actions.outputs + 2)
+        replay = self.new_replay(task, min(self.buffer_size, max(task.steps, shortest)) // task.num_envs)
         networks = self.init_networks(task, rng)
         acting = self.acting(networks)
         average_critics = None if acting is networks.critics else networks.critics.params
