@@ -67,11 +67,16 @@ def actions_for(name):
     return OFFSET if registry.agent_class(name).takes == "Discrete" else LOPSIDED
 
 
+@pytest.fixture(scope="module")
+def observations():
+    return samples(SENSORS, 1000)
+
+
 @pytest.mark.parametrize("name", registry.AGENTS)
 @both_formats
-def test_every_agent_with_its_default_networks(name, exported, tmp_path):
+def test_every_agent_with_its_default_networks(name, exported, observations, tmp_path):
     untrained(name, SENSORS, actions_for(name), centre=1000, spread=20).save(tmp_path / "p")
-    policy, observations = upslope.load(tmp_path / "p"), samples(SENSORS, 1000)
+    policy = upslope.load(tmp_path / "p")
     export = exported(policy, tmp_path)
     expected = assert_follows(export, policy, observations[: 100 if exported is Onnx else 1000])
     assert name.endswith("-b") or len(np.unique(expected, axis=0)) > 1

@@ -7,14 +7,13 @@ import json
 import operator
 import os
 import pickle
+import random
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from policy.exported import box, untrained
 from safetensors import safe_open
 from safetensors.numpy import save_file
@@ -268,15 +267,18 @@ RESHAPES = [np.ravel, np.transpose, np.zeros_like, operator.itemgetter(None), la
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=600)
-@given(st.randoms(use_true_random=False))
-def test_any_change_to_the_document_is_refused_or_leaves_a_usable_policy(file, random):
-    (name, path), (donor, part) = random.choice(PLACES), random.choice(PLACES)
-    old, new = at(POLICIES[name].document(), path), [random.choice(ODD), at(POLICIES[donor].document(), part)]
-    if isinstance(old, np.ndarray):
-        new += [old.astype(random.choice(DTYPES)), random.choice(RESHAPES)(old)] * 2
-    files.write(file, "policy", document_with(name, path, random.choice(new)))
-    assert_refused_or_usable(file)
+def test_any_change_to_the_document_is_refused_or_leaves_a_usable_policy(file):
+    choice = random.Random(0).choice
+    for _ in range(600):
+        (name, path), (donor, part) = choice(PLACES), choice(PLACES)
+        old = at(POLICIES[name].document(), path)
+        candidates = [choice(ODD), at(POLICIES[donor].document(), part)]
+        if isinstance(old, np.ndarray):
+            candidates += [old.astype(choice(DTYPES)), choice(RESHAPES)(old)] * 2
+        new = choice(candidates)
+        print(name, path, repr(new)[:80])  # a failure shows the last of these
+        files.write(file, "policy", document_with(name, path, new))
+        assert_refused_or_usable(file)
 
 
 @pytest.mark.filterwarnings("ignore")

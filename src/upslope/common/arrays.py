@@ -5,7 +5,7 @@ One compiled call costs more than a small network's whole forward pass in NumPy.
 """
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     """Of either library. A state is NumPy's when it is made or stored, and JAX's while it is trained."""
 else:
     Array = np.ndarray  # a saved policy runs without JAX
+
+SameArray = TypeVar("SameArray", bound=Array)
+"""For a function whose result is of its argument's library."""
 
 Scalar: TypeAlias = float | Array
 """An agent's float settings are Python's numbers outside a compiled function, and arrays inside one."""

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from upslope.common.arrays import Array, NumpyArray, Scalar, ceil_div, clip, computed_once, library, row
+from upslope.common.arrays import Array, NumpyArray, SameArray, Scalar, ceil_div, clip, computed_once, library, row
 from upslope.nn.symbolic import Symbol
 from upslope.storage.names import stored_as
 
@@ -29,7 +29,7 @@ class Sizes(tuple[int, ...]):
     """Whole numbers that are part of a layer's structure, and not of its weights."""
 
 
-def forward(network: Network, x: Array) -> Array:
+def forward(network: Network, x: SameArray) -> SameArray:
     for layer in network:
         x = layer(x)
     return x

@@ -148,7 +148,7 @@ def _plain(field: Any) -> Any:
     return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
 
 
-def _rebuilt(described: list[dict[str, Any]], depth: int = 0) -> Network:
+def _rebuilt(described: Any, depth: int = 0) -> Network:
     require(isinstance(described, list), "a network is not a list of layers")
     require(len(described) <= MOST_LAYERS and depth <= DEEPEST, "a network is too long, or nested too deeply")
     return tuple(_rebuilt_layer(depth, **layer) for layer in described)
@@ -178,4 +178,4 @@ def _with_code(layer: Any, like: Any) -> Any:
         )
     from upslope.nn import networks  # it imports JAX, which other policies do without
 
-    return networks.UserModule.build(make, role, layer.inputs, layer.outputs).holding(layer.weights)
+    return networks.UserModule.build(make, role, layer.inputs, layer.outputs).holding(list(layer.weights))

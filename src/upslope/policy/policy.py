@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from upslope.common.arrays import NumpyArray, all_finite
+from upslope.common.arrays import Array, NumpyArray, all_finite
 from upslope.errors import UpslopeError
 from upslope.nn.features import needs_doubles
 from upslope.nn.layers import Heads, Network, forward
@@ -64,9 +64,8 @@ class Policy:
         self.mask_from = mask_from  # "caller" or "observation", if it cannot act without a mask
         self.network: Network = (*heads.features, *heads.action)
         self.rng = np.random.default_rng()  # what `sample=True` draws from
-        self._previous: tuple[NumpyArray, NumpyArray] | None = (
-            None  # the last call's observation and action, as agents have them
-        )
+        # The last call's observation and action, as agents have them.
+        self._previous: tuple[NumpyArray, Array] | None = None
 
     def __repr__(self) -> str:
         return f"<Policy: {self.origin.agent} after {self.origin.steps:,} steps on {self.origin.env.get('name')}>"
@@ -86,9 +85,7 @@ class Policy:
         """Whether it has probabilities of discrete choices. Continuous entries are always their mean."""
         return bool(self.heads.stochastic and self.actions.choices)
 
-    def choose(
-        self, x: NumpyArray, action_mask: NumpyArray | None, rng: np.random.Generator | None = None
-    ) -> NumpyArray:
+    def choose(self, x: NumpyArray, action_mask: Array | None, rng: np.random.Generator | None = None) -> Array:
         """An action as agents give it, for encoded observations and masks: the best, or one drawn with `rng`."""
         output = forward(self.network, x)
         if action_mask is None:
@@ -102,7 +99,7 @@ class Policy:
                 f"This {self.origin.agent} policy has no probabilities of discrete actions to sample from. "
                 f"Leave sample out."
             )
-        noise = rng.gumbel(size=output.shape).astype(np.float32)
+        noise = np.asarray(rng.gumbel(size=output.shape), np.float32)
         noise[..., : self.actions.reals] = 0
         return output + noise
 
@@ -232,7 +229,8 @@ class Policy:
         return None if self.usual_masks is None else self.usual_masks[x[..., -1].astype(int)]
 
     def _observed_mask(self, x: NumpyArray) -> NumpyArray:
-        return self.observations.layout.newest(x)[..., self.observations.mask_entries] != 0
+        frame = np.asarray(self.observations.layout.newest(x))
+        return frame[..., self.observations.mask_entries] != 0
 
     def _given_mask(self, x: NumpyArray, mask: Any) -> NumpyArray:
         try:

@@ -1,7 +1,6 @@
 """What flows between layers, worked out without running them. A file's declared sizes are checked here before use."""
 
 import functools
-import inspect
 import math
 from typing import Any, NamedTuple
 
@@ -107,7 +106,7 @@ def _after(layer: Any, vector: Vector) -> Vector:
             return _after_conv(layer, width)
     if stored_kind(layer) is None:
         return _after_user_module(layer, width)
-    for name, annotation in inspect.get_annotations(type(layer)).items():
+    for name, annotation in type(layer).__annotations__.items():
         if annotation is Sizes:
             _sizes(getattr(layer, name))
         elif not isinstance(layer, layers.Beside):

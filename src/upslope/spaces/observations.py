@@ -130,7 +130,7 @@ class Observations:
         """Whether `obs["action_mask"]` has a flag for each option."""
         return 0 < len(self.mask_entries) == actions.options
 
-    def measure_from(self, new: NumpyArray) -> None:
+    def measure_from(self, new: Array) -> None:
         """Set the datum, with a float32 number for each real entry. Frames made before then mean something else."""
         self.offsets = np.zeros(self.layout.frame_size)  # the datum, as a frame of float64
         self.offsets[self.real_entries] = new

@@ -34,9 +34,9 @@ OPERATORS = {
 
 def literal(value: Any, kind: str = "float") -> str:
     """A number that reads back exactly as the C type `kind`."""
-    if kind == "float" and math.isinf(value):
-        return "INFINITY" if value > 0 else "-INFINITY"
     if kind == "float":
+        if math.isinf(value):
+            return "INFINITY" if value > 0 else "-INFINITY"
         return f"{float(value):#.9g}f" if value else "0"
     if kind == "double":
         return repr(float(value))
@@ -117,12 +117,15 @@ class Printer:
     """Turns expressions into loops. Elementwise work and slices stay within one loop, and need no array of their own.
 
     `inputs` gives the array in which each input lies, and its first index there. `depth` is that of `forward`.
+    A constant that is one of a layer's `fields` is named after it.
     """
 
-    def __init__(self, code: Code, inputs: dict[Symbol, tuple[str, int]], depth: int = 0, roles: Any = ()) -> None:
+    def __init__(
+        self, code: Code, inputs: dict[Symbol, tuple[str, int]], depth: int = 0, fields: dict[str, Any] | None = None
+    ) -> None:
         self.code, self.depth = code, depth
         self.places = dict(inputs)  # of whatever is in an array by now
-        self.roles = {id(array): role for role, array in roles}  # what to call each constant
+        self.roles = {id(array): role for role, array in (fields or {}).items()}
         self.scalars: dict[Symbol, str] = {}
         self.products: dict[Symbol, tuple[str, str]] = {}  # a variable, and the code that sets it to entry i
         self.temporaries = 0
@@ -178,7 +181,9 @@ class Printer:
 
     def _operand(self, operand: Symbol | float, size: int, index: str) -> str:
         if not isinstance(operand, Symbol):
-            return literal(operand) if operand else "0.0f"
+            return (
+                f"{np.float32(operand)!s}f" if math.isfinite(operand) else literal(operand)
+            )  # the shortest exact form
         return self._entry(operand, index) if operand.size == size else self._scalar(operand)
 
     def _once(self, expression: str) -> str:
@@ -257,7 +262,7 @@ def forward(code: Code, network: Network, x: str, vector: Vector, depth: int = 0
 def _layer(code: Code, layer: Any, x: str, y: str, inputs: int, outputs: int, depth: int) -> None:
     match layer:
         case layers.Lookup(table):
-            entries = code.constant("table", table)
+            entries = code.constant("table", np.asarray(table))
             code.add(f"""
                 for (i = 0; i < {outputs}; i++) {{
                     float sum = 0;
@@ -278,7 +283,7 @@ def _layer(code: Code, layer: Any, x: str, y: str, inputs: int, outputs: int, de
             raise UpslopeError("A C header cannot hold a Conv layer. Export to .onnx.")
         case _:
             symbol = Symbol.input(inputs)
-            Printer(code, {symbol: (x, 0)}, depth, layer._asdict().items()).store(trace(layer, symbol), y)
+            Printer(code, {symbol: (x, 0)}, depth, layer._asdict()).store(trace(layer, symbol), y)
 
 
 def _tiles(code: Code, tiles: layers.Tiles, x: str, y: str, size: int, tilings: int) -> None:
