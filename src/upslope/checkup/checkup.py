@@ -4,6 +4,7 @@ A fault is what would stop or spoil training. Anything else that is worth saying
 """
 
 import copy
+import itertools
 import statistics
 import time
 from collections.abc import Iterator, Mapping
@@ -18,17 +19,19 @@ from gymnasium.utils.env_checker import data_equivalence
 from upslope.agents.choice import suited_agent
 from upslope.checkup.readings import Readings
 from upslope.common import checks
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.envs.adapters.python_env import PythonEnv, StepReader, layers
 from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
-from upslope.envs.vector.base import Lockstep, SerialVectorEnv, VectorEnv
+from upslope.envs.vector.autoreset import Autoreset
+from upslope.envs.vector.base import SerialVectorEnv, VectorEnv
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import EnvError
 from upslope.evaluation.evaluation import time_limit
 from upslope.spaces.actions import Actions
 from upslope.training.settings import recipes
 
-USUAL_STEPS, MOST_STEPS, MOST_SECONDS = 1_000, 10_000, 10.0
+USUAL_STEPS, MOST_STEPS = 1_000, 10_000
+MOST_SECONDS = 10.0
 REPEATED_STEPS = 50  # to see whether a seed fixes them
 WIDEST_ACTION = 1e9  # a range
 SLOW_STEP = 1e-3  # seconds; workers pay from about here
@@ -58,7 +61,7 @@ class Checkup:
             lines.append(f"A step takes: {self.step_seconds * 1e6:,.1f} µs ({1 / self.step_seconds:,.0f} a second)")
         lines.append(f"Suited agent: {self.agent}")
         lines += [f"Warning: {text}" for text in self.warnings] + [f"Fault: {text}" for text in self.faults]
-        count = f"{len(self.faults) or 'no'} fault{'' if len(self.faults) == 1 else 's'}"
+        count = "1 fault" if len(self.faults) == 1 else f"{len(self.faults) or 'no'} faults"
         return "\n".join([*lines, f"Found {count} in {self.name}."])
 
 
@@ -67,15 +70,18 @@ def check(env: Any, *, env_args: Mapping[str, Any] | None = None, steps: int | N
 
     Without `steps` it takes 1,000, or up to 10,000 until an episode ends, and stops after 10 seconds.
     """
-    steps, seed = checks.optional(checks.whole(1))("steps", steps), checks.whole(0, 2**30)("seed", seed)
+    steps = checks.optional(checks.whole(1))("steps", steps)
+    seed = checks.whole(0, 2**30)("seed", seed)
     source = Source(env, env_args)
     with source.opened() as instance, _on_cpu(instance):
-        seen, actions = Readings(spaces_of(instance)[0]), Actions(spaces_of(instance)[1])
-        agent = recipes.suited(source, None).get("agent") or suited_agent(seen, actions)
-        report = Checkup(source.name, seen.space, actions.space, agent)
+        observation_space, action_space = spaces_of(instance)
+        readings = Readings(observation_space)
+        actions = Actions(action_space)
+        agent = recipes.suited(source, None).get("agent") or suited_agent(readings, actions)
+        report = Checkup(source.name, readings.space, actions.space, agent)
         _check_actions(report, actions)
         try:
-            _examine(report, instance, seen, actions, steps, seed)
+            _examine(report, instance, readings, actions, steps, seed)
         except EnvError as error:
             report.faults.append(str(error))
     return report
@@ -89,22 +95,19 @@ def _on_cpu(env: Any) -> AbstractContextManager[None]:
     return device.on()
 
 
-def _examine(report: Checkup, env: Any, seen: Readings, actions: Actions, steps: int | None, seed: int) -> None:
+def _examine(report: Checkup, env: Any, readings: Readings, actions: Actions, steps: int | None, seed: int) -> None:
     limit = time_limit(env)
     if compiled := is_compiled(env):
         from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
         from upslope.evaluation.compiled_evaluation import step_seconds
 
-        report.step_seconds, env = step_seconds(env, seen, actions), GymnasiumEnv(env)
-    watched = _Watched(env, report) if isinstance(env, gymnasium.Env) else env
-    vector_env = (
-        GymnasiumVectorEnv(env, StepReader(seen, actions))
-        if is_vector(env)
-        else SerialVectorEnv([PythonEnv(watched, seen, actions)])
-    )
+        report.step_seconds = step_seconds(env, readings, actions)
+        env = GymnasiumEnv(env)
+    vector_env = _as_vector(env, report, readings, actions)
     deadline = time.monotonic() + MOST_SECONDS
     for _, ended, _ in _random_play(vector_env, actions, seed):
-        report.steps, report.episodes = report.steps + 1, report.episodes + int(ended.sum())
+        report.steps += 1
+        report.episodes += int(ended.sum())
         enough = report.steps >= (USUAL_STEPS if report.episodes or limit else MOST_STEPS)
         if report.steps == steps or (steps is None and (enough or time.monotonic() > deadline)):
             break
@@ -113,27 +116,37 @@ def _examine(report: Checkup, env: Any, seen: Readings, actions: Actions, steps:
             f"No episode ended in {report.steps:,} steps, and no time limit is declared. If none ever ends, training "
             f"sees only one start, and evaluation has to cut episodes off: add gymnasium.wrappers.TimeLimit."
         )
-    for box in seen.ranges:
+    for box in readings.ranges:
         report.faults += box.faults()
         report.warnings += box.warnings(may_reuse=is_vector(env))  # a vector does so on request, with copy=False
     if not (is_vector(env) or isinstance(env, gymnasium.Env)):
         report.warnings.append("It is not a gymnasium.Env, so Gymnasium's wrappers cannot take it.")
-    seconds = _check_seeds(report, env, vector_env, seen, actions, seed)
+    seconds = _check_seeds(report, env, vector_env, readings, actions, seed)
     if not compiled:
         report.step_seconds = seconds
         if seconds > SLOW_STEP and not is_vector(env):
             report.warnings.append("Steps are slow. workers=N (--workers N) runs N copies at once.")
 
 
-def _random_play(vector_env: VectorEnv, actions: Actions, seed: int) -> Iterator[tuple[Array, Array, float]]:
+def _as_vector(env: Any, report: Checkup, readings: Readings, actions: Actions) -> VectorEnv:
+    if is_vector(env):
+        return GymnasiumVectorEnv(env, StepReader(readings, actions))
+    if isinstance(env, gymnasium.Env):
+        env = _HabitChecker(env, report)
+    return SerialVectorEnv([PythonEnv(env, readings, actions)])
+
+
+def _random_play(vector_env: VectorEnv, actions: Actions, seed: int) -> Iterator[tuple[NumpyArray, NumpyArray, float]]:
     """For each step, what the environments paid, which episodes ended, and the time it took."""
-    rng, step = np.random.default_rng(0), 1
+    rng = np.random.default_rng(0)
+    step = 1
     try:
-        row = Lockstep(vector_env, actions, seed)
+        envs = Autoreset(vector_env, actions, seed)
         while True:
             output = rng.uniform(-1, 1, (vector_env.count, actions.outputs))
-            action, began = actions.choose(output.astype(np.float32), row.action_mask), time.perf_counter()
-            rewards, ended = row.step(action)
+            action = actions.choose(output.astype(np.float32), envs.action_mask)
+            began = time.perf_counter()
+            rewards, ended = envs.step(action)
             yield rewards, ended, time.perf_counter() - began
             step += 1
     except EnvError as error:
@@ -146,7 +159,7 @@ def _check_actions(report: Checkup, actions: Actions) -> None:
             f"Action entry {unbounded[0]} lacks a limit, so it is explored on a scale of 1, and agents that "
             f"need limits will refuse it. Give the space the actuator's real low and high."
         )
-    widths = np.concatenate([[0], *(2 * part.half_range for part in actions.ranges)])[1:]
+    widths = np.array([2 * half for part in actions.ranges for half in part.half_range])
     if widths.max(initial=0) > WIDEST_ACTION:
         report.faults.append(
             f"Action entry {widths.argmax()} has a range of {widths.max():.3g}, and agents explore all of it. "
@@ -155,17 +168,18 @@ def _check_actions(report: Checkup, actions: Actions) -> None:
 
 
 def _check_seeds(
-    report: Checkup, env: Any, vector_env: VectorEnv, seen: Readings, actions: Actions, seed: int
+    report: Checkup, env: Any, vector_env: VectorEnv, readings: Readings, actions: Actions, seed: int
 ) -> float:
     """Also returns the usual time of one environment's step."""
-    length, times = min(REPEATED_STEPS, max(1, report.steps // 10)), list[float]()
+    length = min(REPEATED_STEPS, max(1, report.steps // 10))
+    times: list[float] = []
 
     def played(seed: int) -> tuple[bytes, bytes]:
-        seen.digest()
-        steps = _random_play(vector_env, actions, seed)
-        rewards, _, seconds = zip(*(next(steps) for _ in range(length)), strict=True)
+        readings.digest()  # to start afresh
+        steps = itertools.islice(_random_play(vector_env, actions, seed), length)
+        rewards, _, seconds = zip(*steps, strict=True)
         times.extend(seconds)
-        return seen.digest(), np.array(rewards).tobytes()
+        return readings.digest(), np.array(rewards).tobytes()
 
     first, other, again = played(seed), played(seed + vector_env.count), played(seed)
     if names := [type(layer).__name__ for layer in layers(env) if type(layer).__name__ in NORMALISERS]:
@@ -187,7 +201,7 @@ def _check_seeds(
     return statistics.median(times) / vector_env.count
 
 
-class _Watched(gymnasium.Wrapper):
+class _HabitChecker(gymnasium.Wrapper):
     """Warns, once each, of habits that upslope copes with and other code may not."""
 
     def __init__(self, env: Any, report: Checkup) -> None:

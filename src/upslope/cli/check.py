@@ -22,4 +22,5 @@ def check(
         report = upslope.check(env, env_args=config.parse_pairs(env_arg or [], "--env-arg"), steps=steps, seed=seed)
         spaces = {"observation_space": str(report.observation_space), "action_space": str(report.action_space)}
         answer.data = {**vars(report), **spaces, "passed": report.passed}
-        answer.lines, answer.status = [str(report)], 0 if report.passed else 1
+        answer.lines = [str(report)]
+        answer.status = 0 if report.passed else 1

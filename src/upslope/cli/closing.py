@@ -22,13 +22,14 @@ def scores(result: "Evaluation") -> dict[str, float]:
 
 
 def score_line(result: "Evaluation") -> str:
-    count, mean = len(result.returns), figure(result.mean, result.std)
+    count = len(result.returns)
+    mean = figure(result.mean, result.std)
     if count == 1:
-        return f"Return {mean} in one episode{_cut(result)}."
-    return f"Mean return {mean} ± {result.std:.3g} over {count:,} episodes{_cut(result)}."
+        return f"Return {mean} in one episode{_cut_off_note(result)}."
+    return f"Mean return {mean} ± {result.std:.3g} over {count:,} episodes{_cut_off_note(result)}."
 
 
-def _cut(result: "Evaluation") -> str:
+def _cut_off_note(result: "Evaluation") -> str:
     which = "" if len(result.returns) == 1 else f"{result.capped:,} of them "
     return f", {which}cut off unfinished at {result.lengths.max():,} steps" if result.capped else ""
 
@@ -57,11 +58,14 @@ def report(answer: Answer, run: "Run", options: dict[str, Any]) -> None:
         **options,
         "--steps": None if run.paused else 2 * run.steps,
     }
-    again = command("upslope", "resume", run.out, *(word for pair in flags.items() if pair[1] for word in pair))
+    words = ["upslope", "resume", run.out]
+    for flag, value in flags.items():
+        if value:
+            words += [flag, value]
     answer.lines += [
         f"Policy: {policy}",
         f"Curve:  {run.out / CURVE_FILE}",
-        f"To {'continue' if run.paused else 'train for longer'}: {again}",
+        f"To {'continue' if run.paused else 'train for longer'}: {command(*words)}",
     ]
 
 
@@ -99,10 +103,11 @@ def _tell_scores(answer: Answer, run: "Run", closing: "Closing") -> None:
         )
     if closing.contest:
         last, best = closing.contest
-        step, count = run.best_policy.origin.steps, len(best.returns)
+        step = run.best_policy.origin.steps
+        count = len(best.returns)
         answer.data["fresh_episodes"] = {"last": scores(last), "best": scores(best) | {"step": step}}
         if closing.best_is_better:
-            ahead, behind = (figure(one.mean, best.mean - last.mean) + _cut(one) for one in (best, last))
+            ahead, behind = (figure(one.mean, best.mean - last.mean) + _cut_off_note(one) for one in (best, last))
             episodes = "a fresh episode" if count == 1 else f"{count:,} fresh episodes"
             answer.lines.append(
                 f"That is the last policy. The one from step {step:,} is better on {episodes}: "

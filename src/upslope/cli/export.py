@@ -21,7 +21,8 @@ def export(
     with answering(as_json) as answer:
         to = to.expanduser()
         upslope.load(policy.expanduser()).export(to, mask_input=mask_input)
-        size, is_c = to.stat().st_size, to.suffix.lower() == ".h"
+        size = to.stat().st_size
+        is_c = to.suffix.lower() == ".h"
         answer.data = {"out": str(to), "format": "c" if is_c else "onnx", "bytes": size}
         advice = " Its opening comment says how to call it." if is_c else ""
         answer.lines = [f"Wrote {to} ({size:,} bytes).{advice}"]

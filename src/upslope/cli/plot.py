@@ -33,4 +33,5 @@ def plot(
         notes = [str(warning.message) for warning in caught or ()]
         for note in notes:
             print(note, file=sys.stderr)
-        answer.data, answer.lines = {"out": str(out), "notes": notes}, [f"Plot: {out}"]
+        answer.data = {"out": str(out), "notes": notes}
+        answer.lines = [f"Plot: {out}"]

@@ -3,6 +3,7 @@
 import enum
 import functools
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -44,7 +45,7 @@ def reproduce(
         from upslope.reproduce.protocol import Lab
         from upslope.training.saving.folder import fresh
 
-        run = {
+        experiments: dict[str, Callable[[Lab, bool, bool], None]] = {
             "bandit": bandit.reproduce,
             "control": control.reproduce,
             "variance": variance.reproduce,
@@ -53,7 +54,7 @@ def reproduce(
         began = time.perf_counter()
         with fresh(out, Path("results"), experiment) as folder, device.on():
             lab = Lab(folder, progress=True)
-            run[experiment](lab, quick, sweep)  # type: ignore[operator]
+            experiments[experiment](lab, quick, sweep)
         files = sorted(str(path) for path in folder.iterdir())
         answer.data = {
             "results": lab.summary,
@@ -61,8 +62,11 @@ def reproduce(
             "out": str(folder),
             "files": files,
         }
-        rows = [
-            tuple("" if x is None else f"{x:.4g}" if isinstance(x, float) else str(x) for x in row.values())
-            for row in lab.summary
-        ]
+        rows = [tuple(map(_cell, row.values())) for row in lab.summary]
         answer.lines = [*table([tuple(lab.summary[0]), *rows]), f"\nIn {answer.data['seconds']:.0f} s, wrote:", *files]
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -20,7 +20,8 @@ def print_in_any_encoding() -> None:
 
 def _spelt(error: UnicodeError) -> tuple[str | bytes, int]:
     assert isinstance(error, UnicodeEncodeError)
-    character, after = error.object[error.start], error.start + 1
+    character = error.object[error.start]
+    after = error.start + 1
     name = unicodedata.name(character, "")
     if "\udc80" <= character <= "\udcff":  # a byte of a file's name that Python could not decode
         return character.encode(errors="surrogateescape"), after

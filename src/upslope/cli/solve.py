@@ -53,7 +53,8 @@ def solve(
         title = f"{Path(source).name}, discount {discount:.15g}" + (f", first of {horizon:,} steps" if horizon else "")
         if files:
             report.write(mdp, solution, files, title)
-        states, actions = list(map(str, mdp.states)), report.labelled(mdp, solution.policy)
+        states = list(map(str, mdp.states))
+        actions = report.labelled(mdp, solution.policy)
         answer.data = {
             "values": dict(zip(states, solution.values.tolist(), strict=True)),
             "policy": dict(zip(states, actions, strict=True)),
@@ -100,7 +101,8 @@ def _describe(mdp: "MDP", solution: "Solution", actions: list[Any], tolerance: f
         lines.append(f"  ... and {mdp.num_states - len(shown):,} more. --out and --json give them all.")
         # In a file, a misspelt state becomes terminal, and so should not go unseen.
         if ends := [str(state) for state, action in zip(mdp.states, actions, strict=True) if action is None]:
-            lines.append(f"  Terminal: {', '.join(ends[:MOST_TERMINALS])}" + ", ..." * (len(ends) > MOST_TERMINALS))
+            more = ", ..." if len(ends) > MOST_TERMINALS else ""
+            lines.append(f"  Terminal: {', '.join(ends[:MOST_TERMINALS])}{more}")
     if mdp.grid and max(len(mdp.grid.rows), len(mdp.grid.rows[0])) <= WIDEST_GRID:
         lines += ["", *(f"  {row}" for row in mdp.grid.text(solution.policy))]
     start = f"The value at the start is {mdp.start @ solution.values:z.{digits}f}."

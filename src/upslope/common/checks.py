@@ -1,4 +1,4 @@
-"""Checks for settings. Each takes a value as a user gave it, and returns its clean form."""
+"""Checks for settings. Each takes a value as a user gave it, and returns it in its proper type."""
 
 import math
 import numbers
@@ -19,14 +19,18 @@ def _is_number(value: Any) -> bool:
 
 def number(low: float = -math.inf, high: float = math.inf, *, exclusive: str = "") -> Check:
     """A finite number from `low` to `high`; `exclusive` names an end, "low" or "high", that is not allowed."""
-    limits = [f"{'above' if exclusive == 'low' else 'at least'} {low:g}"] * math.isfinite(low)
-    limits += [f"{'below' if exclusive == 'high' else 'at most'} {high:g}"] * math.isfinite(high)
+    limits = []
+    if math.isfinite(low):
+        limits.append(f"above {low:g}" if exclusive == "low" else f"at least {low:g}")
+    if math.isfinite(high):
+        limits.append(f"below {high:g}" if exclusive == "high" else f"at most {high:g}")
+    wanted = f"a number {' and '.join(limits)}" if limits else "a number"
     excluded = {"low": low, "high": high}.get(exclusive)
 
     def check(name: str, value: Any) -> float:
         if _is_number(value) and low <= value <= high and value != excluded:
             return float(value)
-        raise UpslopeError(f"{name} must be a number {' and '.join(limits)}".strip() + f", not {value!r}.")
+        raise UpslopeError(f"{name} must be {wanted}, not {value!r}.")
 
     return check
 

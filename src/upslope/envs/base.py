@@ -1,13 +1,17 @@
 """The interface of a compiled environment."""
 
 import abc
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
+import jax
 from gymnasium import spaces
 
-from upslope.common.arrays import Array, Tree
+from upslope.common.arrays import Array, NumpyArray, Scalar, Tree
 from upslope.errors import UpslopeError
+
+EnvStep: TypeAlias = tuple[Tree, Scalar, Array | bool]
+"""The next state, the reward and whether the episode terminated."""
 
 
 class Env(eqx.Module):
@@ -28,11 +32,11 @@ class Env(eqx.Module):
     def action_space(self) -> spaces.Space[Any]: ...
 
     @abc.abstractmethod
-    def reset(self, key: Array) -> Tree:
+    def reset(self, key: jax.Array) -> Tree:
         """The state at the start of an episode."""
 
     @abc.abstractmethod
-    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
+    def step(self, state: Tree, action: jax.Array, key: jax.Array) -> EnvStep:
         """The next state, the reward and whether the episode terminated. `action` is within the space."""
 
     def observe(self, state: Tree) -> Tree:
@@ -42,6 +46,6 @@ class Env(eqx.Module):
         """A flag for each discrete action, true if it may be taken."""
         return None
 
-    def render(self, state: Tree) -> Array:
+    def render(self, state: Tree) -> NumpyArray:
         """An RGB image [height, width, 3] of bytes, from a state of NumPy arrays."""
         raise UpslopeError(f"{type(self).__name__} cannot be drawn.")

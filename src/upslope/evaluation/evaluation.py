@@ -6,7 +6,6 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +13,12 @@ import gymnasium
 import numpy as np
 
 from upslope.common import checks
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
 from upslope.envs.adapters.python_env import PythonEnv, StepReader, time_limits
 from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
-from upslope.envs.vector.base import Lockstep
+from upslope.envs.vector.autoreset import Autoreset
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import EnvError, UpslopeError
 from upslope.policy.policy import Policy
@@ -30,15 +29,15 @@ from upslope.spaces.nested import require_same
 EPISODE_CAP = 10_000  # steps, for an environment that declares no time limit, unless training saw long episodes
 LARGEST_CAP = 2**31 - 1
 CAP_KEY = "episode_cap"  # in a policy's `origin.env`
-USUAL_PICTURE_RATE = 30  # a second
+USUAL_FPS = 30  # for a video
 
 Episode = tuple[float, int, bool]
 """Its return and length, and whether it ended."""
 
-Draws = np.random.Generator | None
-"""What a policy's choices are drawn with, if they are."""
+Rng = np.random.Generator | None
+"""What a policy samples its choices with. With None it takes the likeliest."""
 
-Watch = Callable[[Any], None]
+OnPicture = Callable[[Any], None]
 """Called with each picture of the first episode."""
 
 
@@ -46,8 +45,8 @@ Watch = Callable[[Any], None]
 class Evaluation:
     """What `evaluate` returns."""
 
-    returns: Array  # undiscounted, one an episode
-    lengths: Array
+    returns: NumpyArray  # undiscounted, one an episode
+    lengths: NumpyArray
     capped: int  # episodes that had not ended when they were cut off
 
     @property
@@ -89,7 +88,8 @@ def evaluate(
     """
     if not isinstance(policy, Policy):
         raise UpslopeError(f"evaluate needs a policy, such as run.policy or upslope.load(path), not {policy!r}.")
-    episodes, seed = checks.whole(1, 1_000_000)("episodes", episodes), checks.whole(0, 2**63 - 1)("seed", seed)
+    episodes = checks.whole(1, 1_000_000)("episodes", episodes)
+    seed = checks.whole(0, 2**63 - 1)("seed", seed)
     max_steps = checks.optional(checks.whole(1))("max_steps", max_steps)
     path = None if video is None else checked_path(video)
     if checks.flag("sample", sample) and not policy.can_sample:
@@ -97,11 +97,12 @@ def evaluate(
             f"This {policy.origin.agent} policy has no probabilities of discrete actions to sample from."
         )
     source = Source.again(env, env_args, policy.origin.env)
-    with (
-        (source.rendering() if path else source).opened() as instance,
-        filming(path, _picture_rate(instance)) if path else nullcontext() as watch,
-    ):
-        result = score(policy, instance, episodes, seed, max_steps, watch=watch, sample=sample)
+    if path is None:
+        with source.opened() as instance:
+            result = score(policy, instance, episodes, seed, max_steps, sample=sample)
+    else:
+        with source.rendering().opened() as instance, filming(path, _frames_per_second(instance)) as watch:
+            result = score(policy, instance, episodes, seed, max_steps, watch=watch, sample=sample)
     if result.capped and max_steps is None:
         warnings.warn(result.cap_notice(), stacklevel=2)
     return result
@@ -114,7 +115,7 @@ def score(
     seed: int,
     max_steps: int | None = None,
     allowance: float = math.inf,
-    watch: Watch | None = None,
+    watch: OnPicture | None = None,
     seconds: float = math.inf,
     sample: bool = False,
 ) -> Evaluation:
@@ -130,12 +131,14 @@ def score(
             for state in compiled_evaluation.first_episode(policy, env, seed, cap, sample):
                 watch(env.render(state))
         return Evaluation(returns, lengths, int((~ended).sum()))
-    codecs, played, deadline = (policy.observations, policy.actions), list[Episode](), time.monotonic() + seconds
-    play: Callable[..., list[Episode]] = (
-        functools.partial(_play_side_by_side, GymnasiumVectorEnv(env, StepReader(*codecs)))
-        if is_vector(env)
-        else functools.partial(_play, PythonEnv(env, *codecs))
-    )
+    deadline = time.monotonic() + seconds
+    play: Callable[..., list[Episode]]
+    if is_vector(env):
+        reader = StepReader(policy.observations, policy.actions)
+        play = functools.partial(_play_side_by_side, GymnasiumVectorEnv(env, reader))
+    else:
+        play = functools.partial(_play, PythonEnv(env, policy.observations, policy.actions))
+    played: list[Episode] = []
     while not played or (len(played) < episodes and allowance > 0 and time.monotonic() < deadline):
         start = streams.integer(seed, Purpose.EVALUATION, len(played))
         rng = np.random.default_rng([start, Purpose.ACTING]) if sample else None
@@ -160,7 +163,8 @@ def seems_endless(policy: Policy, env: Any) -> bool:
 
 def cap_for(policy: Policy, env: Any) -> int:
     """The step at which an episode that has not ended is cut off."""
-    limit, usual = time_limit(env), episode_cap(policy) or EPISODE_CAP
+    limit = time_limit(env)
+    usual = episode_cap(policy) or EPISODE_CAP
     if limit and (is_compiled(env) or is_vector(env)):
         return limit
     return max(limit or 0, usual)  # a TimeLimit ends its own episodes, and a wrapper outside it may take more steps
@@ -172,14 +176,14 @@ def time_limit(env: Any) -> int | None:
         return env.max_episode_steps
     if is_vector(env):  # Gymnasium's native ones have this attribute, and `make_vec` gives the rest a spec
         spec = env.unwrapped.spec
-        return getattr(env.unwrapped, "max_episode_steps", spec and spec.max_episode_steps)
+        return getattr(env.unwrapped, "max_episode_steps", None if spec is None else spec.max_episode_steps)
     return next((limit._max_episode_steps for limit in time_limits(env)), None)
 
 
-def _picture_rate(env: Any) -> float:
+def _frames_per_second(env: Any) -> float:
     if is_compiled(env):
         return env.frames_per_second
-    return getattr(env, "metadata", {}).get("render_fps") or USUAL_PICTURE_RATE
+    return getattr(env, "metadata", {}).get("render_fps") or USUAL_FPS
 
 
 def _rendered(env: Any) -> Any:
@@ -192,9 +196,11 @@ def _rendered(env: Any) -> Any:
     return pictures[0] if is_vector(env) and pictures is not None else pictures
 
 
-def _play(env: PythonEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None) -> list[Episode]:
-    layout, (frame, action_mask) = policy.observations.layout, env.reset(seed)
-    obs, total, length, ended = layout.first(frame), 0.0, 0, False
+def _play(env: PythonEnv, policy: Policy, rng: Rng, seed: int, cap: int, watch: OnPicture | None) -> list[Episode]:
+    layout = policy.observations.layout
+    frame, action_mask = env.reset(seed)
+    obs = layout.first(frame)
+    total, length, ended = 0.0, 0, False
     while True:
         if watch:
             watch(_rendered(env.env))
@@ -202,21 +208,29 @@ def _play(env: PythonEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch
             return [(total, length, ended)]
         action = policy.choose(obs, action_mask, rng)
         frame, reward, terminated, truncated, action_mask = env.step(action)
-        obs, total, length, ended = layout.push(obs, action, frame), total + reward, length + 1, terminated or truncated
+        obs = layout.push(obs, action, frame)
+        total += reward
+        length += 1
+        ended = terminated or truncated
 
 
 def _play_side_by_side(
-    vector_env: GymnasiumVectorEnv, policy: Policy, rng: Draws, seed: int, cap: int, watch: Watch | None
+    vector_env: GymnasiumVectorEnv, policy: Policy, rng: Rng, seed: int, cap: int, watch: OnPicture | None
 ) -> list[Episode]:
     """One episode in each environment, so that short ones are not over-counted. Those that end play on, uncounted."""
-    layout, count, row = policy.observations.layout, vector_env.count, Lockstep(vector_env, policy.actions, seed)
-    obs = layout.first(row.frames)
-    totals, lengths, ended = np.zeros(count), np.zeros(count, int), np.zeros(count, bool)
+    layout = policy.observations.layout
+    envs = Autoreset(vector_env, policy.actions, seed)
+    obs = layout.first(envs.frames)
+    totals = np.zeros(vector_env.count)
+    lengths = np.zeros(vector_env.count, int)
+    ended = np.zeros(vector_env.count, bool)
     while not ended.all() and lengths.max() < cap:
         if watch and not ended[0]:
             watch(_rendered(vector_env.env))
-        actions = policy.choose(obs, row.action_mask, rng)
-        rewards, over = row.step(actions)
-        totals, lengths, ended = totals + np.where(ended, 0, rewards), lengths + ~ended, ended | over
-        obs = layout.push(obs, actions, row.frames)
+        actions = policy.choose(obs, envs.action_mask, rng)
+        rewards, just_ended = envs.step(actions)
+        totals += np.where(ended, 0, rewards)
+        lengths += ~ended
+        ended |= just_ended
+        obs = layout.push(obs, actions, envs.frames)
     return list(zip(totals, lengths, ended, strict=True))

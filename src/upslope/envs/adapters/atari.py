@@ -8,12 +8,14 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium import wrappers
 
 from upslope.common import checks
 from upslope.errors import UpslopeError
 
-FRAME_SKIP, LONGEST_GAME = 4, 27_000  # steps: half an hour of play
-LONGEST_WAIT = 30  # frames, at the start of a game
+FRAME_SKIP = 4
+LONGEST_GAME = 27_000  # steps: half an hour of play
+MOST_NOOPS = 30  # frames of doing nothing, at the start of a game
 MISSING = "Atari games need packages that are missing: pip install ale-py opencv-python-headless"
 
 
@@ -36,14 +38,14 @@ def is_game(spec: Any) -> bool:
 def make(spec: Any, **env_args: Any) -> Any:
     if (spec.kwargs | env_args).get("obs_type") == "ram":
         return gymnasium.make(spec, **env_args)
-    skip, limit = env_args.pop("frameskip", FRAME_SKIP), env_args.pop("max_episode_steps", LONGEST_GAME)
-    skip = checks.whole(1)("frameskip", skip)
+    skip = checks.whole(1)("frameskip", env_args.pop("frameskip", FRAME_SKIP))
+    limit = env_args.pop("max_episode_steps", LONGEST_GAME)
     return prepared(gymnasium.make(spec, **{"obs_type": "grayscale", **env_args, "frameskip": 1}), skip, limit)
 
 
 def shows_whole_screen(env: Any) -> bool:
     """Whether it is a game whose pictures no wrapper has changed. The preprocessing would bypass one that had."""
-    game, wrappers = getattr(env, "unwrapped", None), gymnasium.wrappers
+    game = getattr(env, "unwrapped", None)
     if not (isinstance(game, gymnasium.Env) and hasattr(game, "ale") and hasattr(game, "get_action_meanings")):
         return False
     shape = (env.observation_space.shape or ())[:2]
@@ -59,10 +61,10 @@ def prepared(env: Any, skip: int = FRAME_SKIP, limit: int = LONGEST_GAME) -> Any
     """A game that skips frames itself keeps doing so."""
     register()
     skip = skip if env.unwrapped._frameskip == 1 else 1
-    waits = LONGEST_WAIT if env.unwrapped.get_action_meanings()[0] == "NOOP" else 0  # Backgammon has no such action
+    noops = MOST_NOOPS if env.unwrapped.get_action_meanings()[0] == "NOOP" else 0  # Backgammon has no such action
     if isinstance(env.action_space, gymnasium.spaces.Box):
         env = _Joystick(env)
-    return gymnasium.wrappers.TimeLimit(gymnasium.wrappers.AtariPreprocessing(env, waits, skip), limit)
+    return wrappers.TimeLimit(wrappers.AtariPreprocessing(env, noops, skip), limit)
 
 
 class _Joystick(gymnasium.ActionWrapper):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from upslope.common.arrays import Array, Tree
-from upslope.envs.base import Env
+from upslope.common.arrays import Tree
+from upslope.envs.base import Env, EnvStep
 from upslope.errors import UpslopeError
 
 MISSING = "gymnax environments need version 1.1 or later: pip install 'gymnax>=1.1'"
@@ -26,7 +26,8 @@ class Gymnax(Env):
     def __init__(self, env: Any, parameters: Any = None) -> None:
         if not hasattr(env, "is_truncated"):  # earlier versions report a time limit as a termination
             raise UpslopeError(MISSING)
-        self.env, self.parameters = env, env.default_params if parameters is None else parameters
+        self.env = env
+        self.parameters = env.default_params if parameters is None else parameters
         self.wrapped = _is_wrapped(env)
         self.max_episode_steps = int(self.parameters.max_steps_in_episode)
 
@@ -38,17 +39,18 @@ class Gymnax(Env):
     def action_space(self) -> spaces.Space[Any]:
         return _converted(self.env.action_space(self.parameters))
 
-    def reset(self, key: Array) -> Tree:
+    def reset(self, key: jax.Array) -> Tree:
         # Its states hold Python numbers, whose types would change at the first step.
-        start = (self.env.reset if self.wrapped else self.env.reset_env)(key, self.parameters)
+        reset = self.env.reset if self.wrapped else self.env.reset_env
+        start = reset(key, self.parameters)
         after = jax.eval_shape(self._step, start, self.env.action_space(self.parameters).sample(key), key)[0]
         return _cast(start, after)
 
-    def step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
+    def step(self, state: Tree, action: jax.Array, key: jax.Array) -> EnvStep:
         after, reward, terminated = self._step(state, action, key)
         return _cast(after, state), reward, terminated
 
-    def _step(self, state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
+    def _step(self, state: Tree, action: jax.Array, key: jax.Array) -> EnvStep:
         if self.wrapped:  # wrappers act only through `step`, which also resets
             _, inner, reward, *_, info = self.env.step(key, state[1], action, self.parameters)
             return (info["final_observation"], inner), reward, info["terminated"]
@@ -74,10 +76,10 @@ def _is_wrapped(env: Any) -> bool:
         kind = type(layer)
         if kind in known:
             continue
-        lost = ["step", "reset", "is_truncated"]
+        bypassed = ["step", "reset", "is_truncated"]
         if wrapped and layer is not layers[-1]:
-            lost += ["step_env", "reset_env"]
-        for name in lost:
+            bypassed += ["step_env", "reset_env"]
+        for name in bypassed:
             if getattr(kind, name, None) not in (None, getattr(Environment, name)):
                 raise UpslopeError(
                     f"{kind.__name__} has a {name} of its own, which compiled training would bypass. Make the change "
@@ -96,7 +98,8 @@ def _converted(space: Any) -> spaces.Space[Any]:
         return spaces.Discrete(int(space.n))
     if hasattr(space, "low"):
         shape = np.ravel(space.shape).astype(int).tolist()
-        return spaces.Box(*(np.broadcast_to(np.asarray(end, np.float32), shape) for end in (space.low, space.high)))
+        low, high = np.asarray(space.low, np.float32), np.asarray(space.high, np.float32)
+        return spaces.Box(np.broadcast_to(low, shape), np.broadcast_to(high, shape))
     if isinstance(space.spaces, dict):
         return spaces.Dict({key: _converted(part) for key, part in space.spaces.items()})
     return spaces.Tuple(map(_converted, space.spaces))

@@ -13,14 +13,15 @@ from upslope.spaces.observations import MASK
 
 METHOD = "action_masks"  # sb3-contrib's name
 
-Asker = Callable[[list[int]], list[Any]]
-"""Gives the masks of these members of a vector environment."""
+MaskGetter = Callable[[list[int]], list[Any]]
+"""Gives the masks of the sub-environments at these indices of a vector environment."""
 
 
 def _with_same_actions(env: Any) -> list[Any]:
     """`env` and what it wraps. Below a wrapper that changes the action space, a mask is about other actions."""
-    inner = env.env if isinstance(env, gymnasium.Wrapper | VectorWrapper) else None
-    return [env, *_with_same_actions(inner)] if getattr(inner, "action_space", None) == env.action_space else [env]
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper) and env.env.action_space == env.action_space:
+        return [env, *_with_same_actions(env.env)]
+    return [env]
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
@@ -29,20 +30,24 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
     return next(filter(callable, methods), None)
 
 
-def mask_asker(env: Any) -> Asker | None:
-    """For a vector environment that has `action_masks()`, or whose members do."""
+def vector_mask_method(env: Any) -> MaskGetter | None:
+    """For a vector environment that has `action_masks()`, or whose sub-environments do."""
     if method := mask_method(env):
-        return lambda members: _picked(method(), members)
+        return lambda indices: _selected(method(), indices)
     inner = _with_same_actions(env)[-1]
     if isinstance(inner, AsyncVectorEnv) and any(inner.call("has_wrapper_attr", METHOD)):
-        return lambda members: _picked(inner.call(METHOD), members)
+        return lambda indices: _selected(inner.call(METHOD), indices)
     if isinstance(inner, SyncVectorEnv) and any(methods := [mask_method(member) for member in inner.envs]):
-        return lambda members: [own() if (own := methods[i]) else None for i in members]
+        return lambda indices: [_mask_from(methods[i]) for i in indices]
     return None
 
 
-def _picked(masks: Any, members: list[int]) -> list[Any]:
-    return [masks[i] for i in members]
+def _mask_from(method: Callable[[], Any] | None) -> Any:
+    return method() if method else None
+
+
+def _selected(masks: Any, indices: list[int]) -> list[Any]:
+    return [masks[i] for i in indices]
 
 
 def keep_observed_mask(env: Any, options: int) -> None:
@@ -52,7 +57,7 @@ def keep_observed_mask(env: Any, options: int) -> None:
     if depth is None and isinstance(stack[-1], SyncVectorEnv):
         for member in stack[-1].envs:
             keep_observed_mask(member, options)
-    elif depth and not isinstance(stack[depth], _MaskInInfo):
+    elif depth is not None and depth > 0 and not isinstance(stack[depth], _MaskInInfo):
         kind = _VectorMaskInInfo if isinstance(env, VectorEnv) else _SingleMaskInInfo
         stack[depth - 1].env = kind(stack[depth])
 

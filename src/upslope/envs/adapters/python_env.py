@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, NumpyArray
 from upslope.envs.adapters import atari, masks
 from upslope.errors import EnvError, UpslopeError
 from upslope.spaces.actions import Actions
@@ -30,14 +30,14 @@ class StepReader:
         self.observations, self.actions = observations, actions
         self.observes_mask = bool(actions.choices and len(observations.mask_entries))
 
-    def opening_frame(self, obs: Any) -> Array:
-        """An episode's first frame. A run's first fixes the datum."""
+    def opening_frame(self, obs: Any) -> NumpyArray:
+        """An episode's first frame. A run's first fixes the datum, which observations are measured from."""
         if self.observations.awaits_reading:
-            self.frame(obs)
+            self.frame(obs)  # so that a faulty one is an EnvError
             self.observations.measure_from_reading(obs)
         return self.frame(obs)
 
-    def frame(self, obs: Any) -> Array:
+    def frame(self, obs: Any) -> NumpyArray:
         try:
             frame = self.observations.encode(obs)
         except UpslopeError as error:
@@ -57,14 +57,17 @@ class StepReader:
             raise EnvError(f"the reward is {reward}.")
         return math.copysign(LARGEST_REWARD, reward)
 
-    def action_mask(self, info: Any, ended: bool = False, frame: Array = None, asked: Any = None) -> Array | None:
-        """What every mask allows: that in `info`, that in the frame, and `asked` from `action_masks()`.
+    def action_mask(
+        self, info: Any, ended: bool = False, frame: NumpyArray | None = None, from_method: Any = None
+    ) -> NumpyArray | None:
+        """What every mask allows: that in `info`, that in the frame, and that from `action_masks()`.
 
         None if there is none. An episode's last may allow nothing.
         """
         if not self.actions.choices:
             return None
-        given = [mask for mask in (info.get(MASK) if isinstance(info, dict) else None, asked) if mask is not None]
+        from_info = info.get(MASK) if isinstance(info, dict) else None
+        given = [mask for mask in (from_info, from_method) if mask is not None]
         if self.observes_mask and frame is not None:
             if self.observations.holds_mask_for(self.actions):
                 given.append(frame[self.observations.mask_entries])
@@ -96,15 +99,17 @@ class PythonEnv(StepReader):
 
     def __init__(self, env: Any, observations: Observations, actions: Actions) -> None:
         super().__init__(observations, actions)
-        self.env, self._saver = env, _saver(env)
-        self._ask = masks.mask_method(env) if actions.choices else None
+        self.env = env
+        self._stateful = _stateful_layer(env)
+        self._mask_method = masks.mask_method(env) if actions.choices else None
         if actions.choices:
             masks.keep_observed_mask(env, actions.options)
-        self._start: dict[str, Any] = {}
-        self._taken: list[Array] = []
+        self._start: dict[str, Any] = {}  # what fixed this episode's start
+        self._taken: list[Array] = []  # this episode's actions
 
-    def reset(self, seed: int | None = None) -> tuple[Array, Array | None]:
-        self._start, self._taken = {"seed": seed, "generator": None, "emulator": None}, []
+    def reset(self, seed: int | None = None) -> tuple[NumpyArray, NumpyArray | None]:
+        self._start = {"seed": seed, "generator": None, "emulator": None}
+        self._taken = []
         if seed is None:
             self._start |= {"generator": self._generator(), "emulator": atari.emulator_state(self.env)}
         try:
@@ -117,7 +122,7 @@ class PythonEnv(StepReader):
         frame = self.opening_frame(result[0])
         return frame, self.mask(frame, result[1])
 
-    def step(self, action: Array) -> tuple[Array, float, bool, bool, Array | None]:
+    def step(self, action: Array) -> tuple[NumpyArray, float, bool, bool, NumpyArray | None]:
         result = self.env.step(self.actions.decode(action))
         if len(self._taken) < LONGEST_RECORD:
             self._taken.append(action)
@@ -129,35 +134,39 @@ class PythonEnv(StepReader):
                 f"step() must return (observation, reward, terminated, truncated, info), as in Gymnasium ({error})."
             ) from None
         frame = self.frame(obs)
-        action_mask = self.mask(frame, info, terminated, truncated) if info or self._ask or self.observes_mask else None
+        action_mask = None
+        if info or self._mask_method or self.observes_mask:  # most steps have nowhere to find one
+            action_mask = self.mask(frame, info, terminated, truncated)
         return frame, self.reward(reward), terminated, truncated, action_mask
 
-    def mask(self, frame: Array, info: Any, terminated: bool = False, truncated: bool = False) -> Array | None:
+    def mask(
+        self, frame: NumpyArray, info: Any, terminated: bool = False, truncated: bool = False
+    ) -> NumpyArray | None:
         """What the environment allows, just after it gave these."""
         # Nothing follows a terminal state, so `action_masks()` need not work in one.
-        asked = self._ask() if self._ask and not terminated else None
-        return self.action_mask(info, terminated or truncated, frame, asked)
+        from_method = self._mask_method() if self._mask_method and not terminated else None
+        return self.action_mask(info, terminated or truncated, frame, from_method)
 
-    def datum(self) -> Array:
+    def datum(self) -> NumpyArray:
         return self.observations.datum
 
-    def measure_from(self, datum: Array) -> None:
+    def measure_from(self, datum: NumpyArray) -> None:
         self.observations.measure_from(datum)
 
     def record(self) -> Record:
-        if self._saver is not None:
+        if self._stateful is not None:
             clocks = [limit._elapsed_steps for limit in time_limits(self.env)]
-            state = _storable(self._saver.save_state())
+            state = _storable(self._stateful.save_state())
             return {"state": state, "generator": self._generator(), "clocks": clocks}
         if not self._start or len(self._taken) >= LONGEST_RECORD:
             return None
         return {**self._start, "actions": np.array(self._taken, np.float32).reshape(-1, self.actions.size)}
 
-    def restore(self, record: Record, frame: Array, may_replay: bool) -> bool:
+    def restore(self, record: Record, frame: NumpyArray, may_replay: bool) -> bool:
         """Bring the environment to where `record` was made, at which it showed `frame`. False if that fails."""
-        if record is not None and "state" in record and self._saver is not None:
+        if record is not None and "state" in record and self._stateful is not None:
             self.env.reset(seed=0)  # wrappers refuse a step before a reset
-            self._saver.restore_state(copy.deepcopy(record["state"]))
+            self._stateful.restore_state(copy.deepcopy(record["state"]))
             self._set_generator(record["generator"])
             for limit, elapsed in zip(time_limits(self.env), record["clocks"], strict=False):
                 limit._elapsed_steps = elapsed
@@ -186,7 +195,7 @@ class PythonEnv(StepReader):
 
 
 def require_sound(record: Record, actions: Actions) -> None:
-    """Raise ValueError or the like, unless `record` is one that `HostEnv.record` could have made."""
+    """Raise ValueError or the like, unless `record` is one that `PythonEnv.record` could have made."""
     if record is None:
         return
     if record["generator"] is not None:
@@ -210,14 +219,17 @@ def require_sound(record: Record, actions: Actions) -> None:
 
 def layers(env: Any) -> list[Any]:
     """An environment's wrappers, outermost first, and then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper) else [env]
+    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        return [env, *layers(env.env)]
+    return [env]
 
 
 def require_modern_resets(env: Any, given_options: bool) -> None:
     """Each wrapper hands both keywords to the next, whether or not the outermost was `given_options`."""
     for depth, layer in enumerate(layers(env)):
+        keywords = {"seed": 0, "options": None} if depth > 0 or given_options else {"seed": 0}
         try:
-            inspect.signature(layer.reset).bind(seed=0, **({"options": None} if depth or given_options else {}))
+            inspect.signature(layer.reset).bind(**keywords)
         except TypeError:
             raise UpslopeError(
                 f"{type(layer).__name__} needs reset(self, *, seed=None, options=None), as in Gymnasium. "
@@ -229,7 +241,7 @@ def time_limits(env: Any) -> list[Any]:
     return [layer for layer in layers(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
 
 
-def _saver(env: Any) -> Any:
+def _stateful_layer(env: Any) -> Any:
     """The layer with `save_state` and `restore_state`, unless a wrapper outside it may have a state of its own."""
     wrappers = gymnasium.wrappers
     for layer in layers(env):

@@ -9,19 +9,19 @@ import gymnasium
 import jax
 import numpy as np
 
-from upslope.common.arrays import Array, Tree
+from upslope.common.arrays import Array, NumpyArray, Scalar, Tree
 from upslope.envs.base import Env
 from upslope.envs.registry import built_in, is_built_in
 from upslope.spaces.nested import mapped
 
 
-def _reset(env: Env, seed: Array) -> tuple[Tree, Array, Tree]:
+def _reset(env: Env, seed: jax.Array) -> tuple[Tree, jax.Array, Tree]:
     key, reset_key = jax.random.split(jax.random.key(seed))
     state = env.reset(reset_key)
     return state, key, (env.observe(state), env.action_mask(state))
 
 
-def _step(env: Env, state: Tree, action: Tree, key: Array) -> tuple[Tree, Array, Tree, Array, Array]:
+def _step(env: Env, state: Tree, action: Tree, key: jax.Array) -> tuple[Tree, jax.Array, Tree, Scalar, Array | bool]:
     key, step_key = jax.random.split(key)
     state, reward, terminated = env.step(state, action, step_key)
     return state, key, (env.observe(state), env.action_mask(state)), reward, terminated
@@ -32,46 +32,43 @@ def _jitted(function: Callable[..., Any], env: Env) -> Any:
     return eqx.filter_jit(function if is_built_in(env) else functools.partial(function))
 
 
-def _for_jax(space: Any, action: Any) -> Array:
+def _for_jax(space: Any, action: Any) -> NumpyArray:
     if isinstance(space, gymnasium.spaces.Box):
         return np.asarray(np.clip(action, space.low, space.high), np.float32)
     return np.asarray(action, np.int32)
 
 
-def _member(space: Any, obs: Array) -> Any:
+def _in_space(space: Any, obs: Array) -> Any:
     value = np.array(obs, space.dtype)
     return value[()] if isinstance(space, gymnasium.spaces.Discrete) else value
 
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
     def __init__(self, env: Env, render_mode: str | None = None) -> None:
-        self.compiled, self.render_mode = env, render_mode
+        self.compiled = env
+        self.render_mode = render_mode
         self.observation_space, self.action_space = env.observation_space, env.action_space
         self.metadata = {"render_modes": ["rgb_array"], "render_fps": env.frames_per_second}
         self._reset, self._step = _jitted(_reset, env), _jitted(_step, env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state, self._key, seen = self._reset(self.compiled, np.asarray(self.np_random.integers(2**31), np.int32))
+        key_seed = np.asarray(self.np_random.integers(2**31), np.int32)
+        self.state, self._key, seen = self._reset(self.compiled, key_seed)
         self._episode_step = 0
-        return self._shown(*seen)
+        return self._obs_and_info(*seen)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         action = mapped(_for_jax, self.action_space, action)
         self.state, self._key, seen, reward, terminated = self._step(self.compiled, self.state, action, self._key)
         self._episode_step += 1
-        obs, info = self._shown(*seen)
-        return (
-            obs,
-            float(np.asarray(reward).item()),
-            bool(terminated),
-            self._episode_step == self.compiled.max_episode_steps,
-            info,
-        )
+        obs, info = self._obs_and_info(*seen)
+        truncated = self._episode_step == self.compiled.max_episode_steps
+        return obs, float(np.asarray(reward).item()), bool(terminated), truncated, info
 
-    def _shown(self, obs: Tree, mask: Array | None) -> tuple[Any, dict[str, Any]]:
+    def _obs_and_info(self, obs: Tree, mask: Array | None) -> tuple[Any, dict[str, Any]]:
         info = {} if mask is None else {"action_mask": np.array(mask, np.int8)}
-        return mapped(_member, self.observation_space, obs), info
+        return mapped(_in_space, self.observation_space, obs), info
 
     def render(self) -> Any:
         return self.compiled.render(jax.device_get(self.state)) if self.render_mode else None

@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 from upslope.common import checks
-from upslope.common.arrays import Array
-from upslope.envs.base import Env
+from upslope.common.arrays import Array, NumpyArray
+from upslope.envs.base import Env, EnvStep
 from upslope.envs.builtin import drawing
 
 BEST = 4.0
@@ -20,7 +21,7 @@ class ContinuousBandit(Env):
     Half of C's eigenvalues are 0.1 and half are 1, along fixed random axes.
     """
 
-    curvature: Array
+    curvature: Array  # C
     max_episode_steps: int | None
 
     def __init__(self, dimensions: int = 10, max_episode_steps: int | None = 1) -> None:
@@ -37,16 +38,16 @@ class ContinuousBandit(Env):
     def action_space(self) -> spaces.Box:
         return spaces.Box(-np.inf, np.inf, (len(self.curvature),))
 
-    def reset(self, key: Array) -> Array:
+    def reset(self, key: jax.Array) -> jax.Array:
         return jnp.zeros(len(self.curvature), jnp.float32)
 
-    def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Array, Array]:
+    def step(self, state: jax.Array, action: jax.Array, key: jax.Array) -> EnvStep:
         return action, -(action - BEST) @ self.curvature @ (action - BEST), True
 
-    def observe(self, state: Array) -> Array:
+    def observe(self, state: jax.Array) -> jax.Array:
         return jnp.zeros(1, jnp.float32)
 
-    def render(self, state: Array) -> Array:
+    def render(self, state: NumpyArray) -> NumpyArray:
         def draw(axes: Any) -> None:
             axes.bar(np.arange(len(state)), state, color=drawing.BODY)
             axes.axhline(0, color=drawing.INK)

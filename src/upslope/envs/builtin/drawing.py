@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 
 INK, BODY, GOAL = "#333333", "#1f77b4", "#d62728"
 
 
-def picture(draw: Callable[[Any], None], x: tuple[float, float], y: tuple[float, float]) -> Array:
+def picture(draw: Callable[[Any], None], x: tuple[float, float], y: tuple[float, float]) -> NumpyArray:
     """A 400x400 RGB image of what `draw(axes)` puts in the given window."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
@@ -24,7 +24,7 @@ def picture(draw: Callable[[Any], None], x: tuple[float, float], y: tuple[float,
     return np.array(canvas.buffer_rgba())[..., :3]
 
 
-def rod(angle: float) -> Array:
+def rod(angle: float) -> NumpyArray:
     """A pendulum; the angle is anticlockwise from upright."""
 
     def draw(axes: Any) -> None:

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from upslope.common.arrays import Array
-from upslope.envs.base import Env
+from upslope.common.arrays import NumpyArray
+from upslope.envs.base import Env, EnvStep
 from upslope.envs.builtin import drawing
 
 WALL, GOAL, MAX_SPEED = -1.2, 0.6, 0.07
@@ -26,16 +27,16 @@ class MountainCar(Env):
     def action_space(self) -> spaces.Box:
         return spaces.Box(-1, 1, (1,))
 
-    def reset(self, key: Array) -> Array:
+    def reset(self, key: jax.Array) -> jax.Array:
         return jnp.array([-0.5, 0.0])
 
-    def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Array, Array]:
+    def step(self, state: jax.Array, action: jax.Array, key: jax.Array) -> EnvStep:
         velocity = jnp.clip(state[1] + 0.001 * action[0] - 0.0025 * jnp.cos(3 * state[0]), -MAX_SPEED, MAX_SPEED)
         position = state[0] + velocity
         after = jnp.stack([jnp.clip(position, WALL, GOAL), jnp.where(position < WALL, 0, velocity)])
         return after, -1.0, position >= GOAL
 
-    def render(self, state: Array) -> Array:
+    def render(self, state: NumpyArray) -> NumpyArray:
         def draw(axes: Any) -> None:
             road = np.linspace(WALL, GOAL, 100)
             axes.plot(road, np.sin(3 * road), color=drawing.INK)

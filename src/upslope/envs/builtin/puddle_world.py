@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from upslope.common import checks
-from upslope.common.arrays import Array, library
-from upslope.envs.base import Env
+from upslope.common.arrays import Array, NumpyArray, library
+from upslope.envs.base import Env, EnvStep
 from upslope.envs.builtin import drawing
 
 CENTRES = ((0.3, 0.6), (0.4, 0.5), (0.8, 0.9))
@@ -39,14 +39,14 @@ class PuddleWorld(Env):
     def action_space(self) -> spaces.Box:
         return spaces.Box(-0.05, 0.05, (2,))
 
-    def reset(self, key: Array) -> Array:
+    def reset(self, key: jax.Array) -> jax.Array:
         return jnp.array([0.2, 0.4])
 
-    def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Array, Array]:
+    def step(self, state: jax.Array, action: jax.Array, key: jax.Array) -> EnvStep:
         position = jnp.clip(state + action + self.noise * jax.random.uniform(key, (2,), state.dtype, -1, 1), 0, 1)
         return position, -1 - 2 * depth(position), (1 - position).sum() < 0.1
 
-    def render(self, state: Array) -> Array:
+    def render(self, state: NumpyArray) -> NumpyArray:
         def draw(axes: Any) -> None:
             grid = np.linspace(0, 1, 60)
             axes.contourf(grid, grid, [[depth(np.array([x, y])) for x in grid] for y in grid], 12, cmap="Greys")

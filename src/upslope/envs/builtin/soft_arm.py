@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, NumpyArray
 from upslope.storage.names import stored_as
 
 SUBSTEPS, DT = 25, 0.2  # ten substeps of the same total length blow up
@@ -32,15 +32,19 @@ def at_rest(segments: int) -> Arm:
     return Arm(jnp.asarray(np.pi / 2, float), jnp.zeros(()), jnp.asarray(position), jnp.zeros(position.shape))
 
 
-def masses(segments: int) -> Array:
+def masses(segments: int) -> NumpyArray:
     """Of a node in each free column. The arm tapers."""
-    return 1 / (1 + 0.01 * np.arange(1, segments + 1)) - 0.1 * (np.arange(segments) == segments - 1)
+    mass = 1 / (1 + 0.01 * np.arange(1, segments + 1))
+    mass[-1] -= 0.1
+    return mass
 
 
 def nodes(arm: Arm) -> tuple[Array, Array]:
     """Positions and velocities, with the base's two nodes in front."""
-    sides, cos, sin = np.array([[[RADIUS], [-RADIUS]]]), jnp.cos(arm.angle), jnp.sin(arm.angle)
-    base, base_velocity = (jnp.stack(pair)[:, None, None] * sides for pair in ((cos, sin), (-sin, cos)))
+    sides = np.array([[[RADIUS], [-RADIUS]]])
+    cos, sin = jnp.cos(arm.angle), jnp.sin(arm.angle)
+    base = jnp.stack([cos, sin])[:, None, None] * sides
+    base_velocity = jnp.stack([-sin, cos])[:, None, None] * sides
     return jnp.concatenate([base, arm.position], 2), jnp.concatenate([arm.spin * base_velocity, arm.velocity], 2)
 
 
@@ -72,8 +76,9 @@ def _muscle(edge: Array, stretching: Array, activation: Array, stiffness: float)
 
 def _pressure(position: Array) -> tuple[Array, Array]:
     """Each segment's forces on its near and its far nodes: −2q ∂A/∂position."""
-    area, (rising, falling) = areas(position), _diagonals(position)
-    excess = 10 * (abs(area) - 1)
+    area = areas(position)
+    rising, falling = _diagonals(position)
+    excess = 10 * (jnp.abs(area) - 1)
     q = (jnp.sign(area) * jnp.sign(excess) * jnp.sqrt(abs(excess)))[None]
     on_rising, on_falling = q * _turned(falling), -q * _turned(rising)
     return jnp.stack([on_falling, -on_rising], 1), jnp.stack([on_rising, -on_falling], 1)
@@ -83,7 +88,7 @@ def _drag(velocity: Array, direction: Array) -> Array:
     """Water resists motion across the arm five times as much as motion along it."""
     across = _turned(direction)
     along_speed, across_speed = _dot(velocity, direction)[None], _dot(velocity, across)[None]
-    return -0.2 * abs(along_speed) * along_speed * direction - abs(across_speed) * across_speed * across
+    return -0.2 * jnp.abs(along_speed) * along_speed * direction - jnp.abs(across_speed) * across_speed * across
 
 
 def _repulsion(position: Array) -> Array:
@@ -101,7 +106,8 @@ def rates(arm: Arm, muscles: Array, torque: Array) -> Arm:
     """The time derivative. `muscles` is [segments, 3]: upper, across and lower, each from 0 to 1."""
     position, velocity = nodes(arm)
     pull, direction = _muscle(jnp.diff(position), jnp.diff(velocity), muscles[:, ::2].T, stiffness=0.5)
-    across, widening = (free[:, 1] - free[:, 0] for free in (arm.position, arm.velocity))
+    across = arm.position[:, 1] - arm.position[:, 0]
+    widening = arm.velocity[:, 1] - arm.velocity[:, 0]
     squeeze, _ = _muscle(across, widening, muscles[:, 1], stiffness=1)
     near, far = _pressure(position)
     far += jnp.stack([squeeze, -squeeze], 1) - pull + _drag(arm.velocity, direction)
@@ -123,12 +129,14 @@ def advance(arm: Arm, muscles: Array, torque: Array) -> Arm:
 
     def substep(_: Array, start: Arm) -> Arm:
         def stage(carry: tuple[Arm, Arm], times: Array) -> tuple[tuple[Arm, Arm], None]:
-            slope = rates(carry[0], muscles, torque)
-            return (moved(start, slope, times[0]), moved(carry[1], slope, times[1])), None
+            trial, end = carry
+            slope = rates(trial, muscles, torque)
+            return (moved(start, slope, times[0]), moved(end, slope, times[1])), None
 
         # For each stage: how far ahead the next one looks, and this one's share of the step.
         tableau = DT * jnp.array([[1 / 2, 1 / 6], [1 / 2, 1 / 3], [1, 1 / 3], [0, 1 / 6]])
-        return jax.lax.scan(stage, (start, start), tableau)[0][1]
+        (_, end), _ = jax.lax.scan(stage, (start, start), tableau)
+        return end
 
     return jax.lax.fori_loop(0, SUBSTEPS, substep, arm)
 

@@ -1,11 +1,12 @@
 """The pendulum of Silver et al. 2014, section 5.2."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from upslope.common.arrays import Array
-from upslope.envs.base import Env
+from upslope.common.arrays import NumpyArray
+from upslope.envs.base import Env, EnvStep
 from upslope.envs.builtin import drawing
 
 MAX_SPEED = 25 * np.pi
@@ -28,13 +29,13 @@ class SwingPendulum(Env):
     def action_space(self) -> spaces.Box:
         return spaces.Box(-2, 2, (1,))
 
-    def reset(self, key: Array) -> Array:
+    def reset(self, key: jax.Array) -> jax.Array:
         return jnp.array([np.pi / 2, 0.0])
 
-    def step(self, state: Array, action: Array, key: Array) -> tuple[Array, Array, Array]:
+    def step(self, state: jax.Array, action: jax.Array, key: jax.Array) -> EnvStep:
         speed = jnp.clip(0.99 * state[1] + 9.8 * jnp.sin(state[0]) + action[0], -MAX_SPEED, MAX_SPEED)
         angle = (state[0] + 0.01 * speed + np.pi) % (2 * np.pi) - np.pi
         return jnp.stack([angle, speed]), jnp.cos(angle), False
 
-    def render(self, state: Array) -> Array:
+    def render(self, state: NumpyArray) -> NumpyArray:
         return drawing.rod(state[0])

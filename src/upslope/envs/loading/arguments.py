@@ -10,7 +10,7 @@ Place = list[str | int]
 
 
 def stored(env_args: Mapping[str, Any]) -> dict[str, Any]:
-    """A label's entries for them. JSON has no tuples, so their places are noted."""
+    """Their entries in `Source.label`. JSON has no tuples, so their places are noted."""
     plain = {name: value for name, value in env_args.items() if _is_plain(value)}
     entries: dict[str, Any] = {"args": plain, "unstored": sorted(env_args.keys() - plain)}
     if tuples := list(_tuples(plain, [])):
@@ -36,7 +36,8 @@ def _tuples(value: Any, place: Place) -> Iterator[Place]:
     if isinstance(value, tuple):
         yield place
     if isinstance(value, dict | list | tuple):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        children = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, item in children:
             yield from _tuples(item, [*place, key])
 
 

@@ -1,6 +1,6 @@
-"""A row of compiled environments, with time limits and resets: the one place where those are written."""
+"""A batch of compiled environments, with time limits and resets: the one place where those are written."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class EnvStates(NamedTuple):
     action_mask: Array
 
 
-def _layout(states: Tree) -> list[str]:
+def _types_and_shapes(states: Tree) -> list[str]:
     return [f"{x.dtype}{list(x.shape[1:])}" for x in jax.tree.leaves(states)]
 
 
@@ -31,7 +31,7 @@ def is_key(x: Array) -> bool:
     return isinstance(x, jax.Array | jax.ShapeDtypeStruct) and jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def _plain(states: Tree) -> Tree:
+def _with_key_data(states: Tree) -> Tree:
     return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, states)
 
 
@@ -41,10 +41,13 @@ class CompiledVectorEnv(NamedTuple):
     actions: Actions
     key_kind: str  # the generator that the environment's keys belong to
 
-    def _own(self, keys: Array) -> Array:
+    def _env_keys(self, keys: jax.Array) -> jax.Array:
+        """The same keys, for the generator that the environment is given."""
         return jax.random.wrap_key_data(jax.random.key_data(keys), impl=self.key_kind)
 
-    def _look(self, states: Tree) -> tuple[Array, Array]:
+    def _observe(self, states: Tree) -> tuple[Array, Array]:
+        """Each environment's frame and action mask."""
+
         def one(state: Tree) -> tuple[Array, Array]:
             try:
                 frame = self.observations.pack(self.env.observe(state))
@@ -62,63 +65,61 @@ class CompiledVectorEnv(NamedTuple):
 
         return jax.vmap(one)(states)
 
-    def _with_keys(self, states: Tree, keys: Array) -> Tree:
-        """The inverse of `_plain`."""
+    def _with_keys(self, states: Tree, keys: jax.Array) -> Tree:
+        """The inverse of `_with_key_data`."""
 
-        def restored(like: Array, x: Array) -> Array:
+        def restored(like: Any, x: jax.Array) -> jax.Array:
             return jax.random.wrap_key_data(x, dtype=like.dtype) if is_key(like) else x
 
         if not any(x.dtype == jnp.uint32 for x in jax.tree.leaves(states)):
             return states
         return jax.tree.map(restored, jax.eval_shape(jax.vmap(self.env.reset), keys), states)
 
-    def reset(self, keys: Array) -> EnvStates:
-        states = jax.vmap(self.env.reset)(self._own(keys))
-        frames, action_mask = self._look(states)
-        return EnvStates(
-            _plain(states), self.observations.layout.first(frames), jnp.zeros(len(keys), jnp.int32), action_mask
-        )
+    def reset(self, keys: jax.Array) -> EnvStates:
+        states = jax.vmap(self.env.reset)(self._env_keys(keys))
+        frames, action_mask = self._observe(states)
+        obs = self.observations.layout.first(frames)
+        return EnvStates(_with_key_data(states), obs, jnp.zeros(len(keys), jnp.int32), action_mask)
 
-    def step(self, row: EnvStates, output: Array, keys: Array) -> tuple[EnvStates, Transition]:
+    def step(self, envs: EnvStates, output: Array, keys: jax.Array) -> tuple[EnvStates, Transition]:
         """Advance every environment by the actions for `output`, with one key each. None is yet reset."""
-        keys = self._own(keys)
+        keys = self._env_keys(keys)
 
-        def one(state: Tree, action: Array, key: Array) -> tuple[Tree, Array, Array]:
+        def one(state: Tree, action: Array, key: jax.Array) -> tuple[Tree, Array, Array]:
             state, reward, terminated = self.env.step(state, self.actions.decode(action), key)
             return state, jnp.asarray(reward, jnp.float32).reshape(()), jnp.asarray(terminated, bool).reshape(())
 
         masked = type(self.env).action_mask is not Env.action_mask or self.observations.holds_mask_for(self.actions)
-        action = self.actions.choose(output, row.action_mask if masked else None)
-        before = self._with_keys(row.states, keys)
+        action = self.actions.choose(output, envs.action_mask if masked else None)
+        before = self._with_keys(envs.states, keys)
         states, reward, terminated = jax.vmap(one)(before, action, keys)
-        if _layout(states) != _layout(before):
+        if _types_and_shapes(states) != _types_and_shapes(before):
             raise EnvError(
                 f"{type(self.env).__name__}'s step must keep the shapes and types of the state that its reset gives. "
-                f"It turned {_layout(before)} into {_layout(states)}."
+                f"It turned {_types_and_shapes(before)} into {_types_and_shapes(states)}."
             )
-        frames, action_mask = self._look(states)
-        after = EnvStates(
-            _plain(states), self.observations.layout.push(row.obs, action, frames), row.episode_step + 1, action_mask
-        )
+        frames, action_mask = self._observe(states)
+        obs = self.observations.layout.push(envs.obs, action, frames)
+        after = EnvStates(_with_key_data(states), obs, envs.episode_step + 1, action_mask)
         truncated = after.episode_step == (self.env.max_episode_steps or -1)
         action_mask |= ~action_mask.any(-1, keepdims=True)  # an episode's last mask may allow nothing
         return after, Transition(
-            row.obs,
-            action,
-            reward,
-            after.obs,
-            terminated,
-            truncated,
-            row.episode_step,
-            row.action_mask,
-            action_mask,
-            {REWARD_REMAINDER: jnp.zeros_like(reward)},
+            obs=envs.obs,
+            action=action,
+            reward=reward,
+            next_obs=after.obs,
+            terminated=terminated,
+            truncated=truncated,
+            episode_step=envs.episode_step,
+            action_mask=envs.action_mask,
+            next_action_mask=action_mask,
+            extras={REWARD_REMAINDER: jnp.zeros_like(reward)},
         )
 
-    def restart(self, row: EnvStates, ended: Array, keys: Array) -> EnvStates:
+    def restart(self, envs: EnvStates, ended: Array, keys: jax.Array) -> EnvStates:
         """Begin a new episode wherever one ended."""
 
         def choose(new: Array, old: Array) -> Array:
-            return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), new, old)
+            return jnp.where(jnp.expand_dims(ended, range(1, old.ndim)), new, old)
 
-        return jax.tree.map(choose, self.reset(keys), row)
+        return jax.tree.map(choose, self.reset(keys), envs)

@@ -1,112 +1,129 @@
-"""A Gymnasium vector environment as a fleet. All three autoreset modes give the same transitions."""
+"""A Gymnasium vector environment as one of ours. All three autoreset modes give the same transitions."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import iterate
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, NumpyArray
 from upslope.envs.adapters import masks
 from upslope.envs.adapters.python_env import LARGEST_REWARD, Record, StepReader, require_modern_resets
-from upslope.envs.vector.base import Opening, Outcome, VectorEnv, blaming, joined_masks
+from upslope.envs.vector.base import EpisodeStart, VectorEnv, VectorStep, call_for_env, joined_masks
 from upslope.errors import EnvError, UpslopeError
 from upslope.spaces.observations import MASK
 
 
 class GymnasiumVectorEnv(VectorEnv):
     def __init__(self, env: Any, reader: StepReader) -> None:
-        self.env, self.count, self.members, self._reader = env, env.num_envs, [env], reader
+        self.env = env
+        self.count = env.num_envs
+        self.members = [env]
+        self._reader = reader
         self._stated_mode = _autoreset_mode(env)
         self._mode = self._stated_mode or AutoresetMode.NEXT_STEP
         # Only these are known to reset some environments and leave the rest. Others spend a step on each reset.
         resets_some = type(env) is SyncVectorEnv or (type(env) is AsyncVectorEnv and env.shared_memory)
-        self._waits = self._mode is AutoresetMode.NEXT_STEP and not resets_some
+        self._spends_step_on_reset = self._mode is AutoresetMode.NEXT_STEP and not resets_some
         self._latest: Any = None  # the frames and info of a step that reset some environments
         self._ending_action: Any = None  # the last action, if it ended an episode
-        self._ask = masks.mask_asker(env) if reader.actions.choices else None
+        self._mask_method = masks.vector_mask_method(env) if reader.actions.choices else None
         if reader.actions.choices:
             masks.keep_observed_mask(env, reader.actions.options)
 
-    def reset(self, seeds: dict[int, int | None]) -> list[Opening]:
+    def reset(self, seeds: dict[int, int | None]) -> list[EpisodeStart]:
         seed = next(iter(seeds.values()))
-        if seed is None and self._waits:
+        if seed is None and self._spends_step_on_reset:
             return [None] * len(seeds)
         if seed is None and self._mode is AutoresetMode.SAME_STEP:
             frames, info = self._latest
         else:
-            self._use_up_autoresets(seed)
+            self._flush_autoresets(seed)
             obs, info = self._reset(seed, list(seeds))
             frames = self._frames(obs)
             if self._reader.observations.awaits_reading:
                 self._reader.observations.measure_from_reading(obs)
                 frames = self._frames(obs)
-        asked = self._asked(list(seeds))
-        return [(frames[i], self._allowed(i, _entry(info, MASK, i), False, frames[i], asked.get(i))) for i in seeds]
+        from_method = self._masks_from_method(list(seeds))
+        return [
+            (frames[i], self._action_mask(i, _entry(info, MASK, i), False, frames[i], from_method.get(i)))
+            for i in seeds
+        ]
 
-    def _reset(self, seed: int | None, members: list[int]) -> Any:
+    def _reset(self, seed: int | None, indices: list[int]) -> Any:
         try:
-            if len(members) < self.count:
-                return _reset_some(self.env, seed, np.isin(range(self.count), members))
+            if len(indices) < self.count:
+                return _reset_some(self.env, seed, np.isin(range(self.count), indices))
             return self.env.reset(seed=seed)
         except TypeError:
-            require_modern_resets(self.env, given_options=len(members) < self.count)
+            require_modern_resets(self.env, given_options=len(indices) < self.count)
             for member in getattr(self.env.unwrapped, "envs", ()):
                 require_modern_resets(member, given_options=True)
             raise
 
-    def _asked(self, members: list[int]) -> dict[int, Any]:
-        return dict(zip(members, self._ask(members), strict=True)) if self._ask and members else {}
+    def _masks_from_method(self, indices: list[int]) -> dict[int, Any]:
+        if self._mask_method is None or not indices:
+            return {}
+        return dict(zip(indices, self._mask_method(indices), strict=True))
 
-    def _allowed(self, i: int, mask: Any, ended: bool, frame: Array, asked: Any) -> Array | None:
-        return blaming(i, self._reader.action_mask, {MASK: mask}, ended, frame, asked)
+    def _action_mask(self, i: int, mask: Any, ended: bool, frame: NumpyArray, from_method: Any) -> NumpyArray | None:
+        return call_for_env(i, self._reader.action_mask, {MASK: mask}, ended, frame, from_method)
 
-    def _use_up_autoresets(self, seed: int | None) -> None:
+    def _flush_autoresets(self, seed: int | None) -> None:
         """Without shared memory, AsyncVectorEnv forgets to cancel them at a reset."""
-        if self._waits and self._ending_action is not None and not getattr(self.env.unwrapped, "shared_memory", True):
+        pending = self._spends_step_on_reset and self._ending_action is not None
+        if pending and not getattr(self.env.unwrapped, "shared_memory", True):
             self.env.reset(seed=seed)
             self.env.step(self._ending_action)
             self._ending_action = None
 
-    def step(self, actions: Array) -> Outcome:
+    def step(self, actions: Array) -> VectorStep:
         action = self._reader.actions.decode(actions.reshape(self.count, -1))
         obs, rewards, terminated, truncated, info = self.env.step(action)
-        terminated, truncated, rewards = np.array(terminated, bool), np.array(truncated, bool), np.array(rewards, float)
+        rewards = np.array(rewards, float)
+        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         if not terminated.shape == truncated.shape == rewards.shape == (self.count,):
             raise EnvError(f"the rewards and both end flags must each have shape ({self.count},).")
         if not abs(rewards).max() <= LARGEST_REWARD:
-            rewards = np.array([blaming(i, self._reader.reward, reward) for i, reward in enumerate(rewards)])
-        ended, frames = terminated | truncated, self._frames(obs)
+            rewards = np.array([call_for_env(i, self._reader.reward, reward) for i, reward in enumerate(rewards)])
+        ended = terminated | truncated
+        frames = self._frames(obs)
         self._ending_action = action if ended.any() else None
-        begun_again = ended & (self._mode is AutoresetMode.SAME_STEP)
+        already_reset = ended & (self._mode is AutoresetMode.SAME_STEP)
         if self._stated_mode is None and self._ending_action is not None:
             _require_no_reset_yet(info, int(ended.argmax()))
-        if begun_again.any():
-            self._latest, frames = (frames, info), frames.copy()
-            for i in np.flatnonzero(ended).tolist():
-                if (final := _entry(info, "final_obs", i)) is None:
-                    raise EnvError("the vector environment resets in the same step, but its info has no final_obs.")
-                frames[i] = blaming(i, self._reader.frame, final)
+        if already_reset.any():
+            self._latest = frames, info
+            frames = self._with_final_frames(frames, info, ended)
         action_mask = None
-        if self._ask or self._reader.observes_mask or _may_hold_masks(info):
-            asked, found = self._asked(np.flatnonzero(~(terminated | begun_again)).tolist()), []
+        if self._mask_method or self._reader.observes_mask or _may_hold_masks(info):
+            from_method = self._masks_from_method(np.flatnonzero(~(terminated | already_reset)).tolist())
+            found = []
             for i in range(self.count):
-                mask = _final_mask(info, i) if begun_again[i] else _entry(info, MASK, i)
-                found.append(self._allowed(i, mask, ended[i], frames[i], asked.get(i)))
+                mask = _final_mask(info, i) if already_reset[i] else _entry(info, MASK, i)
+                found.append(self._action_mask(i, mask, ended[i], frames[i], from_method.get(i)))
             action_mask = joined_masks(found, self._reader.actions)
         if self.count == 1:
             return frames[0], rewards[0], terminated[0], truncated[0], None if action_mask is None else action_mask[0]
         return frames, rewards, terminated, truncated, action_mask
 
-    def _frames(self, obs: Any) -> Array:
+    def _with_final_frames(self, frames: NumpyArray, info: Any, ended: NumpyArray) -> NumpyArray:
+        """With each ended episode's last frame, in place of the next episode's first."""
+        frames = frames.copy()
+        for i in np.flatnonzero(ended).tolist():
+            final = _entry(info, "final_obs", i)
+            if final is None:
+                raise EnvError("the vector environment resets in the same step, but its info has no final_obs.")
+            frames[i] = call_for_env(i, self._reader.frame, final)
+        return frames
+
+    def _frames(self, obs: Any) -> NumpyArray:
+        observations = self._reader.observations
         try:
-            return self._reader.observations.encode(obs).reshape(
-                self.count, self._reader.observations.layout.frame_size
-            )
+            return observations.encode(obs).reshape(self.count, observations.layout.frame_size)
         except (UpslopeError, ValueError):  # go through them singly, to name the one at fault
             for i, one in enumerate(iterate(self.env.observation_space, obs)):
-                blaming(i, self._reader.frame, one)
+                call_for_env(i, self._reader.frame, one)
             raise EnvError(f"the observations are not a batch of {self.count}.") from None
 
     def records(self) -> list[Record]:
@@ -116,10 +133,10 @@ class GymnasiumVectorEnv(VectorEnv):
         return [False] * self.count
 
 
-def _autoreset_mode(env: Any) -> Any:
+def _autoreset_mode(env: Any) -> AutoresetMode | None:
     # Before Gymnasium 1.4 the metadata may be shared, and state the mode of whichever was built last.
     stated = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
-    return stated and AutoresetMode(stated)
+    return AutoresetMode(stated) if stated else None
 
 
 def _require_no_reset_yet(info: Any, i: int) -> None:
@@ -139,16 +156,25 @@ class _Options(dict[str, Any]):
         return (dict, (dict(self),)) if self else (type(None), ())
 
 
-def _reset_some(env: Any, seed: int | None, which: Array) -> Any:
+class _WithoutEmptyOptions:
+    """Stands in for a sub-environment while it is reset."""
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+
+    def reset(self, seed: int | None, options: dict[str, Any]) -> Any:
+        return self._env.reset(seed=seed, options=options or None)
+
+
+def _reset_some(env: Any, seed: int | None, which: NumpyArray) -> Any:
     """Gymnasium takes its mask out of the options, and would hand each member the empty dict that is left."""
-    inner, options = env.unwrapped, _Options(reset_mask=which)
+    inner = env.unwrapped
+    options = _Options(reset_mask=which)
     if not isinstance(inner, SyncVectorEnv):
         return env.reset(seed=seed, options=options)
 
-    def stand_in(member: Any) -> Any:
-        return SimpleNamespace(reset=lambda seed, options: member.reset(seed=seed, options=options or None))
-
-    members, inner.envs = inner.envs, [stand_in(member) for member in inner.envs]
+    members = inner.envs
+    inner.envs = [_WithoutEmptyOptions(member) for member in members]
     try:
         return env.reset(seed=seed, options=options)
     finally:
