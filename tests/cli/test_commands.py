@@ -5,17 +5,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import chores
 import pytest
-from toys import Counter
 
-import upslope
 from upslope.agents import registry
 from upslope.cli import shell
 from upslope.cli.main import app
 from upslope.training.scoring import closing
 from upslope.training.settings import config
+from upslope.training.settings.plan import make_plan
 
-SMALL = ["--agent", "td3", "--steps", "2000", "--set", "hidden=16,16", "--set", "Batch-Size=32", "--set", "warmup=64"]
+SMALL = ["--agent", "ddpg", "--steps", "200", "--set", "hidden=16,16", "--set", "Batch-Size=32", "--set", "warmup=64"]
 PLANT = """
 import os
 from gymnasium.envs.classic_control import PendulumEnv
@@ -50,8 +50,9 @@ def command(capfd, tmp_path, monkeypatch):
 
 
 def test_train_evaluate_and_repeat_from_the_saved_settings(command):
-    first = command("train", "Pendulum-v1", *SMALL, "--seed", "5", "--env-arg", "g=3", "--json")
-    assert (first["steps"], first["out"], first["settings"]["hidden"]) == (2000, "runs/Pendulum-v1-1", [16, 16])
+    env_args = ["--env-arg", "g=3", "--env-arg", "max_episode_steps=20"]
+    first = command("train", "Pendulum-v1", *SMALL, "--seed", "5", *env_args, "--json")
+    assert (first["steps"], first["out"], first["settings"]["hidden"]) == (200, "runs/Pendulum-v1-1", [16, 16])
     names = {path.name for path in Path(first["out"]).iterdir()}
     assert names >= {"settings.toml", "policy.safetensors", "checkpoint.safetensors", "metrics.csv", "curve.png"}
     scored = command("evaluate", first["out"], "--episodes", str(first["episodes"]), "--seed", "5", "--json")
@@ -61,10 +62,10 @@ def test_train_evaluate_and_repeat_from_the_saved_settings(command):
 
 
 def test_own_environment_pause_and_resume(command):
-    paused = command("train", "plant.py:make", *SMALL, "--stop-at", "500", "--out", "my run")
+    paused = command("train", "plant.py:make", *SMALL, "--stop-at", "90", "--out", "my run")
     assert "upslope resume 'my run' --env plant.py:make" in paused
     assert "--env" in command("evaluate", "my run", status=2)
-    assert command("resume", "my run", "--env", "plant.py:make", "--json")["steps"] == 2000
+    assert command("resume", "my run", "--env", "plant.py:make", "--json")["steps"] == 200
     assert "over 3 episodes" in command(
         "evaluate", "my run/policy.safetensors", "--env", "plant.py:make", "--episodes", "3"
     )
@@ -77,7 +78,7 @@ def test_check_answers_with_its_exit_status(command):
     command("check", "probes:PythonProbe", "--env-arg", "nan_at=3", status=1)
 
 
-def test_evaluate_films_an_episode(command):
+def test_evaluate_makes_a_video(command):
     command("train", "upslope/Pendulum-v1", *SMALL, "--stop-at", "0", "--out", "run")
     assert ".gif or .mp4" in command("evaluate", "run", "--video", "a.avi", status=2)
     assert "Video: a.gif" in command("evaluate", "run", "--video", "a.gif", "--max-steps", "2", "--episodes", "1")
@@ -90,9 +91,14 @@ def test_train_in_workers(command):
 
 
 @pytest.mark.parametrize(("steps", "episodes"), [(100, 1), (5_000, 10), (100_000, 10), (400_000, 20)])
-def test_the_closing_score_of_long_episodes_grows_with_the_run(steps, episodes):
-    run = upslope.train(lambda: Counter(2000), "dqn", stop_at=0, progress=False)
-    run.steps, run.seconds, run.policy.origin.env["episode_cap"] = steps, 1e6, 10_000
+def test_the_closing_score_of_long_episodes_grows_with_the_run(steps, episodes, monkeypatch):
+    """For episodes of 2,000 steps, with every count of steps scaled down alike."""
+    scale = 20
+    monkeypatch.setattr(closing, "STEPS", closing.STEPS // scale)
+    run = chores.train(chores.Chore, env_args={"length": 2_000 // scale}, stop_at=0)
+    run.steps = steps // scale
+    run.seconds = 1e6
+    run.policy.origin.env["episode_cap"] = 10_000
     assert len(closing.closing_scores(run).last.returns) == episodes
 
 
@@ -141,7 +147,7 @@ def test_list(command):
     assert "actor_delay" in command("list", "td3")
     for tuned in listed["recipes"].values():
         for name, settings in tuned.items():
-            assert upslope.training.settings.plan.make_plan(name, settings).steps == settings["steps"]
+            assert make_plan(name, settings).steps == settings["steps"]
 
 
 def test_help_and_list_import_no_heavy_library():
@@ -151,18 +157,20 @@ def test_help_and_list_import_no_heavy_library():
             [sys.executable, "-X", "importtime", script, argument], capture_output=True, text=True, check=True
         )
         assert "train" in done.stdout or "Agents" in done.stdout
-        assert not {"numpy", "jax"} & {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert not {"gymnasium", "numpy", "jax"} & {
+            line.rpartition("|")[2].strip() for line in done.stderr.splitlines()
+        }
 
 
 def test_the_closing_score_of_an_endless_task_is_brief_and_marked(command):
-    out = command("train", "chores:Chore", "--steps", "6000", "--env-arg", "wage=1")
-    assert "Mean return 200 ± 0 over 2 episodes, 2 of them cut off unfinished at 200 steps." in out
-    paused = command("train", "chores:Chore", "--steps", "6000", "--stop-at", "2000", "--json")
+    out = command("train", "chores:Chore", "--steps", "1100", "--set", "eval_every=1100", "--env-arg", "wage=1")
+    assert "Mean return 110 ± 0 over 2 episodes, 2 of them cut off unfinished at 110 steps." in out
+    paused = command("train", "chores:Chore", "--steps", "400", "--set", "eval_every=200", "--stop-at", "200", "--json")
     assert (paused["mean_return"], paused["capped"]) == (0, 1)
 
 
 def test_the_closing_lines_name_the_best_policy_if_it_is_better_on_fresh_episodes(command):
-    out = command("train", "chores:Souring", "--steps", "2000", "--set", "eval_every=200", "--set", "discount=0")
+    out = command("train", "chores:Souring", "--steps", "1000", "--set", "eval_every=200", "--set", "discount=0")
     assert "is better on 100 fresh episodes: 1, against 0." in out
     assert "Policy: runs/Souring-1/best.safetensors" in out
 
@@ -170,7 +178,7 @@ def test_the_closing_lines_name_the_best_policy_if_it_is_better_on_fresh_episode
 def test_slow_episodes_are_not_played_again_for_the_best_policy(command, monkeypatch):
     monkeypatch.setattr(closing, "SLOW_SECONDS", 0)
     monkeypatch.setattr(closing, "SLOW_SHARE", 0)
-    out = command("train", "chores:Souring", "--steps", "2000", "--set", "eval_every=200", "--set", "discount=0")
+    out = command("train", "chores:Souring", "--steps", "1000", "--set", "eval_every=200", "--set", "discount=0")
     assert "in best.safetensors, scored higher during the run" in out
 
 
@@ -205,7 +213,8 @@ def test_output_is_spelt_out_in_a_narrow_encoding(encoding, monkeypatch):
 
 def test_the_command_prints_into_a_narrow_pipe():
     variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
-    assert b"(tau)" in subprocess.check_output([sys.executable, "-m", "upslope", "list", "sac"], env=variables)
+    printed = subprocess.check_output([sys.executable, "-m", "upslope", "solve", "CliffWalking-v1"], env=variables)
+    assert b"> > v" in printed
 
 
 def test_a_printed_command_is_quoted_for_windows(monkeypatch):

@@ -29,14 +29,14 @@ def test_pong_resumes_exactly(stop_at, tmp_path, capsys):
     assert "fresh" not in capsys.readouterr().err
 
 
-def test_a_policy_is_evaluated_and_filmed_on_the_same_id(tmp_path):
+def test_a_policy_is_evaluated_and_recorded_on_the_same_id(tmp_path):
     train("ALE/Pong-v5", AGENT, steps=500, out=tmp_path)
     policy = upslope.load(tmp_path)
     assert (policy.observation_space.shape, policy.observations.layout.history) == ((84, 84), 4)
     result = upslope.evaluate(policy, episodes=1, video=tmp_path / "pong.gif")
     assert -21 <= result.mean <= -15
-    with Image.open(tmp_path / "pong.gif") as film:
-        assert (film.size, film.n_frames) == ((160, 210), result.lengths[0] + 1)
+    with Image.open(tmp_path / "pong.gif") as video:
+        assert (video.size, video.n_frames) == ((160, 210), result.lengths[0] + 1)
     assert upslope.evaluate(policy, gymnasium.make("ALE/Pong-v5"), 1).mean <= -15
     assert upslope.evaluate(policy, episodes=1, env_args={"max_episode_steps": 30}).lengths[0] == 30
 

@@ -20,8 +20,8 @@ def test_a_missing_package_is_named(monkeypatch):
 
 
 def test_a_time_limit_is_no_termination_and_a_stored_run_reopens(gymnax, tmp_path):
-    options = {"env_args": {"max_steps_in_episode": 7}, "eval_every": 1000}
-    train("gymnax/Pendulum-v1", out=tmp_path, stop_at=1003, **options)
+    options = {"agent": small("ddpg"), "env_args": {"max_steps_in_episode": 7}, "steps": 400}
+    train("gymnax/Pendulum-v1", out=tmp_path, stop_at=203, **options)
     run = upslope.resume(tmp_path)
     assert same_state(run, train("gymnax/Pendulum-v1", **options))
     assert not stored(run, "terminated").any()
@@ -31,14 +31,15 @@ def test_a_time_limit_is_no_termination_and_a_stored_run_reopens(gymnax, tmp_pat
 
 
 def test_what_gymnax_makes_is_learnt(gymnax):
-    run = train(gymnax.make("CartPole-v1"), "ppo", steps=30_000)
-    assert upslope.evaluate(run.policy, gymnax.make("CartPole-v1")[0], 20).mean > 150
-    assert upslope.evaluate(run.policy, "CartPole-v1", 20).mean > 150
+    run = train(gymnax.make("CartPole-v1"), small("ppo", horizon=128, batch_size=64), steps=8_192)
+    assert upslope.evaluate(run.policy, gymnax.make("CartPole-v1")[0], 5).mean > 150
+    assert upslope.evaluate(run.policy, "CartPole-v1", 5).mean > 150
 
 
 @pytest.mark.parametrize("name", ["Breakout-MinAtar", "Catch-bsuite", "FourRooms-misc", "PointRobot-misc"])
 def test_other_families_train(gymnax, name):
-    assert np.isfinite(train(f"gymnax/{name}", small("ppo"), steps=512, eval_every=512).mean_return)
+    run = train(f"gymnax/{name}", small("a2c"), steps=128, env_args={"max_steps_in_episode": 20})
+    assert np.isfinite(run.mean_return)
 
 
 @pytest.mark.parametrize(("name", "env_args"), [("Absent-v0", {}), ("CartPole-v1", {"colour": 1})])

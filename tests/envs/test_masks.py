@@ -1,4 +1,4 @@
-"""Action masks in each form that environments give them."""
+"""Action masks in each way that environments give them."""
 
 import functools
 
@@ -43,7 +43,7 @@ class Berths(gymnasium.Env):
         return self.shuffled(), float(action), False, self.episode_step == 3, {}
 
 
-class Asked(Berths):
+class WithMethod(Berths):
     def action_masks(self):
         return self.free.tolist()
 
@@ -66,9 +66,9 @@ def flattened():
     return wrappers.FlattenObservation(Observed())
 
 
-FORMS = {
-    "method": Asked,
-    "method under wrappers": lambda: wrappers.RecordEpisodeStatistics(wrappers.TimeLimit(Asked(), 2)),
+MASKED = {
+    "method": WithMethod,
+    "method under wrappers": lambda: wrappers.RecordEpisodeStatistics(wrappers.TimeLimit(WithMethod(), 2)),
     "method of a wrapper": lambda: wrappers.TimeLimit(Masker(Berths()), 2),
     "observation": Observed,
     "flattened observation": flattened,
@@ -83,33 +83,33 @@ def assert_obeys(env, **options):
     return run
 
 
-@pytest.mark.parametrize("form", [name if name == "method" else pytest.param(name, marks=slow) for name in FORMS])
-def test_every_form_is_obeyed_in_training_evaluation_checks_and_plots(form):
-    run = assert_obeys(FORMS[form])
+@pytest.mark.parametrize("kind", [name if name == "method" else pytest.param(name, marks=slow) for name in MASKED])
+def test_every_kind_of_mask_is_obeyed_in_training_evaluation_checks_and_plots(kind):
+    run = assert_obeys(MASKED[kind])
     assert (stored(run, "next_action_mask").sum(-1) == 2).all()
-    assert upslope.check(FORMS[form], steps=20).passed
-    played = predictions.play(run.policy, Source(FORMS[form]), 0.9)
+    assert upslope.check(MASKED[kind], steps=20).passed
+    played = predictions.play(run.policy, Source(MASKED[kind]), 0.9)
     assert len(played.real) >= 20
     assert np.isfinite(played.real).all()
 
 
 @slow
 @pytest.mark.parametrize("name", ["ppo", "a2c", "reinforce", "q-learning", "sarsa"])
-@pytest.mark.parametrize("env", [Asked, Observed])
+@pytest.mark.parametrize("env", [WithMethod, Observed])
 def test_every_agent_obeys(name, env):
     assert train(env, small(name), steps=512, eval_every=256).mean_return <= 9
 
 
 @slow
 @pytest.mark.parametrize("mode", AutoresetMode, ids=lambda mode: mode.name)
-@pytest.mark.parametrize("member", [Asked, Observed, flattened])
+@pytest.mark.parametrize("member", [WithMethod, Observed, flattened])
 @pytest.mark.parametrize("wrapper", [None, wrappers.vector.DictInfoToList])
 def test_vectors_obey(mode, member, wrapper):
     assert_obeys(lambda: (wrapper or (lambda env: env))(SyncVectorEnv([member] * 2, autoreset_mode=mode)))
 
 
 @slow
-@pytest.mark.parametrize("member", [Asked, Observed])
+@pytest.mark.parametrize("member", [WithMethod, Observed])
 def test_other_processes_obey(member):
     assert_obeys(member, workers=2)
     assert_obeys(functools.partial(AsyncVectorEnv, [member] * 2, context="spawn"))
@@ -123,7 +123,7 @@ def test_a_vector_whose_observations_are_flattened_obeys():
 
 
 def test_a_policy_that_needs_a_mask_refuses_to_act_without_one(tmp_path):
-    train(Asked, DQN, steps=256, out=tmp_path)
+    train(WithMethod, DQN, steps=256, out=tmp_path)
     policy, free = upslope.load(tmp_path), np.float32([1, 0, 0, 0])
     with pytest.raises(upslope.UpslopeError, match=r"trained with action masks.*policy\(obs, env.action_masks\(\)\)"):
         policy(free)
@@ -141,7 +141,8 @@ def test_a_policy_finds_the_mask_in_its_observation(tmp_path):
 
 
 def test_a_mask_that_a_discrete_observation_does_not_foretell_is_needed():
-    policy = train(lambda: wrappers.TransformObservation(Asked(), lambda obs: 0, spaces.Discrete(1)), "sarsa").policy
+    blind = wrappers.TransformObservation(WithMethod(), lambda obs: 0, spaces.Discrete(1))
+    policy = train(blind, "sarsa", steps=64).policy
     with pytest.raises(upslope.UpslopeError, match="trained with action masks"):
         policy(0)
 

@@ -1,6 +1,5 @@
 """The arm is chaotic, so its forces are checked at single states, and its motion by invariants."""
 
-import functools
 import itertools
 
 import gymnasium
@@ -11,6 +10,8 @@ from matplotlib.path import Path
 
 import upslope  # noqa: F401  (registers our ids)
 from upslope.envs.builtin import soft_arm
+from upslope.envs.builtin.octopus import Octopus
+from upslope.storage.state import named_arrays
 
 
 def shoelace(corners):
@@ -73,33 +74,48 @@ def test_a_hit_is_a_point_inside_a_segment():
     outlines = [Path(position[:, [1, 1, 0, 0], [i, i + 1, i + 1, i]].T) for i in range(3)]
     expected = np.any([outline.contains_points(points) for outline in outlines], 0)
     assert 20 < expected.sum() < 480
-    np.testing.assert_array_equal(jax.vmap(functools.partial(soft_arm.contains, position))(points), expected)
+    np.testing.assert_array_equal(jax.jit(jax.vmap(soft_arm.contains, (None, 0)))(position, points), expected)
 
 
-def play(action, steps, **env_args):
-    """The states and rewards of one episode."""
-    env, states, rewards = gymnasium.make("upslope/Octopus-v0", **env_args), [], []
+def play(action, steps):
+    """The last positions of the nodes, and the rewards, in one episode."""
+    env, rewards = gymnasium.make("upslope/Octopus-v0"), []
     env.reset(seed=0)
-    env.action_space.seed(0)
     for _ in range(steps):
-        obs, reward, terminated, _, _ = env.step(env.action_space.sample() if action is None else np.float32(action))
-        states.append(env.unwrapped.state)
+        obs, reward, terminated, _, _ = env.step(np.float32(action))
         rewards.append(reward)
         if terminated:
             break
-    assert obs.shape == (2 + 8 * env.unwrapped.compiled.segments,)
-    return [np.asarray(soft_arm.nodes(state.arm)[0]) for state in states], rewards
+    assert obs.shape == (50,)
+    return np.asarray(soft_arm.nodes(env.unwrapped.state.arm)[0]), rewards
 
 
 @pytest.mark.parametrize("segments", [6, 11])
 def test_the_arm_keeps_its_volume_under_random_actions(segments):
-    positions, _ = play(None, 300, segments=segments, target=(50, 50))
-    assert abs(np.array([soft_arm.areas(position) for position in positions]) - 1).max() < 0.1
+    env = Octopus(segments, target=(50, 50))
+    actions = np.random.default_rng(0).random((300, *env.action_space.shape), np.float32)
+
+    def step(state, action):
+        state = env.step(state, action, None)[0]
+        return state, (env.observe(state), soft_arm.areas(soft_arm.nodes(state.arm)[0]))
+
+    def episode(actions):
+        return jax.lax.scan(step, env.reset(None), actions)[1]
+
+    # Unlike most tests' programs, this one runs for longer than it compiles.
+    obs, areas = jax.jit(episode, compiler_options={"xla_backend_optimization_level": 1})(actions)
+    assert obs.shape == (300, 2 + 8 * segments)
+    assert abs(np.asarray(areas) - 1).max() < 0.1
+
+
+def test_the_names_that_checkpoints_give_its_state():
+    names = named_arrays(Octopus().reset(None))
+    assert list(names) == ["arm/angle", "arm/spin", "arm/position", "arm/velocity", "target"]
 
 
 def test_muscles_bend_and_stretch_the_arm_as_they_should():
     def tip(upper, across, lower):
-        return play([upper, across, lower] * 6 + [0, 0], 6)[0][-1][:, :, -1].mean(1)
+        return play([upper, across, lower] * 6 + [0, 0], 6)[0][:, :, -1].mean(1)
 
     up, down, long, short = tip(1, 0, 0), tip(0, 0, 1), tip(0, 1, 0), tip(1, 0, 1)
     assert up[1] > 0.3
@@ -108,7 +124,7 @@ def test_muscles_bend_and_stretch_the_arm_as_they_should():
 
 
 def test_torque_swings_the_arm_onto_the_target_and_rewards_add_up():
-    positions, rewards = play([0] * 18 + [1, 0], 300)
+    position, rewards = play([0] * 18 + [1, 0], 300)
     assert 30 < len(rewards) < 80
-    left = np.linalg.norm(positions[-1][:, :, 1:].T - [-3, 1], axis=-1).min()
+    left = np.linalg.norm(position[:, :, 1:].T - [-3, 1], axis=-1).min()
     assert sum(rewards) == pytest.approx(50 + np.hypot(4, 0.5) - left, abs=1e-3)

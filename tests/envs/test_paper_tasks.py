@@ -26,7 +26,7 @@ def test_reference_trajectories(env, policy, limit, steps, final, total):
         key, step, rewards = jax.random.key(0), jax.jit(env.step), []
         state, terminated = env.reset(key), False
         while len(rewards) < limit and not terminated:
-            state, reward, terminated = jax.device_get(step(state, np.array(policy(state)), key))
+            state, reward, terminated = map(np.asarray, step(state, np.array(policy(state)), key))
             rewards.append(reward)
     assert (len(rewards), sum(rewards)) == (steps, pytest.approx(total, abs=1e-6))
     assert final is None or state == pytest.approx(final, abs=1e-9)

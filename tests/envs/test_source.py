@@ -8,6 +8,8 @@ import pytest
 from probes import DiscretePythonProbe, PythonProbe
 
 import upslope
+from upslope.envs.builtin.pendulum import Pendulum
+from upslope.envs.loading import naming
 from upslope.envs.loading.source import Source
 from upslope.training.settings import recipes
 
@@ -95,7 +97,7 @@ def test_arguments_follow_a_factory_however_it_is_named_moved_or_edited(folder, 
     assert str(folder) not in str(label)
     write(folder / "moved" / "my_plant.py", PLANT)
     names = ["./my_plant.py:make", f"{folder}/my_plant.py:make", "my_plant:make", "moved/my_plant.py:make"]
-    for env in [*names, upslope.envs.loading.naming.import_module("my_plant").make]:
+    for env in [*names, naming.import_module("my_plant").make]:
         assert Source.again(env, None, label).env_args == {"g": 3}
     write(folder / "my_plant.py", PLANT + "# edited\n")
     assert Source.again("my_plant.py:make", None, label).env_args == {"g": 3}
@@ -117,6 +119,20 @@ def test_another_factory_of_the_same_name_gets_its_own_arguments(folder, other, 
     assert Source.again(f"{other}:make", None, label).make().g == 9.8
     for same in ("./my_plant.py:make", "my_plant:make"):
         assert Source.again(same, None, label).make().g == 50
+
+
+def test_a_built_in_environment_is_not_known_by_its_module(folder):
+    assert label_of("upslope/Pendulum-v1", g=3.0) == {
+        "name": "upslope/Pendulum-v1",
+        "id": "upslope/Pendulum-v1",
+        "args": {"g": 3.0},
+        "unstored": [],
+    }
+    label = label_of(Pendulum, g=3.0)
+    assert label["definition"] == {"name": "upslope.Pendulum"}
+    assert Source.again(Pendulum, None, label).make().g == 3
+    write(folder / "pendulum.py", PLANT.replace("make", "Pendulum"))
+    assert Source.again("pendulum.py:Pendulum", None, label).make().g == 1
 
 
 def closing_over(kind):

@@ -31,7 +31,7 @@ def troubled(trouble, folder, **options):
     return train(toys.Troubled, AGENT, steps=256, workers=2, env_args=env_args, **options)
 
 
-def in_turn():
+def serial_run():
     return train(toys.Walk, AGENT, steps=256, num_envs=2)
 
 
@@ -55,11 +55,11 @@ def troubled_script(folder, trouble):
     return script(folder, call.format(settings=settings) + f"env_args=dict(trouble={trouble!r}, claim='claim'))")
 
 
-def test_workers_equal_copies_in_turn_and_resume_exactly(tmp_path):
+def test_workers_equal_serial_copies_and_resume_exactly(tmp_path):
     paused = train(toys.Walk, AGENT, steps=256, workers=2, stop_at=70, out=tmp_path)
     assert len(multiprocessing.active_children()) >= 2
     upslope.resume(paused, stop_at=102, progress=False).close()
-    assert same_state(upslope.resume(tmp_path, toys.Walk, progress=False), in_turn())
+    assert same_state(upslope.resume(tmp_path, toys.Walk, progress=False), serial_run())
 
 
 def test_each_worker_closes_its_environment(tmp_path):
@@ -104,7 +104,7 @@ def test_what_workers_cannot_take_is_refused():
 
 @slow
 def test_workers_start_twenty_times_after_jax_is_running():
-    expected = in_turn()
+    expected = serial_run()
     for _ in range(20):
         assert jax.numpy.ones(300).sum() == 300
         assert same_state(train(toys.Walk, AGENT, steps=256, workers=2), expected)
@@ -140,7 +140,7 @@ def test_a_signal_to_every_process_pauses_exactly(name, tmp_path):
     output = troubled_script(tmp_path, name).communicate(timeout=120)[0]
     assert "died" not in output
     assert 80 <= checkpoint.read(tmp_path / "run", None).steps <= 256
-    assert same_state(upslope.resume(tmp_path / "run", toys.Walk), in_turn())
+    assert same_state(upslope.resume(tmp_path / "run", toys.Walk), serial_run())
 
 
 @slow

@@ -33,8 +33,8 @@ def policy():
 
 def pictures(path):
     if path.suffix == ".gif":
-        with Image.open(path) as film:
-            return np.array([frame.convert("RGB") for frame in ImageSequence.Iterator(film)])
+        with Image.open(path) as video:
+            return np.array([frame.convert("RGB") for frame in ImageSequence.Iterator(video)])
     reader = imageio_ffmpeg.read_frames(path)
     width, height = next(reader)["size"]
     return np.array([np.frombuffer(frame, np.uint8).reshape(height, width, 3) for frame in reader])
@@ -42,7 +42,7 @@ def pictures(path):
 
 @pytest.mark.parametrize("name", ["a.gif", "-a b.mp4"])
 @pytest.mark.filterwarnings("ignore:os.fork")  # from the package's reader, which only this test uses
-def test_the_first_episode_is_filmed_and_the_scores_are_unchanged(policy, name, tmp_path, monkeypatch):
+def test_the_first_episode_is_recorded_and_the_scores_are_unchanged(policy, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     env_args = {"penalty": 1, "slope": 1, "spread": 1}
     result = upslope.evaluate(policy, Drawn, 3, env_args=env_args, video=name)
@@ -53,7 +53,7 @@ def test_the_first_episode_is_filmed_and_the_scores_are_unchanged(policy, name, 
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
-def test_a_compiled_environments_film_is_of_its_first_scored_episode(policy, tmp_path):
+def test_a_compiled_environments_video_is_of_its_first_scored_episode(policy, tmp_path):
     shown = []
 
     class Paying(CompiledProbe):
@@ -69,7 +69,7 @@ def test_a_compiled_environments_film_is_of_its_first_scored_episode(policy, tmp
     assert sum(shown[:-1]) == pytest.approx(result.returns[0], abs=1e-5)
 
 
-def test_a_vector_environments_first_is_filmed(policy, tmp_path):
+def test_a_vector_environments_first_is_recorded(policy, tmp_path):
     env = gymnasium.vector.SyncVectorEnv([lambda: Drawn("rgb_array", length=3), lambda: Drawn("rgb_array")])
     upslope.evaluate(policy, env, 4, video=tmp_path / "a.gif")
     assert len(pictures(tmp_path / "a.gif")) == 3
@@ -86,8 +86,8 @@ def test_a_long_fast_gif_keeps_its_speed_in_little_memory(policy, tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "a.gif").stat().st_size / 3
-    with Image.open(tmp_path / "a.gif") as film:
-        delays = [frame.info["duration"] for frame in ImageSequence.Iterator(film)]
+    with Image.open(tmp_path / "a.gif") as video:
+        delays = [frame.info["duration"] for frame in ImageSequence.Iterator(video)]
     assert min(delays) >= 20
     assert sum(delays) == pytest.approx(8000, abs=30)
 

@@ -49,6 +49,7 @@ def test_the_usual_time_limit_leaves_no_state_out_of_reach(start, limit):
 
 
 def test_q_learning_finds_the_solved_values(mdp):
-    run, q = upslope.train(mdp, "q-learning", steps=200_000), solve(mdp).q
+    run = upslope.train(mdp, "q-learning", steps=200_000, eval_every=0, progress=False)
+    q = solve(mdp).q
     for state, action in np.argwhere(mdp.available & ~mdp.terminal[:, None]):
         assert run.policy.q(state, action) == pytest.approx(q[state, action], abs=0.06)

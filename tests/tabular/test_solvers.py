@@ -357,5 +357,5 @@ def test_the_callers_arrays_are_left_alone():
 
 
 def test_solving_does_not_import_jax():
-    script = "import sys; from upslope import tabular as t; t.solve(t.MDP.from_env('FrozenLake-v1', 1))"
+    script = "import sys, upslope; t = upslope.tabular; t.solve(t.MDP.from_env('FrozenLake-v1', 1))"
     subprocess.run([sys.executable, "-c", f"{script}; assert 'jax' not in sys.modules"], check=True)

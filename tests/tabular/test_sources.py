@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import upslope
 from upslope import UpslopeError
 from upslope.cli.main import app
 from upslope.storage.spreadsheet import as_text
@@ -130,6 +131,11 @@ def test_other_encodings_are_refused(read):
 
 def test_numbered_states_keep_their_order(read):
     assert read(HEADER + "10,1,2,1,0\n2,0,0,1,0\n").states == [0, 2, 10]
+
+
+def test_a_file_is_an_environment_by_its_name():
+    env = upslope.make(str(EXAMPLE), discount=0.5)
+    assert (env.observation_space.n, env.discount) == (5, 0.5)
 
 
 def test_json_is_keyed_by_state(command):
