@@ -1,103 +1,46 @@
-"""Tiny environments with known answers, each in a Python and a compiled form, and helpers for comparing runs.
+"""The probe environments of `upslope.testing`, agents sized for them, and helpers for comparing runs."""
 
-All have one observation and one action, and their parameters are arrays, so tests share compiled programs.
-"""
-
-import equinox as eqx
-import gymnasium
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 import upslope
 from upslope.agents import registry
+from upslope.testing import probes
+from upslope.testing.probes import CompiledProbe, DiscreteCompiledProbe
 
 DEEP, BANDITS = ("ddpg", "td3", "sac"), ("copdac-b", "sac-b")
 GRADIENT, TABLES = ("reinforce", "a2c", "ppo"), ("q-learning", "sarsa")
 DISCRETE = ("dqn", *TABLES)
 
-PARAMETERS = {
-    "pay": 0.0,  # the reward of every step
-    "best": 0.0,  # the best action is best + slope * obs
-    "slope": 0.0,
-    "penalty": 0.0,  # times the squared distance from the best action
-    "spread": 0.0,  # observations are uniform in ±spread
-    "terminate_after": -1.0,
-    "nan_at": -1.0,  # the step of an episode whose reward is NaN
-}
 
-
-def reward(p, obs, action, episode_step, xp):
-    amount = action[0] if np.ndim(action) else 0.5 * action  # the Discrete actions stand for −0.5, 0 and 0.5
-    clean = p["pay"] - p["penalty"] * (amount - p["best"] - p["slope"] * obs[0]) ** 2
-    return xp.where(episode_step == p["nan_at"], np.nan, clean)
-
-
-class PythonProbe(gymnasium.Env):
-    observation_space = gymnasium.spaces.Box(-1, 1, (1,))
-    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+class PythonProbe(probes.PythonProbe):
+    """It also records what is done to it."""
 
     def __init__(self, **parameters):
-        self.p, self.steps, self.seeds, self.actions, self.closed = PARAMETERS | parameters, 0, [], [], False
-
-    def observe(self):
-        self.obs = (self.p["spread"] * self.np_random.uniform(-1, 1, 1)).astype(np.float32)
-        return self.obs
+        super().__init__(**parameters)
+        self.seeds = []
+        self.actions = []
+        self.closed = False
 
     def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.episode_step = 0
         self.seeds.append(seed)
-        return self.observe(), {}
+        return super().reset(seed=seed)
 
     def step(self, action):
-        assert self.action_space.contains(action)
-        self.episode_step, self.steps = self.episode_step + 1, self.steps + 1
         self.actions.append(action)
-        paid = float(reward(self.p, self.obs, action, self.episode_step, np))
-        return self.observe(), paid, self.episode_step == self.p["terminate_after"], self.episode_step == 5, {}
+        return super().step(action)
 
     def close(self):
         self.closed = True
 
 
-class CompiledProbe(upslope.Env):
-    p: dict
-    max_episode_steps: int = eqx.field(static=True, default=5)
-
-    def __init__(self, **parameters):
-        self.p = {name: np.asarray(value, np.float32) for name, value in (PARAMETERS | parameters).items()}
-
-    observation_space = property(lambda self: PythonProbe.observation_space)
-    action_space = property(lambda self: PythonProbe.action_space)
-
-    def reset(self, key):
-        return self.p["spread"] * jax.random.uniform(key, (1,), jnp.float32, -1, 1), jnp.int32(0)
-
-    def observe(self, state):
-        return state[0]
-
-    def step(self, state, action, key):
-        obs, episode_step = state[0], state[1] + 1
-        return (
-            (self.reset(key)[0], episode_step),
-            reward(self.p, obs, action, episode_step, jnp),
-            episode_step == self.p["terminate_after"],
-        )
-
-
 class DiscretePythonProbe(PythonProbe):
-    action_space = gymnasium.spaces.Discrete(3, start=-1)
-
-
-class DiscreteCompiledProbe(CompiledProbe):
-    action_space = property(lambda self: DiscretePythonProbe.action_space)
+    action_space = probes.DiscretePythonProbe.action_space
 
 
 def probe(kind, discrete=False, **parameters):
     """A factory of probes that are cut off every five steps."""
-    forms = {"python": (PythonProbe, DiscretePythonProbe), "compiled": (CompiledProbe, DiscreteCompiledProbe)}
-    return lambda: forms[kind][discrete](**parameters)
+    classes = {"python": (PythonProbe, DiscretePythonProbe), "compiled": (CompiledProbe, DiscreteCompiledProbe)}
+    return lambda: classes[kind][discrete](**parameters)
 
 
 def small(name="td3", *, quick_values=False, reckless=False, **changes):

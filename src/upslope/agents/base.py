@@ -27,8 +27,8 @@ class Task(NamedTuple):
     """All that an agent is told about the job."""
 
     observations: Observations
-    actions: Actions
-    num_envs: int
+    actions: Actions  # it has `reals` continuous entries, and discrete `choices` with `options` options in all
+    num_envs: int  # the copies of the environment
     steps: int  # the budget
 
     @classmethod
@@ -45,17 +45,18 @@ class Task(NamedTuple):
 
     @property
     def layout(self) -> ObservationLayout:
+        """How an observation lies in one vector: its `size`, and its `feature_size` once categories are one-hot."""
         return self.observations.layout
 
     def zeros(self, length: int) -> Transition:
-        """A rollout of this many steps."""
+        """A rollout of this many steps, full of zeros."""
         return Transition.zeros(length, self.num_envs, self.layout, self.actions.size, self.actions.options)
 
 
 class Agent(eqx.Module):
     """A learning algorithm and its settings. All that changes lives in the state that `init` returns."""
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # in files, tables and messages
     takes: ClassVar[str] = "continuous"  # its actions: "continuous", "Discrete" or "any"
     usual_steps: ClassVar[int] = 50_000  # the budget, if none is given
 
@@ -64,7 +65,7 @@ class Agent(eqx.Module):
         None, optional(one_of("first", "last")), "Where an image's channels are, first or last: as its shape suggests"
     )
 
-    # An agent gives these two as settings or as constants. A type checker accepts both in place of a property.
+    # An agent gives these as settings or as constants. A type checker accepts both in place of a property.
     if TYPE_CHECKING:
 
         @property
@@ -94,8 +95,9 @@ class Agent(eqx.Module):
     ) -> tuple[Array, Array]:
         """Explore, for one environment or a batch of them, on NumPy or JAX arrays.
 
-        Returns continuous entries and scores, from which `Actions.choose` takes the action, and the next `noise_state`.
-        That has the actions' shape, and is zero at the start of each episode. It is for correlated noise.
+        Returns an output and the next `noise_state`. The output is the continuous entries, then a score for each
+        discrete option, of which the highest that is allowed is taken. `noise_state` is for correlated noise: it has
+        the action's shape, and is zero at the start of each episode.
         """
 
     @abc.abstractmethod
@@ -109,8 +111,8 @@ class Agent(eqx.Module):
     # What it may provide.
 
     def draw_noise(self, key: jax.Array, num_envs: int, actions: Actions, step: Array) -> Array:
-        """The random numbers for one `act`, with a row for each environment."""
-        return jax.random.normal(key, (num_envs, actions.size), np.float32)
+        """The random numbers for one `act`, with a row for each environment: by default, a normal one an output."""
+        return jax.random.normal(key, (num_envs, actions.outputs), np.float32)
 
     def diagnostics(self, state: Tree) -> dict[str, Array]:
         """Scalars for the metrics file. One that is not finite stops the run."""
@@ -141,6 +143,8 @@ class Agent(eqx.Module):
 
     @classmethod
     def check_names(cls, names: Iterable[str], also: Iterable[str] = ()) -> None:
+        """Raises UpslopeError unless each name is a setting of this agent, or is in `also`."""
+        cls._require_complete()
         known = [*(field.name for field in dataclasses.fields(cls)), *also]
         for name in names:
             if name not in known and name in sb3_names.OURS:
@@ -148,12 +152,28 @@ class Agent(eqx.Module):
             if name not in known:
                 raise unknown(f"{cls.name} setting", name, known)
 
+    @classmethod
+    def _require_complete(cls) -> None:
+        name = getattr(cls, "name", None)
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise UpslopeError(f'{cls.__name__} needs a name for files and tables. Add name = "my-agent" to the class.')
+        if not hasattr(cls, "horizon"):
+            raise UpslopeError(
+                f"{cls.__name__} needs a horizon, the steps between calls of learn. Add horizon = 32 to the class, "
+                f"or declare it as a setting."
+            )
+        if cls.takes not in ACTIONS_TAKEN:
+            raise unknown(f"kind of action in {cls.__name__}.takes:", cls.takes, ACTIONS_TAKEN)
+        if cls.__abstractmethods__:
+            raise UpslopeError(f"{cls.__name__} must define {', '.join(sorted(cls.__abstractmethods__))}.")
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             if check := field.metadata.get("check"):
                 object.__setattr__(self, field.name, check(field.name, getattr(self, field.name)))
 
     def settings(self) -> Mapping[str, Any]:
+        """Every setting's value, by name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def with_defaults(self, **defaults: Any) -> Self:
@@ -168,8 +188,8 @@ class Agent(eqx.Module):
                 f"{self.name} needs {self.takes} actions, but the action space is {task.actions.space}. "
                 f"Use {suited_agent(task.observations, task.actions)}."
             )
-        ends = set(task.observations.channels) if task.layout.images else set()
-        channels = ends.pop() if len(ends) == 1 else None
+        found = set(task.observations.channels) if task.layout.images else set()
+        channels = found.pop() if len(found) == 1 else None  # one setting cannot describe images that differ
         agent = self.with_defaults(history=task.layout.history, channels=channels).suited_to(task)
         least = agent.steps_before_update(task)
         if task.steps < least:

@@ -19,7 +19,7 @@ def suited_agent(observations: Observations, actions: Actions) -> str:
     if not ACTIONS_TAKEN["Discrete"](actions):
         return "ppo" if actions.choices or actions.unbounded() else "sac"
     layout = observations.layout
-    if len(layout.categories) < layout.frame_size:
+    if layout.reals or layout.images:
         return "dqn"
     states = math.prod(layout.categories) ** layout.history
     return "q-learning" if layout.size == 1 or states <= MOST_STATES_TO_TABULATE else "dqn"

@@ -1,9 +1,10 @@
 """The built-in agents by name. Listing them imports none of them."""
 
+import dataclasses
 import importlib
 from typing import TYPE_CHECKING, NamedTuple
 
-from upslope.errors import unknown
+from upslope.errors import UpslopeError, unknown
 
 if TYPE_CHECKING:
     from upslope.agents.base import Agent
@@ -38,14 +39,31 @@ AGENTS = {
 }
 
 
+def _key(name: str) -> str:
+    return str(name).strip().lower().replace("_", "-")
+
+
+def is_name(name: str) -> bool:
+    """Whether a built-in agent answers to `name`."""
+    return _key(name) in AGENTS
+
+
 def agent_class(name: str) -> "type[Agent]":
-    key = str(name).strip().lower().replace("_", "-")
-    if key not in AGENTS:
-        raise unknown("agent", name, AGENTS)
-    spec = AGENTS[key]
+    if not is_name(name):
+        raise UpslopeError(
+            f"{unknown('agent', name, AGENTS)} For your own, give its class: in Python, or on the command line as "
+            f"file.py:MyAgent. Files never run code that they name."
+        )
+    spec = AGENTS[_key(name)]
     return getattr(importlib.import_module(f"upslope.agents.{spec.module}"), spec.class_name)
 
 
 def is_built_in(agent: "Agent") -> bool:
     """A user's subclass is not, though it inherits the name."""
     return agent.name in AGENTS and type(agent) is agent_class(agent.name)
+
+
+def built_in_settings(agent: "Agent") -> set[str]:
+    """The names of its settings, without those that a user's class adds."""
+    ancestor = next(cls for cls in type(agent).__mro__ if cls.__module__.startswith("upslope."))
+    return {field.name for field in dataclasses.fields(ancestor)}

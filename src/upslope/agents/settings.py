@@ -11,7 +11,14 @@ from upslope.common.checks import Check, optional
 
 
 def setting(default: Any, check: Check, meaning: str, *, static: bool = False) -> Any:
-    """Declare a setting. Floats are array leaves, so a new value, or a sweep over many, needs no recompile."""
+    """Declare a setting of an agent, which `--set`, `tune` and saved runs then know by name.
+
+    Args:
+        default: If it is a float, the setting is an array inside compiled code, so a new value needs no recompile.
+        check: Takes the name and a value, and returns the clean value or raises. `checks` has the usual ones.
+        meaning: One line, for help.
+        static: Compile a float in, as all other settings are, so that Python can branch on it.
+    """
     static = static or not isinstance(default, float)
     return eqx.field(default=default, static=static, kw_only=True, metadata={"check": check, "meaning": meaning})
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import upslope
-from upslope.cli import closing
+from upslope.cli import closing, own_agent
 from upslope.cli.output import Answer, Json, answering
 from upslope.training.settings import config
 
@@ -20,6 +20,10 @@ EnvArgs = Annotated[
     list[str] | None, typer.Option("--env-arg", metavar="NAME=VALUE", help="An argument for the environment.")
 ]
 TensorBoard = Annotated[bool, typer.Option("--tensorboard", help="Also log for TensorBoard, in the run folder.")]
+AgentName = Annotated[
+    str | None,
+    typer.Option(help="A name from `upslope list`, or your own as file.py:Class or module:Class. [default: chosen]"),
+]
 StopAt = Annotated[int | None, typer.Option(help="Pause at this step; the budget stays.")]
 EvalEnv = Annotated[str | None, typer.Option(help="The environment to evaluate on. [default: another copy]")]
 Device = Annotated[str | None, typer.Option(help="Where JAX computes, such as gpu or gpu:1. [default: cpu]")]
@@ -27,7 +31,7 @@ Device = Annotated[str | None, typer.Option(help="Where JAX computes, such as gp
 
 def train(
     env: Annotated[str, typer.Argument(help=ENV_HELP)],
-    agent: Annotated[str | None, typer.Option(help="See `upslope list`. Chosen for you if left out.")] = None,
+    agent: AgentName = None,
     steps: Annotated[int | None, typer.Option(help="The budget of environment steps.")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes every random choice. [default: 0]")] = None,
     changes: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
@@ -45,7 +49,7 @@ def train(
     """Train a policy, and save it in a run folder."""
     with answering(as_json) as answer:
         settings, env_args = config.read(config_file) if config_file else ({}, {})
-        settings |= {config.tidy(name): value for name, value in config.parse_pairs(changes or [], "--set").items()}
+        settings |= config.parse_settings(changes or [], "--set")
         env_args |= config.parse_pairs(env_arg or [], "--env-arg")
         from upslope.training.saving.folder import fresh
 
@@ -54,7 +58,7 @@ def train(
                 answer,
                 lambda: upslope.train(
                     env,
-                    agent,
+                    own_agent.resolve(agent),
                     steps=steps,
                     seed=seed,
                     out=folder,
@@ -67,8 +71,11 @@ def train(
                     stop_at=stop_at,
                     tensorboard=tensorboard,
                 ),
-                eval_env,
-                device or settings.get("device"),
+                {
+                    "--agent": agent if own_agent.names_code(agent) else None,
+                    "--eval-env": eval_env,
+                    "--device": device or settings.get("device"),
+                },
             )
 
 
@@ -76,6 +83,9 @@ def resume(
     run: Annotated[Path, typer.Argument(help="A run folder.")],
     env: OtherEnv = None,
     env_arg: EnvArgs = None,
+    agent: Annotated[
+        str | None, typer.Option(help="Needed if the run's agent is your own: file.py:Class or module:Class.")
+    ] = None,
     steps: Annotated[int | None, typer.Option(help="A new total budget.")] = None,
     replay_episode: Annotated[
         bool,
@@ -97,14 +107,14 @@ def resume(
                 env,
                 env_args=env_args,
                 steps=steps,
+                like=own_agent.load_class(agent) if agent else None,
                 replay_episode=replay_episode,
                 eval_env=eval_env,
                 device=device,
                 stop_at=stop_at,
                 tensorboard=tensorboard,
             ),
-            eval_env,
-            device,
+            {"--agent": agent, "--eval-env": eval_env, "--device": device},
         )
 
 
@@ -141,10 +151,12 @@ def evaluate(
             answer.lines.append(f"Video: {video}")
 
 
-def _report(answer: Answer, go: "Callable[[], Run]", eval_env: str | None, device: str | None) -> None:
+def _report(answer: Answer, start: "Callable[[], Run]", flags: dict[str, str | None]) -> None:
+    """Train, and say how it went, even after Ctrl-C. `flags` are those that `upslope resume` must be given again."""
     try:
-        run = go()
+        run = start()
     except upslope.Interrupted as interrupt:
-        run, answer.status = interrupt.run, 130
+        run = interrupt.run
+        answer.status = 130
     run.close()
-    closing.report(answer, run, {"--eval-env": eval_env, "--device": device})
+    closing.report(answer, run, flags)

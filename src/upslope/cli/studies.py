@@ -1,5 +1,6 @@
 """`upslope compare` and `upslope tune`."""
 
+import itertools
 import re
 import sys
 from collections.abc import Iterator
@@ -11,8 +12,9 @@ import typer
 
 import upslope
 from upslope.agents import registry
+from upslope.cli import own_agent
 from upslope.cli.output import Json, answering
-from upslope.cli.runs import ENV_HELP, EnvArgs
+from upslope.cli.runs import ENV_HELP, AgentName, EnvArgs
 from upslope.cli.shell import command
 from upslope.errors import UpslopeError
 from upslope.training.settings import config
@@ -26,7 +28,11 @@ Out = Annotated[
 ]
 Cores = Annotated[int | None, typer.Option(help="Runs at a time. [default: one for each core]")]
 Ray = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on Ray: local, auto or HOST:PORT.")]
-AGENTS_HELP = "Separated by commas: names, names with settings (td3:noise=0.1:hidden=32,32), or TOML files."
+AGENTS_HELP = (
+    "Separated by commas: names or your own file.py:Class, each with any settings (td3:noise=0.1:hidden=32,32), "
+    "or TOML files."
+)
+BETWEEN_AGENTS = re.compile(r",(?!\s*\d+\s*(?:[,:)\]]|$))")  # any comma but one before a number, as in hidden=64,64
 
 
 def compare(
@@ -54,7 +60,7 @@ def compare(
             seeds=range(first_seed, first_seed + seeds),
             steps=steps,
             out=folder,
-            settings=_settings(changes or [], "--set"),
+            settings=config.parse_settings(changes or [], "--set"),
             env_args=env_args,
             episodes=episodes,
             cores=cores,
@@ -67,7 +73,7 @@ def compare(
 
 def tune(
     env: Annotated[str, typer.Argument(help=ENV_HELP)],
-    agent: Annotated[str | None, typer.Option(help="See `upslope list`. Chosen for you if left out.")] = None,
+    agent: AgentName = None,
     trials: Annotated[int, typer.Option(help="Candidates to try.")] = 24,
     seeds: Annotated[int, typer.Option(help="Runs of each candidate that is not pruned.")] = 3,
     check_seeds: Annotated[int, typer.Option(help="Fresh seeds for checking the winner against the defaults.")] = 8,
@@ -92,14 +98,14 @@ def tune(
 
         found = upslope.tune(
             env,
-            agent,
+            own_agent.resolve(agent),
             trials=trials,
             seeds=seeds,
             check_seeds=check_seeds,
             steps=steps,
             out=folder,
-            settings=_settings(changes or [], "--set"),
-            space=_settings(search or [], "--search"),
+            settings=config.parse_settings(changes or [], "--set"),
+            space=config.parse_settings(search or [], "--search"),
             env_args=config.parse_pairs(env_arg or [], "--env-arg"),
             episodes=episodes,
             seed=seed,
@@ -108,14 +114,15 @@ def tune(
         )
         files = {"out": str(folder), "config": str(folder / CONFIG_FILE), "report": str(folder / REPORT_FILE)}
         answer.data = found.data() | files
-        again = command("upslope", "train", env, "--config", files["config"])
+        own = ["--agent", agent] if own_agent.names_code(agent) else []  # the file cannot name code
+        again = command("upslope", "train", env, *own, "--config", files["config"])
         answer.lines = [str(found), f"Report: {files['report']}", f"To train with them: {again}"]
 
 
 def parse_agents(text: str, env_args: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """Each agent's settings, by the text that named it."""
     agents: dict[str, dict[str, Any]] = {}
-    for item in map(str.strip, re.split(r",(?!\s*\d+\s*(?:[,:)\]]|$))", text)):  # the comma in hidden=64,64 stays
+    for item in map(str.strip, BETWEEN_AGENTS.split(text)):
         if item in agents:
             raise UpslopeError(f"--agents names {item} twice.")
         if item.endswith(".toml"):
@@ -126,16 +133,17 @@ def parse_agents(text: str, env_args: dict[str, Any]) -> dict[str, dict[str, Any
                     f"All agents must meet the same environment, so give that with --env-arg."
                 )
         else:
-            name, *pairs = item.split(":")
-            agents[item] = {
-                "agent": registry.agent_class(name).name,
-                **_settings(pairs, f"After {name}:, --agents"),
-            }
+            agents[item] = _agent_with_settings(item)
     return agents
 
 
-def _settings(pairs: list[str], flag: str) -> dict[str, Any]:
-    return {config.tidy(name): value for name, value in config.parse_pairs(pairs, flag).items()}
+def _agent_with_settings(text: str) -> dict[str, Any]:
+    """From `td3:noise=0.1`, or `file.py:Class:noise=0.1`."""
+    first, *rest = text.split(":")
+    rest_of_name = [] if registry.is_name(first) else list(itertools.takewhile(lambda part: "=" not in part, rest))
+    name = ":".join([first, *rest_of_name])
+    agent = own_agent.load_class(name) if own_agent.names_code(name) else registry.agent_class(name).name
+    return {"agent": agent, **config.parse_settings(rest[len(rest_of_name) :], f"After {name}:, --agents")}
 
 
 @contextmanager

@@ -1,1 +1,6 @@
-"""The contract that every agent must meet."""
+"""The checks that every built-in agent passes, for an agent of your own. They need no test framework."""
+
+from upslope.testing.contract import CHECKS, check_agent
+from upslope.testing.subject import Subject
+
+__all__ = ["CHECKS", "Subject", "check_agent"]

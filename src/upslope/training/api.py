@@ -21,7 +21,7 @@ from upslope.training.saving import checkpoint
 from upslope.training.saving.folder import Folder
 from upslope.training.settings import recipes
 from upslope.training.settings.in_use import in_use
-from upslope.training.settings.plan import Plan, make_plan
+from upslope.training.settings.plan import AgentChoice, Plan, make_plan
 from upslope.training.tensorboard import logging_hook
 from upslope.training.trainer import Hook, Trainer
 
@@ -30,7 +30,7 @@ _check_stop = checks.optional(checks.whole(0))
 
 def train(
     env: Any,
-    agent: Agent | str | None = None,
+    agent: AgentChoice = None,
     *,
     steps: int | None = None,
     seed: int | None = None,
@@ -54,11 +54,12 @@ def train(
     Args:
         env: A Gymnasium id, `"package:id"` for one that a package registers, `"module:factory"`,
             `"file.py:factory"`, a class, a factory, an instance, a vector environment or an MDP.
-        agent: A name, which takes the environment's recipe if it has one, or an object, used exactly as given.
+        agent: A name, which takes the environment's recipe if it has one; a class; or an object, used exactly as
+            given.
         steps: The budget of environment steps; the recipe's, or the agent's usual one.
         seed: Fixes every random choice; 0 by default.
         out: The run folder. Without it nothing is written, the compile cache aside.
-        settings: Changes to a named agent's settings, as `--set` makes them.
+        settings: Changes to the settings of an agent given by name or class, as `--set` makes them.
         env_args: Keyword arguments for building the environment.
         num_envs: Copies of the environment to collect from.
         workers: The same, with each copy in a process of its own.
@@ -72,12 +73,22 @@ def train(
         tensorboard: Also log the metrics for TensorBoard, in the run folder.
         progress: Whether to show the settings and a progress bar on standard error.
     """
-    named: dict[str, Any] = {"steps": steps, "seed": seed, "num_envs": num_envs, "workers": workers, "device": device}
-    named |= {"eval_every": eval_every, "eval_episodes": eval_episodes, "until_return": until_return}
-    given = dict(settings or {}) | {key: value for key, value in named.items() if value is not None}
+    given = merged(
+        settings,
+        steps=steps,
+        seed=seed,
+        num_envs=num_envs,
+        workers=workers,
+        device=device,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        until_return=until_return,
+    )
     stop_at = _check_stop("stop_at", stop_at)
     with ExitStack() as stack:
-        trainer = new_trainer(stack, env, agent, given, out, env_args, eval_env, progress)
+        trainer = new_trainer(
+            stack, env, agent, given, out=out, env_args=env_args, eval_env=eval_env, progress=progress
+        )
         return trainer.train(stop_at, logging_hook(stack, trainer, on_metrics) if tensorboard else on_metrics)
 
 
@@ -88,7 +99,7 @@ def resume(
     steps: int | None = None,
     env_args: Mapping[str, Any] | None = None,
     eval_env: Any = None,
-    like: Agent | None = None,
+    like: Agent | type[Agent] | None = None,
     replay_episode: bool = False,
     device: str | None = None,
     stop_at: int | None = None,
@@ -104,7 +115,8 @@ def resume(
         steps: A new total budget.
         env_args: Needed only for arguments that a file cannot hold, such as arrays.
         eval_env: As for `train`.
-        like: For a folder whose run used your own modules or class of agent, an agent with the same.
+        like: For a folder whose run used your own modules or class of agent, an agent with the same, or the class.
+            It supplies only code: the settings are the run's.
         replay_episode: Restore your own environment by repeating the actions of the episode under way.
         device: As for `train`. A run does not remember its device, so that it can move between machines.
         stop_at: Pause again at this step.
@@ -115,19 +127,34 @@ def resume(
     stop_at = _check_stop("stop_at", stop_at)
     with ExitStack() as stack:
         trainer = resumed_trainer(
-            stack, run, env, steps, env_args, eval_env, like, replay_episode, progress, device or CPU
+            stack,
+            run,
+            env,
+            steps=steps,
+            env_args=env_args,
+            eval_env=eval_env,
+            like=like,
+            replay_episode=replay_episode,
+            device=device or CPU,
+            progress=progress,
         )
         return trainer.train(stop_at, logging_hook(stack, trainer, on_metrics) if tensorboard else on_metrics)
+
+
+def merged(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[str, Any]:
+    """The settings, overridden by the arguments that were given."""
+    return dict(settings or {}) | {name: value for name, value in arguments.items() if value is not None}
 
 
 def new_trainer(
     stack: ExitStack,
     env: Any,
-    agent: Agent | str | None,
+    agent: AgentChoice,
     given: dict[str, Any],
+    *,
     out: str | os.PathLike[str] | None,
-    env_args: Mapping[str, Any] | None,
-    eval_env: Any,
+    env_args: Mapping[str, Any] | None = None,
+    eval_env: Any = None,
     progress: bool,
 ) -> Trainer:
     """A run at step zero. `stack` closes what it opens."""
@@ -137,33 +164,41 @@ def new_trainer(
         builder = RunBuilder(Source(env, env_args), None if eval_env is None else Source(eval_env))
         stack.callback(builder.close)
         plan, heading = planned(builder, agent, given)
-    shown = Progress(progress)
-    folder = _hold(stack, Path(out), shown, new=True) if out is not None else None
-    return _trainer(stack, plan, builder, None, folder, False, shown, heading, device)
+    display = Progress(progress)
+    folder = _locked_folder(stack, Path(out), display, new=True) if out is not None else None
+    return _trainer(stack, plan, builder, folder, display, heading, device)
 
 
-def planned(builder: RunBuilder, agent: Agent | str | None, given: dict[str, Any]) -> tuple[Plan, str]:
+def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> tuple[Plan, str]:
     """The settings in force, and a sentence on where they came from."""
-    source, name, tuned = builder.source, agent or given.get("agent"), {}
-    if isinstance(name, str | None):
-        tuned = recipes.suited(source, name)
-        if "warmup" in tuned and isinstance(given.get("steps"), int):
-            tuned["warmup"] = min(tuned["warmup"], abs(given["steps"]) // 5)  # a short trial should still learn
-        if given.get("workers"):
-            tuned.pop("num_envs", None)
-    settings = tuned | given
-    if name is None and not tuned:
+    chosen = agent or given.get("agent")
+    recipe = _recipe(builder.source, chosen, given) if isinstance(chosen, str | None) else {}
+    settings = recipe | given
+    chosen_by_spaces = chosen is None and not recipe
+    if chosen_by_spaces:
         settings["agent"] = builder.suited_agent(given.get("history"))
     plan = make_plan(agent, settings)
-    if isinstance(name, str | None) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
+    if not isinstance(chosen, Agent) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
         plan = make_plan(agent, {"discount": builder.first.discount} | settings)
-    heading = f"Training {plan.agent.name}{'' if name or tuned else ', which suits its spaces,'} on {source.name}"
-    heading += f" for {plan.steps:,} steps"
-    if tuned:
+    heading = f"Training {plan.agent.name}"
+    if chosen_by_spaces:
+        heading += ", which suits its spaces,"
+    heading += f" on {builder.source.name} for {plan.steps:,} steps"
+    if recipe:
         heading += ", with its recipe"
     elif "steps" not in given:
         heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
     return plan, f"{heading}."
+
+
+def _recipe(source: Source, agent: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The environment's recipe, adjusted to the settings that the user gave."""
+    recipe = recipes.suited(source, agent)
+    if "warmup" in recipe and isinstance(given.get("steps"), int):
+        recipe["warmup"] = min(recipe["warmup"], abs(given["steps"]) // 5)  # a short trial should still learn
+    if given.get("workers"):
+        recipe.pop("num_envs", None)
+    return recipe
 
 
 def _is_mdp(env: Any) -> bool:
@@ -176,26 +211,19 @@ def resumed_trainer(
     stack: ExitStack,
     run: Run | Interrupted | str | os.PathLike[str],
     env: Any,
+    *,
     steps: int | None,
-    env_args: Mapping[str, Any] | None,
-    eval_env: Any,
-    like: Agent | None,
-    replay_episode: bool,
+    env_args: Mapping[str, Any] | None = None,
+    eval_env: Any = None,
+    like: Agent | type[Agent] | None,
+    replay_episode: bool = False,
+    device: str,
     progress: bool,
-    device: str = CPU,
 ) -> Trainer:
-    past, shown = run.run if isinstance(run, Interrupted) else run, Progress(progress)
-    if isinstance(past, Run):
-        folder = _hold(stack, past.out, shown, new=False) if past.out else None
-        if folder:
-            with on(device):
-                _require_unchanged(past, checkpoint.read(folder.path, past.agent))
-    elif not (isinstance(past, str | os.PathLike) and (Path(past).expanduser() / checkpoint.CHECKPOINT_FILE).is_file()):
-        raise UpslopeError(f"{past} is not a run folder with a checkpoint.")
-    else:
-        folder = _hold(stack, Path(past), shown, new=False)
-        with on(device):
-            past = checkpoint.read(folder.path, like)
+    """A run where it stopped. `stack` closes what it opens."""
+    display = Progress(progress)
+    with on(device):
+        past, folder = _reopened(stack, run.run if isinstance(run, Interrupted) else run, like, display)
     plan = dataclasses.replace(
         past.plan,
         steps=past.plan.steps if steps is None else steps,
@@ -215,15 +243,34 @@ def resumed_trainer(
     heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
     if past.steps + plan.num_envs > plan.steps:
         heading += " The budget is spent: give a larger total with steps."
-    return _trainer(stack, plan, builder, past, folder, replay_episode, shown, heading, device)
+    return _trainer(stack, plan, builder, folder, display, heading, device, past, replay_episode)
 
 
-def _require_unchanged(run: Run, saved: Run) -> None:
-    if (saved.steps, saved.seconds) != (run.steps, run.seconds):
-        raise UpslopeError(f"{run.out} has changed since this run, and is at step {saved.steps:,}. Resume the folder.")
+def _reopened(
+    stack: ExitStack, run: Run | str | os.PathLike[str], like: Agent | type[Agent] | None, progress: Progress
+) -> tuple[Run, Folder | None]:
+    """The run to continue, and its folder if it has one."""
+    if isinstance(run, Run):
+        if run.out is None:
+            return run, None
+        folder = _locked_folder(stack, run.out, progress, new=False)
+        saved = checkpoint.read(folder.path, run.agent)
+        if (saved.steps, saved.seconds) != (run.steps, run.seconds):
+            raise UpslopeError(
+                f"{run.out} has changed since this run, and is at step {saved.steps:,}. Resume the folder."
+            )
+        return run, folder
+    if not (isinstance(run, str | os.PathLike) and (Path(run).expanduser() / checkpoint.CHECKPOINT_FILE).is_file()):
+        raise UpslopeError(f"{run} is not a run folder with a checkpoint.")
+    if isinstance(like, type) and issubclass(like, Agent):
+        like = like()
+    if not isinstance(like, Agent | None):
+        raise UpslopeError(f"like must be an agent or its class, not {like!r}.")
+    folder = _locked_folder(stack, Path(run), progress, new=False)
+    return checkpoint.read(folder.path, like), folder
 
 
-def _hold(stack: ExitStack, path: Path, progress: Progress, *, new: bool) -> Folder:
+def _locked_folder(stack: ExitStack, path: Path, progress: Progress, *, new: bool) -> Folder:
     folder = Folder(path.expanduser(), new=new, say=progress.say)
     stack.callback(folder.release)
     return folder
@@ -233,12 +280,12 @@ def _trainer(
     stack: ExitStack,
     plan: Plan,
     builder: RunBuilder,
-    past: Run | None,
     folder: Folder | None,
-    replay_episode: bool,
     progress: Progress,
     heading: str,
     device: str,
+    past: Run | None = None,
+    replay_episode: bool = False,
 ) -> Trainer:
     stack.enter_context(programs.disk_cache())
     stack.callback(progress.close)

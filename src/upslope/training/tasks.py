@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from upslope.agents.base import Agent, Task
+from upslope.agents.registry import is_built_in
 from upslope.envs.base import Env
 from upslope.nn.features import centring_layer
 from upslope.nn.layers import Standardise
@@ -13,11 +14,14 @@ from upslope.policy.policy import Policy
 from upslope.spaces import datum
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
+from upslope.training.validation import validate
 
 
 def new_task(agent: Agent, spaces: tuple[Any, Any], num_envs: int, steps: int, compiled: Env | None = None) -> Task:
     """Tiles measure from the limits, and running statistics from the first reading. All else sees raw observations."""
     task = Task.of(*spaces, agent.history, num_envs, steps, agent.channels)
+    if not is_built_in(agent):
+        validate(agent, task)
     seen, reals = task.observations, task.layout.reals
     if not reals:
         return task

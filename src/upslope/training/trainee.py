@@ -20,6 +20,7 @@ from upslope.spaces.observations import MASK
 from upslope.training import api
 from upslope.training.drivers.collector import Collector
 from upslope.training.run import Run
+from upslope.training.settings.plan import AgentChoice
 from upslope.training.signals import deferred
 from upslope.training.trainer import Trainer
 
@@ -49,7 +50,7 @@ class Trainee:
         self,
         observation_space: Any,
         action_space: Any,
-        agent: Agent | str | None = None,
+        agent: AgentChoice = None,
         *,
         steps: int | None = None,
         seed: int | None = None,
@@ -58,11 +59,10 @@ class Trainee:
         until_return: float | None = None,
         progress: bool = True,
     ) -> None:
-        named = {"steps": steps, "seed": seed, "until_return": until_return}
-        given = dict(settings or {}) | {key: value for key, value in named.items() if value is not None}
+        given = api.merged(settings, steps=steps, seed=seed, until_return=until_return)
         with ExitStack() as stack:
             env = Outside(observation_space, action_space)
-            self._begin(stack, api.new_trainer(stack, env, agent, given, out, None, None, progress))
+            self._begin(stack, api.new_trainer(stack, env, agent, given, out=out, progress=progress))
 
     @classmethod
     def resume(
@@ -70,27 +70,33 @@ class Trainee:
         run: Run | str | os.PathLike[str],
         *,
         steps: int | None = None,
-        like: Agent | None = None,
+        like: Agent | type[Agent] | None = None,
         device: str = device.CPU,
         progress: bool = True,
     ) -> Self:
         """Continue a run, or the one in a folder, at a fresh episode. `steps` sets a new total budget."""
         self = cls.__new__(cls)
         with ExitStack() as stack:
-            trainer = api.resumed_trainer(stack, run, Outside, steps, None, None, like, False, progress, device)
+            trainer = api.resumed_trainer(stack, run, Outside, steps=steps, like=like, device=device, progress=progress)
             self._begin(stack, trainer)
         return self
 
     def _begin(self, stack: ExitStack, trainer: Trainer) -> None:
         if trainer.plan.num_envs != 1 or not isinstance(trainer.driver, Collector):
             raise UpslopeError("A loop of your own drives one environment.")
-        self._trainer, self._collector, self._reader = trainer, trainer.driver, StepReader(*trainer.builder.task[:2])
-        self._chosen: tuple[Array, Array] | None = None
-        self._in_episode, self._observed_mask, self._open = False, False, True
+        task = trainer.builder.task
+        self._trainer = trainer
+        self._collector = trainer.driver
+        self._reader = StepReader(task.observations, task.actions)
+        self._chosen: tuple[Array, Array] | None = None  # the action that awaits its outcome, and the noise's state
+        self._in_episode = False
+        self._observed_mask = False  # whether the latest `observe` was given one
+        self._open = True
         self._stack = stack.pop_all()
 
     @property
     def steps(self) -> int:
+        """Those observed so far."""
         return self._collector.steps
 
     @property
@@ -108,18 +114,19 @@ class Trainee:
         """The action to try now. The first call, and the first after an episode's end, begins an episode."""
         self._require(self._chosen is None, "act was called twice. Call observe in between, or abandon.")
         self._require(not self.finished, "Training has finished. Check `finished`, and act with `policy` after.")
-        frame = self._read("opening_frame", obs)
-        allowed = self._read("action_mask", {MASK: action_mask}, False, frame)
+        frame = self._read(self._reader.opening_frame, obs)
+        mask = self._read(self._reader.action_mask, {MASK: action_mask}, False, frame)
         if self._in_episode:
             self._require(
-                self._observed_mask or allowed is None or allowed.all(),
+                self._observed_mask or mask is None or mask.all(),
                 "act was given an action mask, but the observe before it was not. Give the mask to both: learning "
                 "needs to know what may follow each step.",
             )
-            self._collector.amend(frame, allowed)
+            self._collector.amend(frame, mask)
         else:
-            self._collector.start({0: (frame, allowed)})
-        self._in_episode, self._chosen = True, self._collector.choose()
+            self._collector.start({0: (frame, mask)})
+        self._chosen = self._collector.choose()
+        self._in_episode = True
         return self._collector.actions.decode(self._chosen[0])
 
     @_on_its_device
@@ -130,17 +137,20 @@ class Trainee:
         self._require(self._chosen is not None, "observe needs a call of act before it.")
         assert self._chosen is not None
         ended = bool(terminated or truncated)
-        frame = self._read("frame", next_obs)
-        allowed = self._read("action_mask", {MASK: action_mask}, ended, frame)
-        outcome = frame, self._read("reward", reward), np.bool_(terminated), np.bool_(truncated)
+        frame = self._read(self._reader.frame, next_obs)
+        mask = self._read(self._reader.action_mask, {MASK: action_mask}, ended, frame)
+        outcome = frame, self._read(self._reader.reward, reward), np.bool_(terminated), np.bool_(truncated)
         with deferred(self._collector.about_to_learn):
-            self._collector.keep(*self._chosen, (*outcome, allowed))
-            self._chosen, self._in_episode, self._observed_mask = None, not ended, allowed is not None
+            self._collector.keep(*self._chosen, (*outcome, mask))
+            self._chosen = None
+            self._in_episode = not ended
+            self._observed_mask = mask is not None
         self._trainer.attend()
 
     def abandon(self) -> None:
         """Give up the episode under way, and any action whose outcome is unknown. Its earlier steps still count."""
-        self._chosen, self._in_episode = None, False
+        self._chosen = None
+        self._in_episode = False
 
     def close(self) -> Run:
         """Save, and hand back the run."""
@@ -168,11 +178,14 @@ class Trainee:
             self.close()
 
     def _require(self, condition: bool, message: str) -> None:
-        if not (self._open and condition):
-            raise UpslopeError(message if self._open else "This trainee is closed. Continue with Trainee.resume.")
+        if not self._open:
+            raise UpslopeError("This trainee is closed. Continue with Trainee.resume.")
+        if not condition:
+            raise UpslopeError(message)
 
-    def _read(self, method: str, *arguments: Any) -> Any:
+    def _read(self, read: Callable[..., Any], *arguments: Any) -> Any:
+        """Check and encode something that the user reported. An error says at which step."""
         try:
-            return getattr(self._reader, method)(*arguments)
+            return read(*arguments)
         except EnvError as error:
             raise error.at(1, self.steps + 1) from None

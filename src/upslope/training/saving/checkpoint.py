@@ -49,7 +49,7 @@ def read(folder: Path, like: Agent | None) -> Run:
         settings = {
             name: own_modules[name] if value == OWN_MODULE else value for name, value in document["settings"].items()
         }
-        plan = make_plan(None, settings, kind)
+        plan = make_plan(kind, settings)
         run = Run(
             plan,
             checks.whole(0, plan.steps)("The checkpoint's step count", document["steps"]),
@@ -88,7 +88,7 @@ def _class_to_continue(document: dict[str, Any], like: Agent | None) -> type[Age
     if stored and stored != given:
         raise UpslopeError(
             f"This run's agent is your own class, {stored}, and files hold no code. "
-            f"Continue it in Python, with upslope.resume(folder, like={stored}())."
+            f"Continue it with upslope.resume(folder, like={stored}()), or with --agent file.py:{stored}."
         )
     if given and not stored:
         raise UpslopeError(f"This run's agent is the built-in {name}, so it cannot continue as {given}.")

@@ -28,6 +28,11 @@ def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
     return parsed
 
 
+def parse_settings(pairs: Iterable[str], flag: str) -> dict[str, Any]:
+    """As `parse_pairs`, with each name tidied. An environment's arguments keep their spelling; settings need not."""
+    return {tidy(name): value for name, value in parse_pairs(pairs, flag).items()}
+
+
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     """A file's settings, and its `[env_args]`."""
     try:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from upslope.agents.base import Task
+from upslope.agents.registry import built_in_settings
 from upslope.training.settings.plan import Plan
 
 
@@ -27,4 +28,5 @@ def in_use(plan: Plan, task: Task) -> dict[str, Any]:
         ("workers",): plan.workers,
     }
     idle = {name for names, applies in conditions.items() if not applies for name in names}
+    idle -= plan.agent.settings().keys() - built_in_settings(plan.agent)  # a user's may share a name, and no more
     return {name: value for name, value in settings.items() if name not in idle}

@@ -2,15 +2,19 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from upslope.agents.base import Agent
 from upslope.agents.registry import agent_class
 from upslope.common import checks
 from upslope.errors import UpslopeError
 
-OWN_MODULE = "your own module"
+OWN_MODULE = "your own module"  # stored in place of a setting that is code
 
+AgentChoice: TypeAlias = Agent | type[Agent] | str | None
+"""An object, a class, a built-in's name, or None to leave the choice to the settings."""
+
+# The settings that belong to the run, and not to its agent.
 CHECKS = {
     "steps": checks.whole(1, 2_000_000_000),
     "seed": checks.whole(0, 2**63 - 1),
@@ -25,6 +29,8 @@ CHECKS = {
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """An agent, and the settings of its run."""
+
     agent: Agent
     steps: int  # the budget
     seed: int
@@ -56,23 +62,13 @@ class Plan:
         return {name: OWN_MODULE if callable(value) else value for name, value in given.items() if value is not None}
 
 
-def make_plan(agent: Agent | str | None, settings: Mapping[str, Any], kind: type[Agent] | None = None) -> Plan:
-    """Sort a flat mapping into the run's settings and the agent's, and fill the gaps. `kind` overrides a name."""
+def make_plan(agent: AgentChoice, settings: Mapping[str, Any]) -> Plan:
+    """Sort a flat mapping into the run's settings and the agent's, and fill the gaps. `agent` overrides its own."""
     of_run = {name: value for name, value in settings.items() if name in CHECKS}
     of_agent = {name: value for name, value in settings.items() if name not in CHECKS and name != "agent"}
-    if isinstance(agent, type) and issubclass(agent, Agent):
-        agent = agent()
-    if isinstance(agent, Agent):
-        if of_agent:
-            raise UpslopeError(f"An agent object is used exactly as given. Set {', '.join(of_agent)} on the object.")
-    elif agent is None or isinstance(agent, str):
-        kind = kind or agent_class(agent or settings["agent"])
-        kind.check_names(of_agent, also=CHECKS)
-        agent = kind(**of_agent)
-    else:
-        raise UpslopeError(f"agent must be a name or an agent object, not {agent!r}.")
+    agent = _built(agent or settings["agent"], of_agent)
     steps = CHECKS["steps"]("steps", of_run.get("steps", agent.usual_steps))
-    watching = of_run.get("until_return") is not None
+    has_goal = of_run.get("until_return") is not None  # then evaluation is more frequent, and more exact
     log_every = max(200, steps // 100)
     defaults = {
         "steps": steps,
@@ -80,8 +76,20 @@ def make_plan(agent: Agent | str | None, settings: Mapping[str, Any], kind: type
         "num_envs": of_run.get("workers") or 1,
         "workers": 0,
         "log_every": log_every,
-        "eval_every": max(1_000, min(10_000, 2 * log_every) if watching else 10 * log_every),
-        "eval_episodes": 20 if watching else None,
+        "eval_every": max(1_000, min(10_000, 2 * log_every) if has_goal else 10 * log_every),
+        "eval_episodes": 20 if has_goal else None,
         "until_return": None,
     }
     return Plan(agent, **{**defaults, **of_run})
+
+
+def _built(agent: object, settings: Mapping[str, Any]) -> Agent:
+    if isinstance(agent, Agent):
+        if settings:
+            raise UpslopeError(f"An agent object is used exactly as given. Set {', '.join(settings)} on the object.")
+        return agent
+    cls = agent_class(agent) if isinstance(agent, str) else agent
+    if not (isinstance(cls, type) and issubclass(cls, Agent)):
+        raise UpslopeError(f"agent must be a name or an agent object, or its class, not {agent!r}.")
+    cls.check_names(settings, also=CHECKS)
+    return cls(**settings)
