@@ -14,20 +14,35 @@ from pathlib import Path
 import typer
 
 import upslope
-from upslope import tabular
+from upslope import tabular, testing, toolkit
 from upslope.agents.registry import AGENTS, agent_class
 from upslope.cli.main import app
 
 PAGE = Path(__file__).with_suffix(".md")
 OPENING = """# Reference
 
-[Commands](#commands), [Python](#python) and [the agents' settings](#settings). `python docs/reference.py` writes this
-page from the code.
+[Commands](#commands), [Python](#python), [the agents' settings](#settings), and [the toolkit](#toolkit) and
+[the checks](#testing) for an agent of your own. `python docs/reference.py` writes this page from the code.
 """
 
 
 # Public only in that the rest of the package calls them.
 INTERNAL = {"of", "at", "document", "from_document", "sheets", "titles", "write", "cap_notice", "rounding", "plan"}
+
+# The toolkit's classes also serve the built-in agents, so the members that a user may rely on are named outright.
+TOOLKIT_MEMBERS = {
+    "Agent": "init behaviour act learn heads draw_noise diagnostics suited_to steps_before_update with_defaults",
+    "Batch": "obs action reward next_obs discount weight next_action_mask",
+    "Dense": "weight bias",
+    "Heads": "features action q value advantage stochastic offset",
+    "Params": "of network",
+    "Replay": "empty add sample",
+    "Scale": "factor",
+    "Task": "observations actions num_envs steps layout zeros",
+    "TrainState": "params updates loss of network minimise minimise_with_aux",
+    "Transition": "obs action reward next_obs terminated truncated episode_step action_mask next_action_mask real",
+    "Units": "scale empty update features",
+}
 
 
 def row(*cells):
@@ -38,13 +53,13 @@ def commands():
     yield "## Commands\n\nEach also takes `--json`, to print one JSON object.\n"
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [one for one in command.params if one.param_type_name == "argument"]
-        names = [one.metavar or one.name.upper() + "..." * (one.nargs < 0) for one in arguments]
+        names = [one.metavar or one.name.upper() + ("..." if one.nargs < 0 else "") for one in arguments]
         yield f"### upslope {' '.join([name, *names])}\n\n{inspect.cleandoc(command.help)}\n\n| | |\n|---|---|"
         for one in command.params:
             if one.name != "as_json":
                 shown = names[arguments.index(one)] if one in arguments else f"{one.opts[0]} {one.metavar or ''}"
                 plain = isinstance(one.default, int | float | str) and not isinstance(one.default, bool)
-                yield row(f"`{shown.strip()}`", one.help + f" [default: {one.default}]" * plain)
+                yield row(f"`{shown.strip()}`", f"{one.help} [default: {one.default}]" if plain else one.help)
         yield ""
 
 
@@ -61,35 +76,77 @@ def prose(thing):
     return text + re.sub(r"^([\w, ]+):", r"- `\1`:", textwrap.dedent("\n" + arguments), flags=re.MULTILINE).rstrip()
 
 
-def fields(kind):
-    """The first paragraph of a class's fields, with their comments."""
+def item(name, about):
+    return f"- `{name}`: {about}" if about else f"- `{name}`"
+
+
+def fields(kind, is_public):
+    """The first paragraph of a dataclass's or a named tuple's fields, with their comments."""
     first = re.search(r"(^    \w+: .*\n)+", inspect.getsource(kind), re.MULTILINE)
-    for name, comment in re.findall(r"(\w+): [^#\n]*(?:# (.*))?", first[0]) if dataclasses.is_dataclass(kind) else ():
-        if name not in INTERNAL:
-            yield f"- `{name}`" + f": {comment}" * bool(comment)
+    if first and (dataclasses.is_dataclass(kind) or issubclass(kind, tuple)):
+        for name, comment in re.findall(r"(\w+): [^#\n]*(?:# (.*))?", first[0]):
+            if is_public(name):
+                yield item(name, comment)
 
 
-def members(kind):
+def members(kind, is_public):
     for name, member in vars(kind).items():
         member = member.__func__ if isinstance(member, classmethod) else member
-        plain = isinstance(member, property | functools.cached_property)
-        public = name == "__call__" or not (name.startswith("_") or name in INTERNAL)
-        if public and (plain or inspect.isfunction(member)):
-            about = f": {' '.join(prose(member).split())}" * bool(member.__doc__)
-            yield f"- `{name if plain else called(name, member)}`{about}"
+        is_property = isinstance(member, property | functools.cached_property)
+        if is_public(name) and (is_property or inspect.isfunction(member)):
+            yield item(name if is_property else called(name, member), " ".join(prose(member).split()))
+
+
+def describe(module, name, is_public):
+    """A function's or a class's section."""
+    thing = getattr(module, name)
+    yield f"### {module.__name__}.{name}\n"
+    if inspect.isfunction(thing) or name in ("MDP", "Subject", "Trainee"):
+        yield f"`{called(name, thing)}`\n"
+    if thing.__doc__ and not thing.__doc__.startswith(f"{name}("):  # Python's stand-in for a missing docstring
+        yield f"{prose(thing)}\n"
+    if inspect.isclass(thing):
+        yield from (*fields(thing, is_public), *members(thing, is_public), "")
+
+
+def functions_then_classes(module):
+    for wanted in (inspect.isfunction, inspect.isclass):
+        yield from (name for name in module.__all__ if wanted(getattr(module, name)))
+
+
+def usually_public(name):
+    return name == "__call__" or not (name.startswith("_") or name in INTERNAL)
 
 
 def python():
     yield "## Python\n"
     for module in (upslope, tabular):
-        things = {name: getattr(module, name) for name in module.__all__}
-        for name, thing in sorted(things.items(), key=lambda item: inspect.isclass(item[1])):
-            if inspect.isfunction(thing):
-                yield f"### {module.__name__}.{name}\n\n`{called(name, thing)}`\n\n{prose(thing)}\n"
-            elif inspect.isclass(thing) and not issubclass(thing, upslope.Agent):
-                built = f"`{called(name, thing)}`" if name in ("MDP", "Trainee") else ""
-                yield f"### {module.__name__}.{name}\n\n{built}\n\n{prose(thing)}\n"
-                yield from (*fields(thing), *members(thing), "")
+        for name in functions_then_classes(module):
+            thing = getattr(module, name)
+            if not (inspect.isclass(thing) and issubclass(thing, upslope.Agent)):
+                yield from describe(module, name, usually_public)
+
+
+def toolkit_names():
+    yield "## Toolkit\n\nFor [writing your own agent](extending.md).\n"
+    for name in functions_then_classes(toolkit):
+        if name != "Array":
+            yield from describe(toolkit, name, TOOLKIT_MEMBERS.get(name, "").split().__contains__)
+    yield "### upslope.toolkit.Array, Network\n\nFor annotations: an array of NumPy or JAX, and a tuple of layers.\n"
+    yield f"### upslope.toolkit.checks\n\n{prose(toolkit.checks)}\n"
+    for name in ("number", "whole", "one_of", "optional"):
+        function = getattr(toolkit.checks, name)
+        yield item(called(name, function), prose(function))
+    yield "- `flag`, `fraction`, `positive` and `widths` are checks already, and are not called\n"
+
+
+def testing_names():
+    yield "## Testing\n"
+    for name in functions_then_classes(testing):
+        yield from describe(testing, name, lambda member: False)
+    yield "### upslope.testing.CHECKS\n"
+    yield "Each takes a `Subject`. It raises `AssertionError` to fail, and `unittest.SkipTest` if it does not apply.\n"
+    yield from (item(check.__name__, prose(check)) for check in testing.CHECKS)
 
 
 def settings():
@@ -105,7 +162,8 @@ def settings():
 
 
 def page():
-    return re.sub(r"\n{3,}", "\n\n", "\n".join([OPENING, *commands(), *python(), *settings(), ""]))
+    lines = [OPENING, *commands(), *python(), *settings(), "", *toolkit_names(), *testing_names(), ""]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines))
 
 
 if __name__ == "__main__":

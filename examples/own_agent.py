@@ -1,4 +1,6 @@
-"""PQN, an algorithm that upslope lacks: Gallici et al., "Simplifying Deep Temporal Difference Learning" (2024).
+"""PQN, an algorithm that upslope lacks: Gallici et al., "Simplifying Deep Temporal Difference Learning" (ICLR 2025).
+
+It has no batch normalisation of inputs, which `Units` stands in for, and takes each rollout as one batch.
 
 upslope train CartPole-v1 --agent examples/own_agent.py:PQN
 """
@@ -21,6 +23,7 @@ class PQN(tk.Agent):
 
     name = "pqn"
     takes = "Discrete"
+    usual_steps = 100_000
 
     discount: float = tk.setting(0.99, tk.checks.fraction, "Weight of the next step's value (γ)")
     trace_decay: float = tk.setting(0.8, tk.checks.fraction, "Weight of later TD errors (λ)")
