@@ -15,13 +15,16 @@ OF_VALUES = (
     contract.values_a_single_step,
 )
 WITHOUT_BOOTSTRAP = (*BANDITS, "reinforce")
+# While a Gaussian policy is wide, the action's limit clips its errors on one side, so its best mean lies too near that
+# limit. REINFORCE makes the fewest updates, and so takes the longest to narrow.
+LEARNING_STEPS = dict.fromkeys((*DEEP, *BANDITS), 2000) | {"reinforce": 8000}
 
 
 @functools.lru_cache(maxsize=1)
 def subject(name, learns_on=None):
     return Subject(
         small(name),
-        learning_steps=2000 if name in (*DEEP, *BANDITS, "dqn") else 4000,
+        learning_steps=LEARNING_STEPS.get(name, 4000),
         learns_on=learns_on,
         has_values=name not in BANDITS,
         bootstraps=name not in WITHOUT_BOOTSTRAP,

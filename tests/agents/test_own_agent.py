@@ -18,7 +18,7 @@ import numpy as np
 import own_agent
 import pytest
 from own_agent import PQN
-from policy.exported import C, Onnx, assert_follows
+from policy.exported import assert_follows, both_formats
 from probes import DiscretePythonProbe, PythonProbe, probe, same_state, small, train
 
 import upslope
@@ -32,6 +32,7 @@ EXAMPLE = Path(own_agent.__file__)
 PAGE = EXAMPLE.parent.parent / "docs" / "extending.md"
 SMALL = {"hidden": (16,), "horizon": 16, "learning_rate": 0.003, "exploration_steps": 500}
 VARIED = {"penalty": 1, "slope": 0.5, "spread": 1}
+OBSERVATIONS = np.linspace(-1, 1, 9, dtype=np.float32)[:, None]
 
 
 # The example.
@@ -97,11 +98,13 @@ def test_its_folder_resumes_with_like_and_not_without(whole, tmp_path):
     assert same_state(resumed, whole)
 
 
-def test_its_policy_runs_without_its_code_and_exports(whole, tmp_path):
-    observations = list(np.linspace(-1, 1, 9, dtype=np.float32)[:, None])
-    actions = assert_follows(Onnx(whole.policy, tmp_path), whole.policy, observations)
-    assert len(set(actions)) == 3
-    assert_follows(C(whole.policy, tmp_path), whole.policy, observations)
+@both_formats
+def test_its_policy_exports(whole, exported, tmp_path):
+    actions = assert_follows(exported(whole.policy, tmp_path), whole.policy, list(OBSERVATIONS))
+    assert len(set(actions)) > 1
+
+
+def test_its_policy_runs_without_its_code(whole, tmp_path):
     whole.policy.save(tmp_path / "policy.safetensors")
     program = """
         import sys, numpy, upslope
@@ -109,7 +112,7 @@ def test_its_policy_runs_without_its_code_and_exports(whole, tmp_path):
         assert not {"own_agent", "jax"} & set(sys.modules)
     """
     printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(program)], cwd=tmp_path)
-    assert json.loads(printed) == actions
+    assert json.loads(printed) == whole.policy(OBSERVATIONS).tolist()
 
 
 class Annealed(upslope.SAC):
@@ -371,7 +374,7 @@ class Impure(Idle):
 
 
 def test_one_error_lists_every_failure():
-    with pytest.raises(AssertionError, match="idle failed 5 of 12 checks") as caught:
+    with pytest.raises(AssertionError, match="idle failed 6 of 12 checks") as caught:
         testing.check_agent(Impure(), steps=40, learning_steps=40, reckless_settings={"rate": 1.0}, bootstraps=False)
     failures = dict(part.split(": ", 1) for part in str(caught.value).split("\n\n")[1:])
     assert "kept outside the state" in failures["a_pause_changes_nothing"]

@@ -49,7 +49,10 @@ def bootstraps_through_a_time_limit(subject: Subject) -> None:
 
 def stops_bootstrapping_at_termination(subject: Subject) -> None:
     """The same reward is worth less if every fifth step terminates."""
-    cause = "A higher value usually means that the target ignores `terminated`, or prefers `truncated` to it."
+    cause = (
+        "A higher value usually means that the target ignores `terminated`, or prefers `truncated` to it. "
+        "A lower one may come from returns of several steps: ask for one step in value_settings."
+    )
     # The observation does not show the time, so Q = 1 + γ (4/5) Q.
     _check_value(subject, 5, 1 / (1 - DISCOUNT * 4 / 5), "every fifth step terminates", cause)
 
@@ -91,7 +94,7 @@ def learns_the_best_action(subject: Subject) -> None:
     obs = np.array([[-0.7], [0.6]] if subject.discrete else [[-0.7], [0.0], [0.7]], np.float32)
     best = 0.3 + slope * obs[:, 0].astype(float)
     if subject.discrete:
-        best = np.round(2 * best)  # the actions −1, 0 and 1 stand for −0.5, 0 and 0.5
+        best = np.round(2 * best).astype(int)  # the actions −1, 0 and 1 stand for −0.5, 0 and 0.5
     found = np.ravel(policy(obs))
     _require(
         np.all(abs(found - best) <= 0.15),
@@ -148,7 +151,7 @@ def resumes_from_its_checkpoint(subject: Subject) -> None:
         not differing,
         "the same state from a checkpoint as from a run that never stopped",
         f"they differ in {', '.join(differing[:3])}",
-        f"A setting may not survive being stored as JSON. Otherwise: {IMPURE}",
+        f"A setting may not survive being stored as JSON. {IMPURE}",
     )
 
 

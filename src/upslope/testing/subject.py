@@ -30,7 +30,8 @@ class Subject:
         has_values: Whether its policy estimates values.
         bootstraps: Whether those look past a time limit. A Monte Carlo method's cannot.
         uses_observations: Whether its action depends on the observation. A bandit's does not.
-        value_settings: Changes for the checks of values, such as quicker targets and no entropy bonus.
+        value_settings: Changes for the checks of values, which need one-step targets that settle soon, and no entropy
+            bonus. A setting called `trace_decay` is set to 0 for you.
         reckless_settings: Changes that must make it diverge. By default, a huge `learning_rate`.
     """
 
@@ -57,7 +58,9 @@ class Subject:
         self.has_values = has_values
         self.bootstraps = bootstraps
         self.uses_observations = uses_observations
-        self.value_settings = dict(value_settings or {})
+        # The probes hide the time, so λ-returns of their episodes settle on other values than one-step targets do.
+        one_step = {"trace_decay": 0.0} if "trace_decay" in agent.settings() else {}
+        self.value_settings = one_step | dict(value_settings or {})
         if reckless_settings is None and "learning_rate" in agent.settings():
             reckless_settings = {"learning_rate": 3e38}
         self.reckless_settings = reckless_settings
