@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.compiling import device
 from upslope.envs.adapters.python_env import PythonEnv
 from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
@@ -17,13 +17,14 @@ from upslope.reports import curve
 from upslope.spaces.nested import require_same
 from upslope.studies.results.charts import colour
 
-EPISODES, STEPS = 20, 3_000  # no new episode begins past this many steps
+EPISODES = 20
+STEPS = 3_000  # no new episode begins past this many steps
 
 
 class Played(NamedTuple):
-    predicted: Array  # empty if the policy has no values
-    real: Array
-    frames: Array  # the observations met, encoded
+    predicted: NumpyArray  # empty if the policy has no values
+    real: NumpyArray
+    frames: NumpyArray  # the observations met, encoded
 
 
 @device.on()
@@ -32,7 +33,10 @@ def play(policy: Policy, source: Source, discount: float) -> Played:
 
     That flatters the critic near the cut, so only the first half of such an episode is kept.
     """
-    policy, predicted, real, frames = copy.copy(policy), list[float](), list[float](), list[Array]()
+    policy = copy.copy(policy)  # playing changes its memory of past observations
+    predicted: list[float] = []
+    real: list[float] = []
+    frames: list[NumpyArray] = []
     with source.opened() as opened:
         require_same(policy.observation_space, spaces_of(opened)[0], "observation")
         require_same(policy.action_space, spaces_of(opened)[1], "action")
@@ -45,7 +49,8 @@ def play(policy: Policy, source: Source, discount: float) -> Played:
             for reward in reversed(rewards):
                 returns.append(reward + discount * returns[-1])
             kept = len(rewards) if terminated else (len(rewards) + 1) // 2
-            predicted, real = predicted + values[:kept], real + returns[::-1][:kept]
+            predicted += values[:kept]
+            real += returns[::-1][:kept]
             if len(frames) > STEPS:
                 break
     known = np.isfinite(predicted)
@@ -60,20 +65,23 @@ def value(policy: Policy, obs: Any, mask: Any = None) -> Any:
         return np.nan
 
 
-def _episode(policy: Policy, env: Any, seed: int, frames: list[Array]) -> tuple[list[float], list[float], bool]:
+def _episode(policy: Policy, env: Any, seed: int, frames: list[NumpyArray]) -> tuple[list[float], list[float], bool]:
     """The value of every observation, the rewards between them, and whether the episode terminated."""
     policy.reset()
-    host = PythonEnv(env, policy.observations, policy.actions)
-    (obs, info), values, rewards = env.reset(seed=seed), [], list[float]()
+    adapter = PythonEnv(env, policy.observations, policy.actions)
+    obs, info = env.reset(seed=seed)
+    values: list[float] = []
+    rewards: list[float] = []
     terminated = truncated = False
     while not (terminated or truncated or len(rewards) == EPISODE_CAP):
-        mask = host.mask(frame := host.frame(obs), info)
+        frame = adapter.frame(obs)
+        mask = adapter.mask(frame, info)
         action = policy(obs, mask)
         values.append(value(policy, obs, mask))
         frames.append(frame[:2])  # only maps use them
         obs, reward, terminated, truncated, info = env.step(action)
         rewards.append(float(np.asarray(reward).item()))
-    last = value(policy, obs, host.mask(host.frame(obs), info, terminated, truncated))
+    last = value(policy, obs, adapter.mask(adapter.frame(obs), info, terminated, truncated))
     return [*values, last], rewards, bool(terminated)
 
 

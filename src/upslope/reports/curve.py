@@ -20,7 +20,10 @@ CUT_OFF: dict[str, Any] = {
     "linestyle": "",
     "markersize": 8,
 }
-FAR_BESIDE_MOST, FAR_BESIDE_HALF = 8, 100  # how far from the median a return must be to bend the axis
+# A return bends the axis if its distance from the median is this many times that of four returns in five,
+FAR_BESIDE_MOST = 8
+# or this many times the width of the middle half.
+FAR_BESIDE_HALF = 100
 TICKS = 7
 
 
@@ -93,9 +96,8 @@ def fit_returns(axes: Any, returns: list[float]) -> None:
 
 
 def _tick_label(tick: float) -> str:
-    return (f"{tick:,.12g}" if abs(tick) < 1e7 else np.format_float_scientific(tick, trim="-")).replace(
-        "-", "\N{MINUS SIGN}"
-    )
+    text = f"{tick:,.12g}" if abs(tick) < 1e7 else np.format_float_scientific(tick, trim="-")
+    return text.replace("-", "\N{MINUS SIGN}")
 
 
 def _roundest(low: float, high: float) -> float:

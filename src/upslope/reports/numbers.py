@@ -2,7 +2,8 @@
 
 import math
 
-FEWEST_DIGITS, MOST_DIGITS = 5, 12
+FEWEST_DIGITS = 5
+MOST_DIGITS = 12
 
 
 def figure(value: float, spread: float = 0.0) -> str:

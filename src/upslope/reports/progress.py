@@ -17,7 +17,8 @@ class Progress:
         self._console = Console(stderr=True, quiet=not shown, markup=False, highlight=False)
         self._bar: Bar | None = None
         self._cell: Any = None  # a notebook's output that holds the bar
-        self._last_shown, self._last_text = time.perf_counter(), ""
+        self._last_shown = time.perf_counter()
+        self._last_text = ""
 
     def say(self, text: str, style: str | None = None) -> None:
         self._console.print(text, style=style, emoji=False, soft_wrap=not self._console.is_jupyter)
@@ -40,7 +41,8 @@ class Progress:
         early = time.perf_counter() - self._last_shown < (0.1 if live else SECONDS_BETWEEN_LINES)
         if console.quiet or text == self._last_text or (early and done < total):
             return
-        self._last_shown, self._last_text = time.perf_counter(), text
+        self._last_shown = time.perf_counter()
+        self._last_text = text
         if console.is_jupyter:
             self._show_in_notebook(done, total, text)
         elif live:

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.storage.files import replacing
 
 FASTEST_GIF = 50  # pictures a second; browsers slow down any that are faster
 
-Writer = Generator[None, Array | None, None]
+Writer = Generator[None, NumpyArray | None, None]
 """It is sent pictures and then None. One that is closed before that leaves no file."""
 
 
@@ -55,7 +55,8 @@ def filming(path: Path, rate: float) -> Iterator[Callable[[Any], None]]:
 def _gif(path: Path, rate: float) -> Writer:
     from PIL import GifImagePlugin, Image
 
-    stride, count = math.ceil(rate / FASTEST_GIF), 0
+    stride = math.ceil(rate / FASTEST_GIF)
+    count = 0
     with replacing(path) as temporary, temporary.open("wb") as file:
         while (picture := (yield)) is not None:
             if count % stride == 0:

@@ -3,22 +3,21 @@
 import numpy as np
 
 from upslope.reproduce import figures
-from upslope.reproduce.protocol import Lab, Panel, Settings, centre, finals, log_uniform, tuned
+from upslope.reproduce.protocol import Benchmark, Lab, Settings, centre, finals, log_uniform, tuned
 
 RUNS = 30
-PANELS = [
-    Panel(
+BENCHMARKS = [
+    Benchmark(
         f"bandit{size}",
         f"{size} action dimensions",
         "upslope/ContinuousBandit-v0",
-        10_000,
-        101,
-        1,
-        {"dimensions": size},
+        steps=10_000,
+        evaluations=101,
+        env_args={"dimensions": size},
     )
     for size in (10, 25, 50)
 ]
-COLOURS = {"COPDAC-B": figures.DETERMINISTIC, "SAC-B": figures.STOCHASTIC, "SAC-B with a baseline": figures.THIRD}
+COLOURS = {"COPDAC-B": figures.DETERMINISTIC, "SAC-B": figures.STOCHASTIC, "SAC-B with a baseline": figures.GREEN}
 
 
 def candidates() -> dict[str, list[Settings]]:
@@ -40,21 +39,21 @@ def candidates() -> dict[str, list[Settings]]:
 
 
 def reproduce(lab: Lab, quick: bool, sweep: bool) -> None:
-    chosen = PANELS[:2] if quick else PANELS
-    figure, all_axes = figures.panels(len(chosen))
-    for panel, axes in zip(chosen, all_axes, strict=True):
-        series = lab.sweep(panel, candidates(), rounds=3) if sweep else tuned(panel)
-        for name, members in lab.train(panel, series, 2 if quick else RUNS).items():
+    chosen = BENCHMARKS[:2] if quick else BENCHMARKS
+    figure, all_axes = figures.subplots(len(chosen))
+    for benchmark, axes in zip(chosen, all_axes, strict=True):
+        series = lab.sweep(benchmark, candidates(), rounds=3) if sweep else tuned(benchmark)
+        for name, members in lab.train(benchmark, series, 2 if quick else RUNS).items():
             figures.band(axes, members, name, COLOURS[name], cost=True)
-            figures.overlay(axes, panel.key, name, COLOURS[name])
+            figures.overlay(axes, benchmark.key, name, COLOURS[name])
             costs = -finals(members)
-            lab.note(
-                panel,
+            lab.summarise(
+                benchmark,
                 name,
                 runs=len(members),
                 diverged=len(members) - len(costs),
                 median_cost=centre(costs, np.median),
-                paper=figures.published_final(panel.key, name),
+                paper=figures.published_final(benchmark.key, name),
             )
-        axes.set(title=panel.title, xscale="log", yscale="log", xlabel="samples", ylabel="cost of the mean action")
+        axes.set(title=benchmark.title, xscale="log", yscale="log", xlabel="samples", ylabel="cost of the mean action")
     figures.finish(figure, lab.out / "bandit.png")

@@ -5,21 +5,21 @@ import itertools
 import numpy as np
 
 from upslope.reproduce import figures
-from upslope.reproduce.protocol import Lab, Panel, Settings, centre, finals, log_uniform, tuned
+from upslope.reproduce.protocol import Benchmark, Lab, Settings, centre, finals, log_uniform, tuned
 
 RUNS = 30
-PANELS = [
-    Panel("mountain_car", "Mountain car", "upslope/ContinuousMountainCar-v0", 100_000, 20),
-    Panel("pendulum", "Pendulum", "upslope/SwingPendulum-v0", 500_000, 20),
-    Panel("puddle_world", "Puddle world", "upslope/PuddleWorld-v0", 500_000, 20),
+BENCHMARKS = [
+    Benchmark("mountain_car", "Mountain car", "upslope/ContinuousMountainCar-v0", 100_000, 20),
+    Benchmark("pendulum", "Pendulum", "upslope/SwingPendulum-v0", 500_000, 20),
+    Benchmark("puddle_world", "Puddle world", "upslope/PuddleWorld-v0", 500_000, 20),
 ]
 DISCOUNTS = {"mountain_car": 0.99, "pendulum": 0.99, "puddle_world": 0.999}
 DEFAULTS = "COPDAC-Q, defaults"
 # series: (colour, its name in the paper)
 SERIES = {
     DEFAULTS: (figures.DETERMINISTIC, "COPDAC-Q"),
-    "COPDAC-Q, tuned": (figures.SECOND, ""),
-    "OffPAC-TD": (figures.THIRD, "OffPAC-TD"),
+    "COPDAC-Q, tuned": (figures.SKY_BLUE, ""),
+    "OffPAC-TD": (figures.GREEN, "OffPAC-TD"),
     "Stochastic AC": (figures.STOCHASTIC, "SAC"),
 }
 
@@ -47,30 +47,30 @@ def candidates(discount: float) -> dict[str, list[Settings]]:
 
 
 def reproduce(lab: Lab, quick: bool, sweep: bool) -> None:
-    chosen = [panel._replace(steps=50_000) for panel in PANELS[:2]] if quick else PANELS
-    figure, all_axes = figures.panels(len(chosen))
-    for panel, axes in zip(chosen, all_axes, strict=True):
-        discount = DISCOUNTS[panel.key]
-        series = lab.sweep(panel, candidates(discount)) if sweep else tuned(panel)
+    chosen = [benchmark._replace(steps=50_000) for benchmark in BENCHMARKS[:2]] if quick else BENCHMARKS
+    figure, all_axes = figures.subplots(len(chosen))
+    for benchmark, axes in zip(chosen, all_axes, strict=True):
+        discount = DISCOUNTS[benchmark.key]
+        series = lab.sweep(benchmark, candidates(discount)) if sweep else tuned(benchmark)
         series = {DEFAULTS: {"agent": "copdac-q", "discount": discount}, **series}
-        bar = figures.published_final(panel.key, "COPDAC-Q")
-        for name, members in lab.train(panel, series, 2 if quick else RUNS).items():
+        paper_return = figures.published_final(benchmark.key, "COPDAC-Q")
+        for name, members in lab.train(benchmark, series, 2 if quick else RUNS).items():
             colour, in_paper = SERIES[name]
             figures.band(axes, members, name, colour)
-            figures.overlay(axes, panel.key, in_paper, colour)
+            figures.overlay(axes, benchmark.key, in_paper, colour)
             last = finals(members)
-            lab.note(
-                panel,
+            lab.summarise(
+                benchmark,
                 name,
                 runs=len(members),
                 diverged=len(members) - len(last),
-                solved=int((last > bar).sum()),
+                solved=int((last > paper_return).sum()),
                 final_return=centre(last),
                 mean_over_curve=centre(np.array([run.returns for run in members if run.diverged_at is None])),
-                paper=figures.published_final(panel.key, in_paper),
+                paper=figures.published_final(benchmark.key, in_paper),
             )
-        axes.set(title=panel.title, ylabel="return of the mean policy", xlim=(0, panel.steps))
-        if panel.key == "puddle_world":
+        axes.set(title=benchmark.title, ylabel="return of the mean policy", xlim=(0, benchmark.steps))
+        if benchmark.key == "puddle_world":
             axes.set_yscale("symlog")  # returns of −30 and of −5,000 both matter
             axes.set_ylim(top=-10)
         figures.in_thousands(axes)

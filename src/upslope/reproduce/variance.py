@@ -9,63 +9,70 @@ import numpy as np
 from upslope import tabular
 from upslope.agents.on_policy import reinforce
 from upslope.agents.on_policy.reinforce import Reinforce
-from upslope.common.arrays import Array
+from upslope.common.arrays import Array, NumpyArray
 from upslope.envs.builtin.linear_quadratic import LinearQuadratic
 from upslope.reproduce import figures
-from upslope.reproduce.protocol import Lab, Panel, centre, finals
+from upslope.reproduce.protocol import Benchmark, Lab, centre, finals
 
 DISCOUNT = 0.9
 CORRIDOR = 8
-DEVIATIONS, DIMENSIONS = (0.03, 0.1, 0.3, 1.0), (1, 2, 4, 8, 16, 32)
+DEVIATIONS = (0.03, 0.1, 0.3, 1.0)
+DIMENSIONS = (1, 2, 4, 8, 16, 32)
 COLOURS = dict(
     zip(reinforce.ESTIMATORS, ("#d55e00", "#e69f00", "#cc79a7", "#009e73", "#0072b2", "#56b4e9"), strict=True)
 )
-CURVES = Panel("cartpole", "Learning CartPole", "upslope/CartPole-v1", 100_000, 21, episodes=5)
+CURVES = Benchmark("cartpole", "Learning CartPole", "upslope/CartPole-v1", 100_000, 21, episodes=5)
 
 
 def corridor(discount: float) -> tabular.MDP:
     """Step left or right, slipping a fifth of the time. A step costs 1, and leaving by the far end pays 10."""
-    transitions, rewards = np.zeros((CORRIDOR + 1, 2, CORRIDOR + 1)), -np.ones((CORRIDOR + 1, 2))
+    transitions = np.zeros((CORRIDOR + 1, 2, CORRIDOR + 1))
     for state in range(CORRIDOR):
         for action, chance_of_right in enumerate((0.2, 0.8)):
             transitions[state, action, state + 1] += chance_of_right
             transitions[state, action, max(state - 1, 0)] += 1 - chance_of_right
-    rewards += 10 * transitions[:, :, CORRIDOR]
-    transitions[CORRIDOR, :, CORRIDOR], rewards[CORRIDOR] = 1, 0
+    rewards = 10 * transitions[:, :, CORRIDOR] - 1
+    transitions[CORRIDOR, :, CORRIDOR] = 1
+    rewards[CORRIDOR] = 0
     ends = np.arange(CORRIDOR + 1) == CORRIDOR
     return tabular.MDP(transitions, rewards, discount, start=np.eye(CORRIDOR + 1)[0], terminal=ends)
 
 
 class Estimates(NamedTuple):
-    samples: Array  # [episodes, weights]: each episode's estimate
-    estimated: Array  # the exact quantity that they estimate
-    gradient: Array  # the exact gradient of the undiscounted return
+    samples: NumpyArray  # [episodes, weights]: each episode's estimate
+    estimated: NumpyArray  # the exact quantity that they estimate
+    gradient: NumpyArray  # the exact gradient of the undiscounted return
 
 
 def reinforce_estimates(episodes: int, seed: int = 0, longest: int = 200) -> dict[str, Estimates]:
     """Of a softmax policy in the corridor. The baselines are exact: the mean return, and V."""
-    mdp, logits = corridor(DISCOUNT), np.tile([-0.6, 0.6], (CORRIDOR + 1, 1))
-    undiscounted, discounted = tabular.policy_gradient(corridor(1.0), logits), tabular.policy_gradient(mdp, logits)
-    pi, values, env = discounted.probabilities, discounted.values, mdp.as_env()
+    mdp = corridor(DISCOUNT)
+    env = mdp.as_env()
+    logits = np.tile([-0.6, 0.6], (CORRIDOR + 1, 1))
+    undiscounted = tabular.policy_gradient(corridor(1.0), logits)
+    discounted = tabular.policy_gradient(mdp, logits)
+    pi = discounted.probabilities
+    values = discounted.values
 
-    def step(carry: tuple[Any, Array], key: Array) -> tuple[tuple[Any, Array], tuple[Array, ...]]:
-        (state, live), keys = carry, jax.random.split(key)
-        action = jax.random.categorical(keys[0], jnp.asarray(logits)[env.observe(state)])
-        after, reward, ended = env.step(state, action, keys[1])
+    def step(carry: tuple[Any, Array], key: jax.Array) -> tuple[tuple[Any, Array], tuple[Array, ...]]:
+        state, live = carry
+        action_key, step_key = jax.random.split(key)
+        action = jax.random.categorical(action_key, jnp.asarray(logits)[env.observe(state)])
+        after, reward, ended = env.step(state, action, step_key)
         return (after, live & ~ended), (env.observe(state), action, reward * live, env.observe(after), live)
 
-    def episode(key: Array) -> tuple[Array, ...]:
-        return jax.lax.scan(step, (env.reset(key), True), jax.random.split(key, longest))[1]
+    def episode(key: jax.Array) -> tuple[Array, ...]:
+        return jax.lax.scan(step, (env.reset(key), jnp.array(True)), jax.random.split(key, longest))[1]
 
     keys = jax.random.split(jax.random.key(seed), episodes)
     state, action, reward, after, live = jax.device_get(jax.jit(jax.vmap(episode, out_axes=1))(keys))
-    episode_step, td_error = np.arange(longest)[:, None] * live, reward + DISCOUNT * values[after] - values[state]
+    episode_step = np.arange(longest)[:, None] * live
+    td_error = reward + DISCOUNT * values[after] - values[state]
     average = np.average(values, weights=undiscounted.visits)
     found = {}
     for name in reinforce.ESTIMATORS:
-        psi = reinforce.psi(
-            name, reward, episode_step, DISCOUNT, values[state] if name == "baseline" else average, td_error
-        )
+        baseline = values[state] if name == "baseline" else average
+        psi = reinforce.psi(name, reward, episode_step, DISCOUNT, baseline, td_error)
         samples = np.zeros((episodes, *logits.shape))
         terms = (np.asarray(psi) * live)[..., None] * (np.eye(2)[action] - pi[state])  # Ψ ∇log π
         np.add.at(samples, (np.arange(episodes), state), terms)
@@ -76,19 +83,23 @@ def reinforce_estimates(episodes: int, seed: int = 0, longest: int = 200) -> dic
     return found
 
 
-def relative_variance(samples: Array, truth: Array) -> float:
+def relative_variance(samples: NumpyArray, truth: NumpyArray) -> float:
     """How many samples bring the standard error down to the gradient's own length."""
     return float(samples.var(0).sum() / (truth**2).sum())
 
 
-def relative_error(found: Array, truth: Array) -> float:
+def relative_error(found: NumpyArray, truth: NumpyArray) -> float:
     return float(np.linalg.norm(found - truth) / np.linalg.norm(truth))
 
 
-def linear_quadratic_estimates(size: int, std: float, count: int, seed: int = 0) -> dict[str, tuple[Array, Array]]:
+def linear_quadratic_estimates(
+    size: int, std: float, count: int, seed: int = 0
+) -> dict[str, tuple[NumpyArray, NumpyArray]]:
     """Single-step estimates of ∇K J for the policy u = Kx with exact critics, each with the gradient it estimates."""
-    env, rng = LinearQuadratic(states=4, actions=size), np.random.default_rng(seed)
-    gain, found = np.zeros((size, 4)), {}
+    env = LinearQuadratic(states=4, actions=size)
+    rng = np.random.default_rng(seed)
+    gain = np.zeros((size, 4))
+    found = {}
     for name, noise in (("deterministic", 0.0), ("stochastic", std), ("stochastic with V", std)):
         exact = env.exact(gain, DISCOUNT, noise)
         # A Gaussian with the second moment of the discounted state distribution, whose mass is 1 / (1 − γ).
@@ -104,19 +115,21 @@ def linear_quadratic_estimates(size: int, std: float, count: int, seed: int = 0)
 
 
 def _estimators(lab: Lab, quick: bool) -> None:
-    figure, (of_variance, of_bias, of_curves) = figures.panels(3)
-    panel = CURVES._replace(steps=20_000, evaluations=6) if quick else CURVES
-    estimates, names = reinforce_estimates(5_000 if quick else 100_000), list(COLOURS)
+    figure, (of_variance, of_bias, of_curves) = figures.subplots(3)
+    benchmark = CURVES._replace(steps=20_000, evaluations=6) if quick else CURVES
+    estimates = reinforce_estimates(5_000 if quick else 100_000)
+    names = list(COLOURS)
     series = {name: {"agent": Reinforce.name, "estimator": name} for name in (names[::4] if quick else names)}
-    results = lab.train(panel, series, 2 if quick else 20)
+    results = lab.train(benchmark, series, 2 if quick else 20)
     for name, (samples, estimated, gradient) in estimates.items():
-        variance, bias = relative_variance(samples, estimated), relative_error(estimated, gradient)
+        variance = relative_variance(samples, estimated)
+        bias = relative_error(estimated, gradient)
         of_variance.barh(name, variance, color=COLOURS[name])
         of_bias.bar_label(of_bias.barh(name, bias, color=COLOURS[name]), fmt="%.2f", padding=3)
         if name in results:
             figures.band(of_curves, results[name], name, COLOURS[name])
-        lab.note(
-            panel._replace(key="reinforce"),
+        lab.summarise(
+            benchmark._replace(key="reinforce"),
             name,
             variance=variance,
             bias=bias,
@@ -129,7 +142,7 @@ def _estimators(lab: Lab, quick: bool) -> None:
     of_bias.set(
         title="Bias in the corridor", xlabel="distance from the undiscounted gradient / its length", xlim=(0, 1)
     )
-    of_curves.set(title=panel.title, ylabel="return")
+    of_curves.set(title=benchmark.title, ylabel="return")
     of_variance.invert_yaxis()
     of_bias.invert_yaxis()
     figures.in_thousands(of_curves)
@@ -137,11 +150,11 @@ def _estimators(lab: Lab, quick: bool) -> None:
 
 
 def _deterministic(lab: Lab, quick: bool) -> None:
-    figure, (by_std, by_size) = figures.panels(2)
+    figure, (by_std, by_size) = figures.subplots(2)
     colours = {
         "deterministic": figures.DETERMINISTIC,
         "stochastic": figures.STOCHASTIC,
-        "stochastic with V": figures.THIRD,
+        "stochastic with V": figures.GREEN,
     }
     rows = [
         {
