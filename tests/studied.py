@@ -1,8 +1,12 @@
 """Environments for studies. Their workers import this file."""
 
+import multiprocessing
 import os
 import signal
+import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -14,7 +18,9 @@ class Dial(gymnasium.Env):
     observation_space, action_space = gymnasium.spaces.Discrete(3), gymnasium.spaces.Discrete(3)
 
     def __init__(self, log=None, trouble=None):
-        self.log, self.trouble, self.steps = log, trouble, 0
+        self.log = log
+        self.trouble = trouble
+        self.steps = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -32,7 +38,9 @@ class Dial(gymnasium.Env):
     def meet_trouble(self, runs_begun):
         if self.trouble == "raise once" and runs_begun == 2:
             raise ZeroDivisionError("<b>the sensor fell off</b>")
-        if self.trouble == "always die" or (self.trouble == "die once" and runs_begun == 2):
+        if self.trouble == "exit":
+            sys.exit("the plant has tripped")
+        if self.trouble == "die once" and runs_begun == 2:
             os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -59,6 +67,26 @@ class Latch(gymnasium.Env):
         self.waited += int(action)
         reward = 2.0 if self.waited == 8 else 1.0 - action
         return self.waited, reward + 0.01 * self.np_random.normal(), bool(reward), False, {}
+
+
+def errand(key, folder):
+    """Stands in for a job, and `run_errand` for `perform`."""
+    return SimpleNamespace(key=key, folder=folder, env="", agent="", seed=0)
+
+
+def run_errand(job):
+    with (job.folder / job.key).open("a") as log:
+        print(os.getpid(), file=log)
+    if job.key == "die":
+        os.kill(os.getpid(), signal.SIGKILL)
+    while job.key == "wait" and not (job.folder / "go on").exists():
+        time.sleep(0.02)
+    if job.key == "start a process":  # as a run with `workers` does
+        process = multiprocessing.get_context("spawn").Process(target=int)
+        process.start()
+        process.join()
+        assert process.exitcode == 0
+    return job.key
 
 
 def same_weights(one, other):

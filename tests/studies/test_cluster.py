@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import runpy
 import select
 import signal
 import socket
@@ -10,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import own_agent
 import psutil
 import pytest
 from studied import Dial, same_weights
@@ -49,7 +51,7 @@ def proxy(monkeypatch):
         yield server
 
 
-def test_a_member_on_a_local_ray_is_the_run_alone_and_nothing_leaves_loopback(proxy):
+def test_a_run_on_a_local_ray_is_the_run_alone_and_nothing_leaves_loopback(proxy):
     importlib.import_module("ray")  # as a user may have done
     before, started, hosts = set(psutil.Process().children(recursive=True)), set(), set()
 
@@ -77,6 +79,17 @@ def test_a_study_on_a_local_ray_has_the_users_home_and_continues(proxy, tmp_path
     for ray in ("local", None):
         upslope.compare(at_home, AGENT, ray=ray, on_run=ran.append, **options)
     assert [(run.error, run.inputs) for run in ran] == [(None, [])]
+
+
+def test_a_users_own_agent_runs_on_ray_and_its_study_continues(proxy, tmp_path):
+    imported = own_agent.PQN(hidden=(8,))
+    agents = {"imported": imported, "script's": runpy.run_path(own_agent.__file__)["PQN"](hidden=(8,))}
+    ran = []
+    for ray in ("local", None):
+        found = upslope.compare(Dial, agents, seeds=1, ray=ray, out=tmp_path, cores=1, on_run=ran.append, **QUICK)
+    assert [run.error for run in ran] == [None, None]
+    alone = upslope.train(Dial, imported, **QUICK).policy
+    assert all(same_weights(run.policy, alone) for run in found.runs)
 
 
 def test_a_study_outlives_a_worker_a_node_and_its_own_files(two_nodes, tmp_path):

@@ -1,13 +1,14 @@
 import csv
 import json
-import subprocess
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from studied import Dial, same_weights
 
 import upslope
+from upslope.cli.main import app
 from upslope.cli.studies import parse_agents
 
 HOSTILE = ['<script>alert("x")</script>', "=1+cmd|' /C calc'!A0"]
@@ -18,7 +19,9 @@ QUICK = {"steps": 200, "progress": False}
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
+        self.tags = set()
+        self.sources = []
+        self.text = ""
         self.feed(text)
 
     def handle_starttag(self, tag, attributes):
@@ -33,8 +36,9 @@ def runs_begun(log):
     return len(log.read_text().split())
 
 
-def test_a_member_is_the_run_alone():
-    agent, envs = upslope.TD3(hidden=(8,), batch_size=8, warmup=64), ["Pendulum-v1", "upslope/Pendulum-v1"]
+def test_each_run_is_the_run_alone():
+    agent = upslope.COPDACB(horizon=8)
+    envs = ["Pendulum-v1", "upslope/Pendulum-v1"]
     found = upslope.compare(envs, [agent], seeds=[3, 4], episodes=3, cores=2, **QUICK)
     assert len({run.score for run in found.runs}) == 4
     for run in found.runs:
@@ -44,7 +48,7 @@ def test_a_member_is_the_run_alone():
     assert [score.env for score in found.scores] == [None, *envs]
 
 
-def test_verdicts_and_files_in_which_labels_stay_text(tmp_path):
+def test_verdicts_and_files_in_which_labels_stay_text(shared_worker, tmp_path):
     agents = {HOSTILE[0]: IDLES, HOSTILE[1]: LEARNS, "twin": LEARNS}
     found = upslope.compare({"<i>$dial$": Dial}, agents, seeds=6, out=tmp_path, cores=1, **QUICK)
     verdicts = {(pair.agent, pair.other): (pair.probability, pair.separated) for pair in found.pairs}
@@ -63,7 +67,7 @@ def test_verdicts_and_files_in_which_labels_stay_text(tmp_path):
         assert not any(cell.startswith("=") for cell in cells)
 
 
-def test_a_failed_run_is_counted(tmp_path):
+def test_a_failed_run_is_counted(shared_worker, tmp_path):
     env_args = {"log": str(tmp_path / "log"), "trouble": "raise once"}
     found = upslope.compare(Dial, LEARNS, seeds=4, env_args=env_args, out=tmp_path / "study", cores=1, **QUICK)
     assert [run.score is None for run in found.runs] == [False, True, False, False]
@@ -75,14 +79,18 @@ def test_a_failed_run_is_counted(tmp_path):
     assert (found.scores[0].failed, runs_begun(tmp_path / "log")) == (0, 5)  # it alone was tried again
 
 
-@pytest.mark.parametrize(("trouble", "seeds", "failed"), [("die once", 2, 0), ("always die", 1, 1)])
-def test_a_run_whose_worker_dies_is_tried_again(trouble, seeds, failed, tmp_path):
-    env_args = {"log": str(tmp_path / "log"), "trouble": trouble}
-    found = upslope.compare(Dial, LEARNS, seeds=seeds, env_args=env_args, cores=1, **QUICK)
-    assert (found.scores[0].failed, runs_begun(tmp_path / "log")) == (failed, 3)
+def test_a_run_whose_worker_dies_is_tried_again(shared_worker, tmp_path):
+    env_args = {"log": str(tmp_path / "log"), "trouble": "die once"}
+    found = upslope.compare(Dial, LEARNS, seeds=2, env_args=env_args, **QUICK)
+    assert (found.scores[0].failed, runs_begun(tmp_path / "log")) == (0, 3)
 
 
-def test_an_interrupted_study_continues_and_grows_without_repeats(tmp_path):
+def test_an_environment_that_exits_fails_only_its_run(shared_worker, tmp_path):
+    found = upslope.compare(Dial, LEARNS, seeds=1, env_args={"log": str(tmp_path / "log"), "trouble": "exit"}, **QUICK)
+    assert found.runs[0].error == "SystemExit: the plant has tripped"
+
+
+def test_an_interrupted_study_continues_and_grows_without_repeats(shared_worker, tmp_path):
     log = tmp_path / "log"
     options = {"env_args": {"log": str(log)}, "out": tmp_path / "study", "cores": 1, **QUICK}
 
@@ -102,20 +110,25 @@ def test_an_interrupted_study_continues_and_grows_without_repeats(tmp_path):
         upslope.compare(Dial, LEARNS, seeds=2, **options)
 
 
-def test_the_command_takes_a_file_and_notices_when_its_helper_changes(tmp_path):
-    (tmp_path / "pay.py").write_text("BONUS = 100")
-    (tmp_path / "mine.py").write_text(
+def test_the_command_takes_a_file_and_notices_when_its_helper_changes(shared_worker, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("pay.py").write_text("BONUS = 100")
+    Path("paid.py").write_text(
         "import gymnasium, pay\n"
         "def make(): return gymnasium.wrappers.TransformReward(gymnasium.make('FrozenLake-v1'), lambda r: pay.BONUS)"
     )
-    command = [sys.executable, "-m", "upslope", "compare", "mine.py:make", "--agents", "q-learning:discount=0.5"]
+    command = ["compare", "paid.py:make", "--agents", "q-learning:discount=0.5"]
     command += ["--seeds", "1", "--steps", "200", "--out", "study", "--json"]
-    answer = json.loads(subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        app(command)
+    answer = json.loads(capfd.readouterr().out)
     assert answer["scores"][0]["iqm"] > 100
-    assert upslope.load(tmp_path / "study" / answer["runs"][0]["policy"]).origin.steps == 200
-    (tmp_path / "pay.py").write_text("BONUS = 5")
-    refusal = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (refusal.returncode, "environments' code" in refusal.stderr) == (2, True)
+    assert upslope.load(Path("study", answer["runs"][0]["policy"])).origin.steps == 200
+    Path("pay.py").write_text("BONUS = 5")
+    with pytest.raises(SystemExit, match=r"^2$"):
+        app(command)
+    assert "environments' code" in capfd.readouterr().err
 
 
 def test_agents_as_typed():

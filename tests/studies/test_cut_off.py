@@ -27,7 +27,7 @@ def test_a_comparison_scores_long_episodes_whole_and_marks_those_cut_off(tmp_pat
     assert [(run.score, run.episodes, run.capped) for run in found.runs] == [(7, 2, 0)] * 2 + [(10_000, 1, 1)] * 2
     assert upslope.evaluate(found.runs[0].policy, envs["long"], 1).mean == 7
     for env, marks in ((None, 3), ("long", 0), ("endless", 3)):  # two scores and a verdict
-        assert "".join(map(str, found.sheets(env))).count("(cut off)") == marks
+        assert "".join(map(str, found.tables(env))).count("(cut off)") == marks
     assert "In 2 of 4 runs an episode was cut off" in str(found)
     assert "10,000 (cut off)" in (out / "report.html").read_text("utf-8")
     assert column(out / "scores.csv") == ["1", "1", "0", "0", "1", "1"]
@@ -39,7 +39,7 @@ def test_a_comparison_scores_long_episodes_whole_and_marks_those_cut_off(tmp_pat
     assert [len(line.get_xdata()) for line in rings] == [1, 1, 0]
 
 
-def test_a_search_marks_scores_that_were_cut_off(tmp_path):
+def test_a_search_marks_scores_that_were_cut_off(shared_worker, tmp_path):
     pytest.importorskip("optuna")
     few = {"trials": 1, "seeds": 1, "check_seeds": 1, "steps": 200, "space": {"discount": (0.5, 0.9)}}
     tuned = upslope.tune(Chore, "q-learning", out=tmp_path, **few, **QUICK)

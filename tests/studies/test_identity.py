@@ -12,8 +12,9 @@ import random
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import gymnasium
 import jax
@@ -23,13 +24,16 @@ from studied import Dial
 from studies import released
 
 import upslope
+from upslope import toolkit
 from upslope.envs.loading.source import Source
 from upslope.studies.code.bundle import EnvBundle
+from upslope.studies.code.copier import Copier
 from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.entries import entries
 from upslope.studies.saving import format_one_digest
 from upslope.studies.saving.identity import Identity, changed_settings
 from upslope.studies.saving.study_folder import StudyFolder
+from upslope.tabular import MDP
 
 
 @dataclasses.dataclass(slots=True)
@@ -58,6 +62,10 @@ ALIKE = {
 OTHERS = {
     "order": ({"heat": 1, "cool": 2}, {"cool": 2, "heat": 1}),
     "dtype": (np.zeros(2), np.zeros(2, int)),
+    "layer": (toolkit.Relu(), toolkit.Tanh()),
+    "built-in agent": (upslope.QLearning, upslope.Sarsa),
+    "built-in environment": (upslope.make("upslope/Octopus-v0"), upslope.make("upslope/OctopusRoaming-v0")),
+    "MDP": (MDP(np.ones((1, 1, 1)), [[1]]), MDP(np.ones((1, 1, 1)), [[2]])),
     "key": (jax.random.key(0), jax.random.key(1)),
     "lambda": (lambda x: x + 1, lambda x: x + 2),
 }
@@ -101,8 +109,9 @@ SCRIPT = """
 import abc, dataclasses, enum, functools, logging, sys, typing
 import equinox, gymnasium, jax, numpy as np
 from math import sin
-from upslope.studies.fingerprint import Fingerprint
-from upslope.studies.format_one_digest import Digest
+from upslope.studies.code.copier import Copier
+from upslope.studies.code.fingerprint import Fingerprint
+from upslope.studies.saving.format_one_digest import Digest
 
 GAIN, LOG = 1, logging.getLogger("plant")
 
@@ -191,6 +200,69 @@ def test_a_subclass_is_another_agent(tmp_path):
         hold(tmp_path, upslope.QLearning())
 
 
+@contextmanager
+def moved_and_renamed(*kinds):
+    """As a later version might have these classes."""
+    home = sys.modules["upslope.moved"] = ModuleType("upslope.moved")
+    names = {kind: (kind.__module__, kind.__name__) for kind in kinds}
+    for kind in kinds:
+        kind.__module__ = home.__name__
+        kind.__name__ = kind.__qualname__ = f"Renamed{kind.__name__}"
+        setattr(home, kind.__name__, kind)
+    try:
+        yield
+    finally:
+        del sys.modules[home.__name__]
+        for kind, (module, name) in names.items():
+            kind.__module__ = module
+            kind.__name__ = kind.__qualname__ = name
+
+
+def test_no_key_or_identity_depends_on_the_names_of_upslopes_modules_or_classes(monkeypatch):
+    class Mine(upslope.QLearning):
+        layer: object = toolkit.Tanh
+
+    def described():
+        listed = entries(envs, [upslope.Sarsa(), Mine()], 200, None, None)
+        keys = [job.key for entry in listed for job in entry.jobs([0], 1)]
+        return keys, Identity("compare", listed, {}).data(), digest("upslope/CartPole-v1")
+
+    mdp = released.mdp()
+    cartpole = upslope.make("upslope/CartPole-v1")
+    envs = [mdp, Dial(trouble=[cartpole, upslope.Env])]
+    before = described()
+    assert "unknown" not in str(before)
+    monkeypatch.setattr(gymnasium.spec("upslope/CartPole-v1"), "entry_point", "upslope.envs.base:make")
+    kinds = [upslope.Agent, upslope.QLearning, upslope.Sarsa, upslope.Env, toolkit.Tanh, Copier]
+    with moved_and_renamed(*kinds, MDP, type(mdp.as_env()), type(cartpole)):
+        assert described() == before
+
+
+def test_no_digest_depends_on_the_names_of_upslopes_fields():
+    for ours in (upslope.make("upslope/LinearQuadratic-v0"), released.mdp().as_env(), Copier(Dial())):
+        before = Fingerprint.of(ours).digest
+        for name in list(vars(ours)):
+            vars(ours)[f"renamed_{name}"] = vars(ours).pop(name)
+        assert Fingerprint.of(ours).digest == before
+
+
+def test_a_scripts_agent_keeps_its_digest_when_its_base_gains_a_setting():
+    def subclass_of(base):
+        class Mine(base):
+            gain: float = 1.0
+
+        return Fingerprint.of(Mine).digest
+
+    class Earlier(upslope.Agent):
+        __module__, __qualname__ = "upslope.agents", "Base"
+
+    class Later(upslope.Agent):
+        __module__, __qualname__ = "upslope.agents", "Base"
+        added: int = 1
+
+    assert subclass_of(Earlier) == subclass_of(Later) != subclass_of(upslope.QLearning)
+
+
 READER = """
 from pathlib import Path
 from studied import Dial
@@ -225,7 +297,7 @@ def test_changed_data_is_a_different_study(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def format_one(tmp_path, monkeypatch):
+def format_one(shared_worker, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "copy"))
 
 
@@ -244,6 +316,20 @@ def test_a_format_one_comparison_continues_whatever_settings_its_agents_have_gai
     for _ in range(2):
         released.compare("mixed", agents=released.MIXED, on_run=ran.append)
     assert not ran
+
+
+def test_a_format_one_comparison_finds_its_runs_on_an_mdp_and_a_registered_id(format_one):
+    ran = []
+    assert [run.version for run in released.built_in("built-in", on_run=ran.append).runs] == [1, 1]
+    assert not ran
+
+
+@pytest.mark.parametrize("name", released.UNSTARTED)
+def test_format_one_is_recognised_for_each_kind_of_environment_and_agent(name, format_one):
+    if name == "script" and sys.version_info[:2] != (3, 11):
+        pytest.skip("The digest is of Python 3.11's bytecode.")
+    released.begin(name)
+    assert json.loads(Path("unstarted", name, "study.json").read_text())["version"] == 2
 
 
 def test_a_format_one_search_continues_over_the_ranges_that_it_began_with(format_one):

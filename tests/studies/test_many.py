@@ -1,11 +1,22 @@
+import jax
 import numpy as np
 import pytest
-from probes import probe, small, train
+from probes import CompiledProbe, probe, small, train
 
 import upslope
+from upslope.common import machine
 
 ENV = probe("compiled", penalty=1, best=0.3, slope=0.4, spread=1)
 OBS = np.float32([[-0.5], [0.5]])
+
+
+class Wobbly(CompiledProbe):
+    def __init__(self):
+        super().__init__(penalty=1, best=0.3, spread=1)
+
+    def step(self, state, action, key):
+        state, reward, _ = super().step(state, action, key)
+        return state, reward, jax.random.bernoulli(jax.random.fold_in(key, 1), 0.3)
 
 
 @pytest.mark.parametrize("name", ["copdac-q", "td3"])
@@ -30,10 +41,23 @@ def test_a_member_is_the_same_run_as_alone_and_a_diverged_one_spoils_no_other(na
         assert results[i].returns[-1] == pytest.approx(upslope.evaluate(alone, ENV, 4, seed=seed).mean, abs=0.02)
 
 
+def test_members_whose_counters_part_ways_are_still_the_runs_alone(monkeypatch):
+    """REINFORCE makes no update after a rollout in which no episode ended, and these end at random."""
+    monkeypatch.setattr(machine, "cores", lambda: 1)  # so that they make one batch
+    members = [(small("reinforce", horizon=2), seed) for seed in range(3)]
+    results = upslope.train_many(Wobbly(), members, steps=200, evaluations=2)
+    alone = [train(Wobbly(), agent, seed=seed, steps=200) for agent, seed in members]
+    counters = [name for name, array in alone[0].arrays.items() if array.ndim == 0 and array.dtype.kind == "i"]
+    assert any(len({int(run.arrays[name]) for run in alone}) > 1 for name in counters if name.startswith("agent/"))
+    for member, run in zip(results, alone, strict=True):
+        np.testing.assert_allclose(member.policy(OBS), run.policy(OBS), atol=2e-3)
+
+
 def test_members_may_differ_in_kind_and_keep_their_order():
-    members = zip([upslope.COPDACQ(), upslope.COPDACB(), upslope.COPDACQ()], range(3), strict=True)
+    names = ["copdac-q", "copdac-q", "copdac-b", "copdac-q", "copdac-q", "copdac-q"]  # five, for the program above
+    members = [(small(name), seed) for seed, name in enumerate(names)]
     results = upslope.train_many(ENV, members, steps=300, evaluations=3, episodes=4)
-    assert [(run.agent.name, run.seed) for run in results] == [("copdac-q", 0), ("copdac-b", 1), ("copdac-q", 2)]
+    assert [(run.seed, run.agent.name) for run in results] == list(enumerate(names))
 
 
 def test_python_environments_are_refused():

@@ -10,7 +10,7 @@ from upslope.studies import search_spaces, tuning
 from upslope.training.settings import config
 
 
-def test_tuning_beats_bad_defaults_on_fresh_seeds_and_continues_without_repeats(tmp_path):
+def test_tuning_beats_bad_defaults_on_fresh_seeds_and_continues_without_repeats(shared_worker, tmp_path):
     seen = []
     options = {"steps": 3_000, "seeds": 2, "check_seeds": 5, "out": tmp_path, "cores": 1, "progress": False}
     options |= {"space": {"discount": (0.3, 1.0)}, "on_run": seen.append}
@@ -42,7 +42,7 @@ def test_every_agent_has_a_search_space_of_legal_settings(name):
     assert "noise" not in space
     for _ in range(5):
         trial = study.ask()
-        changes = {setting: search_spaces.suggest(trial, setting, span) for setting, span in space.items()}
+        changes = {setting: search_spaces.suggest(trial, setting, domain) for setting, domain in space.items()}
         assert kind(**changes).settings().items() >= changes.items()
         kind(**changes).ready_for(task)
 

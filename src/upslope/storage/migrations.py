@@ -161,3 +161,51 @@ def _rewards(prefix: str, weight: float, mean: float, variance: float, ends_earl
         "longest": 2,
     }
     return {f"{prefix}/{name}": np.float32(number) for name, number in numbers.items()}
+
+
+# Studies. Format 1 knew one by a digest that took in the Python names of whatever it used from upslope.
+
+# Those names, by the stable names that `studies.code.stable_names` gives.
+FORMAT_1_NAMES = {
+    "agent": "upslope.agents.base.Agent",
+    "ddpg": "upslope.agents.ddpg.DDPG",
+    "td3": "upslope.agents.td3.TD3",
+    "sac": "upslope.agents.sac.SAC",
+    "dqn": "upslope.agents.dqn.DQN",
+    "ppo": "upslope.agents.ppo.PPO",
+    "a2c": "upslope.agents.a2c.A2C",
+    "reinforce": "upslope.agents.reinforce.Reinforce",
+    "q-learning": "upslope.agents.table_agents.QLearning",
+    "sarsa": "upslope.agents.table_agents.Sarsa",
+    "copdac-q": "upslope.agents.copdac.COPDACQ",
+    "copdac-gq": "upslope.agents.copdac.COPDACGQ",
+    "dac": "upslope.agents.dac.DAC",
+    "opdac": "upslope.agents.dac.OPDAC",
+    "stochastic-ac": "upslope.agents.stochastic_ac.StochasticAC",
+    "offpac": "upslope.agents.stochastic_ac.OffPAC",
+    "copdac-b": "upslope.agents.bandit.COPDACB",
+    "sac-b": "upslope.agents.bandit.SACB",
+    "env": "upslope.envs.base.Env",
+    "upslope/Pendulum-v1": "upslope.envs.pendulum.Pendulum",
+    "upslope/CartPole-v1": "upslope.envs.cartpole.CartPole",
+    "upslope/ContinuousBandit-v0": "upslope.envs.bandit.ContinuousBandit",
+    "upslope/ContinuousMountainCar-v0": "upslope.envs.mountain_car.MountainCar",
+    "upslope/SwingPendulum-v0": "upslope.envs.swing_pendulum.SwingPendulum",
+    "upslope/PuddleWorld-v0": "upslope.envs.puddle_world.PuddleWorld",
+    "upslope/Octopus-v0": "upslope.envs.octopus.Octopus",
+    "upslope/OctopusRoaming-v0": "upslope.envs.octopus.roaming",
+    "upslope/LinearQuadratic-v0": "upslope.envs.linear_quadratic.LinearQuadratic",
+    "make": "upslope.envs.source.make",
+    "mdp": "upslope.tabular.mdp.MDP",
+    "mdp as env": "upslope.tabular.env.TabularEnv",
+    "plan": "upslope.training.plan.Plan",
+    "copier": "upslope.studies.entries.Copies",
+}
+FORMAT_1_ENTRY_POINT = "upslope.envs.to_gymnasium:make"  # of every built-in environment
+# The digest covers these settings even where study.json does not list them.
+FORMAT_1_UNLISTED_SETTINGS = (
+    *("seed", "eval_episodes", "until_return", "actor", "critic", "features", "correction_steps", "anneal_steps"),
+    *("buffer_size", "critic_rate", "exploration_steps", "noise", "value_rate"),
+)
+# It leaves these out while they are at their values in ADDED_SETTINGS.
+FORMAT_1_OMITTED_SETTINGS = ("actor_delay", "noise_correlation")

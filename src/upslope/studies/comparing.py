@@ -1,5 +1,6 @@
 """`upslope.compare`."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -44,7 +45,8 @@ def compare(
         on_run: Called with each run's result as it finishes.
         progress: Whether to show progress and failures on standard error.
     """
-    seeds, episodes = _seeds(seeds), checks.whole(1, 1_000_000)("episodes", episodes)
+    seeds = _seeds(seeds)
+    episodes = checks.whole(1, 1_000_000)("episodes", episodes)
     listed = entries(envs, agents, steps, settings, env_args)
     identity = Identity("compare", listed, {"episodes": episodes})
     with studying(identity, seeds, out, cores, ray, progress, on_run) as study:
@@ -52,8 +54,8 @@ def compare(
             study.folder.begin()
         # Seed by seed, so that a slow agent's runs are not all left to the end.
         jobs = [job for seed in seeds for entry in listed for job in entry.jobs([seed], episodes)]
-        budgets = ", ".join({f"{entry.env} for {entry.plan.steps:,} steps": None for entry in listed})
-        names = ", ".join({entry.agent: None for entry in listed})
+        budgets = ", ".join(dict.fromkeys(f"{entry.env} for {entry.plan.steps:,} steps" for entry in listed))
+        names = ", ".join(dict.fromkeys(entry.agent for entry in listed))
         study.expected = len(jobs)
         study.progress.say(f"Comparing {names} on {budgets}: {len(jobs):,} runs, {study.engine.cores} at a time.")
         comparison = Comparison.of(listed, study.run(jobs), episodes)
@@ -65,7 +67,7 @@ def compare(
 def _seeds(seeds: int | Iterable[int]) -> list[int]:
     if not isinstance(seeds, Iterable) or isinstance(seeds, str):
         return list(range(checks.whole(1, MOST_SEEDS)("seeds", seeds)))
-    listed = [CHECKS["seed"]("each seed", seed) for seed, _ in zip(seeds, range(MOST_SEEDS + 1), strict=False)]
+    listed = [CHECKS["seed"]("each seed", seed) for seed in itertools.islice(seeds, MOST_SEEDS + 1)]
     if not 1 <= len(listed) <= MOST_SEEDS or len(set(listed)) < len(listed):
         raise UpslopeError(f"seeds must list from 1 to {MOST_SEEDS:,} seeds, each once.")
     return listed

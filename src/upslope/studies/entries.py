@@ -7,22 +7,26 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from upslope.agents.base import Agent, Task
+from upslope.agents.registry import built_in_settings
 from upslope.compiling import device
 from upslope.envs.loading.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
+from upslope.storage.migrations import FORMAT_1_NAMES
 from upslope.studies.code.bundle import CodeBundle, EnvBundle
+from upslope.studies.code.copier import Copier
 from upslope.studies.code.fingerprint import Fingerprint
+from upslope.studies.code.stable_names import is_our_module, stable_name
 from upslope.studies.execution.jobs import Job
 from upslope.training.api import planned
 from upslope.training.builder import RunBuilder
 from upslope.training.settings.plan import CHECKS, Plan, make_plan
 from upslope.training.tasks import new_task
 
-CURVE_POINTS, LEAST_BETWEEN_POINTS = 10, 100
+CURVE_POINTS = 10
+LEAST_BETWEEN_POINTS = 100  # steps
 
 AgentLike = Agent | str | Mapping[str, Any] | None
 """A name, an object, or settings as a TOML file holds them, with the name under `agent`."""
@@ -30,17 +34,17 @@ AgentLike = Agent | str | Mapping[str, Any] | None
 
 @dataclass(frozen=True)
 class Entry:
-    env: str
+    env: str  # this and the next are labels
     agent: str
     plan: Plan
     task: Task
     source: Source
-    packed_env: EnvBundle
-    changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # a search's, to the study's settings
+    env_bundle: EnvBundle
+    changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # made by a trial of a search
 
     @functools.cached_property
-    def packed_plan(self) -> CodeBundle:
-        """Its digest is of the user's own part in the agent. `settings` has the rest."""
+    def plan_bundle(self) -> CodeBundle:
+        """Its digest covers the user's own class, modules and settings. `settings` covers the rest."""
         agent = self.plan.agent
         usual = built_in_settings(agent)
         own = {name: value for name, value in agent.settings().items() if callable(value) or name not in usual}
@@ -56,20 +60,17 @@ class Entry:
     @property
     def chosen(self) -> set[str]:
         """The settings that are not at their defaults."""
-        agent = self.plan.agent
-        of_run = make_plan(agent, {"steps": self.plan.steps})
-        of_agent = {field.name: field.default for field in dataclasses.fields(agent)}
-        return {name for name in CHECKS if getattr(self.plan, name) != getattr(of_run, name)} | {
-            name for name, value in agent.settings().items() if value != of_agent[name]
-        }
+        usual = make_plan(self.plan.agent, {"steps": self.plan.steps})
+        of_run = {name for name in CHECKS if getattr(self.plan, name) != getattr(usual, name)}
+        return of_run | _changed_settings(self.plan.agent).keys()
 
     def changed(self, label: str, changes: Mapping[str, Any]) -> "Entry":
         plan = dataclasses.replace(self.plan, agent=dataclasses.replace(self.plan.agent, **changes))
         return dataclasses.replace(self, agent=label, plan=plan, changes=changes)
 
     def jobs(self, seeds: Iterable[int], episodes: int) -> list[Job]:
-        parcels = self.packed_env, self.packed_plan
-        return [Job(self.env, self.agent, seed, episodes, *parcels, self.changes) for seed in seeds]
+        bundles = self.env_bundle, self.plan_bundle
+        return [Job(self.env, self.agent, seed, episodes, *bundles, self.changes) for seed in seeds]
 
 
 @device.on()
@@ -81,28 +82,30 @@ def entries(
     env_args: Mapping[str, Any] | None,
 ) -> list[Entry]:
     """Every agent on every environment. Each is one thing, a list, or a dict by label."""
-    shared = dict(settings or {}) | ({} if steps is None else {"steps": steps})
+    shared = dict(settings or {})
+    if steps is not None:
+        shared["steps"] = steps
     if "seed" in shared:
         raise UpslopeError("A study chooses its own seeds, so seed is not one of its settings.")
     if "device" in shared:
         raise UpslopeError("A study runs on the CPU, one run to a core, so device is not one of its settings.")
-    sources = _labelled("environment", envs, lambda env: _source(env, env_args), lambda source: source.name)
-    agents = _labelled("agent", agents, lambda agent: agent, _label)
+    sources = _labelled("environment", envs, lambda env: _source(env, env_args), _env_label)
+    agents = _labelled("agent", agents, lambda agent: agent, _agent_label)
     return [entry for name, source in sources.items() for entry in _entries_on(name, source, agents, shared)]
 
 
-def built_in_settings(agent: Agent) -> set[str]:
-    """Without those that a user's subclass adds."""
-    kind = next(filter(_is_built_in, type(agent).__mro__))
-    return {field.name for field in dataclasses.fields(kind)}
-
-
 def _is_built_in(kind: type) -> bool:
-    return kind.__module__.startswith("upslope.")
+    return is_our_module(kind.__module__)
+
+
+def _changed_settings(agent: Agent) -> dict[str, Any]:
+    defaults = {field.name: field.default for field in dataclasses.fields(agent)}
+    return {name: value for name, value in agent.settings().items() if value != defaults[name]}
 
 
 def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: dict[str, Any]) -> list[Entry]:
-    packed, found = EnvBundle.of(source), []
+    bundle = EnvBundle.of(source)
+    found = []
     with closing(RunBuilder(source, None)) as builder:
         # One budget for all, or the comparison would be of budgets.
         budget = max(_plan(builder, agent, shared).steps for agent in agents.values())
@@ -113,7 +116,7 @@ def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: 
                 raise UpslopeError("A study gives every run its whole budget, so it cannot use until_return.")
             task = new_task(plan.agent, spaces_of(builder.first), plan.num_envs, budget)
             plan.agent.ready_for(task).init(task, np.random.default_rng(0))  # refuses now what no worker could do
-            found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, packed))
+            found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, bundle))
     return found
 
 
@@ -129,29 +132,26 @@ def _source(env: Any, env_args: Mapping[str, Any] | None) -> Source:
     if source.instance is None or is_compiled(source.instance):
         return source
     source.require_portable()
-    copies = Source(Copies(source.instance))
+    copies = Source(Copier(source.instance))
     copies.name = source.name
     return copies
 
 
-class Copies:
-    """Stands in for a user's one instance, so that every run and every evaluation starts from a copy of it."""
-
-    def __init__(self, instance: Any) -> None:
-        self.instance = instance
-
-    def __call__(self) -> Any:
-        return cloudpickle.loads(cloudpickle.dumps(self.instance))
+def _env_label(source: Source) -> str:
+    """An instance goes by its class's name. For a class of ours that is always its first, as labels key the runs."""
+    kind = type(source.instance)
+    if _is_built_in(kind) and (first := FORMAT_1_NAMES.get(stable_name(kind) or "")):
+        return first.rpartition(".")[2]
+    return source.name
 
 
-def _label(agent: AgentLike) -> str:
+def _agent_label(agent: AgentLike) -> str:
     if isinstance(agent, Mapping):
         changes = {name: value for name, value in agent.items() if name != "agent"}
         return " ".join([str(agent.get("agent", "default")), *(f"{name}={value}" for name, value in changes.items())])
     if isinstance(agent, Agent):
-        usual = {field.name: field.default for field in dataclasses.fields(agent)}
-        changes = {name: value for name, value in agent.settings().items() if value != usual[name]}
-        return _label({"agent": agent.name} | {key: "own" if callable(new) else new for key, new in changes.items()})
+        changes = {name: "own" if callable(value) else value for name, value in _changed_settings(agent).items()}
+        return _agent_label({"agent": agent.name} | changes)
     return str(getattr(agent, "name", agent or "default"))
 
 
@@ -159,7 +159,8 @@ def _labelled(what: str, given: Any, build: Callable[[Any], Any], label: Callabl
     if isinstance(given, Mapping):
         pairs = [(name, build(item)) for name, item in given.items()]
     else:
-        pairs = [(label(item), item) for item in map(build, given if isinstance(given, list | tuple) else [given])]
+        items = given if isinstance(given, list | tuple) else [given]
+        pairs = [(label(item), item) for item in map(build, items)]
     if not pairs:
         raise UpslopeError(f"A study needs at least one {what}.")
     names = [name for name, _ in pairs]

@@ -1,15 +1,14 @@
 """Many seeds and settings on one compiled environment, side by side.
 
 Members whose agents differ only in float settings share one compiled program, mapped over them with `vmap`.
-They are split into a few lanes, one to a core. No number ever passes from one member to another.
+They are split into a few batches, one to a core. No number ever passes from one member to another.
 """
 
-import math
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +18,7 @@ import numpy as np
 
 from upslope.agents.base import Agent, Task
 from upslope.common import checks, machine
-from upslope.common.arrays import Array, Tree
+from upslope.common.arrays import Array, NumpyArray, Tree, ceil_div
 from upslope.compiling import device, programs
 from upslope.envs.base import Env
 from upslope.envs.loading.source import Source, is_compiled, spaces_of
@@ -34,7 +33,7 @@ from upslope.training.settings.plan import CHECKS
 from upslope.training.tasks import new_task
 from upslope.training.trainer import next_chunk
 
-WIDEST_LANE = 16  # members; more would spill out of a core's cache
+LARGEST_BATCH = 16  # members; more would spill out of a core's cache
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,12 @@ class Member:
 
     agent: Agent
     seed: int
-    steps: Array  # where it was evaluated
-    returns: Array  # the mean over the evaluation episodes at each of those
-    lengths: Array
+    steps: NumpyArray  # where it was evaluated
+    returns: NumpyArray  # the mean over the evaluation episodes at each of those
+    lengths: NumpyArray
     diverged_at: int | None  # the first of `steps` at which its numbers, or its environment's, were not finite
     policy: Policy | None
-    capped: Array  # at each of `steps`, how many episodes were cut off before they ended
+    capped: NumpyArray  # at each of `steps`, how many episodes were cut off before they ended
 
 
 @device.on()
@@ -66,47 +65,64 @@ def train_many(
 
     `on_progress` is called, from several threads, with the number of steps taken since its last call.
     """
-    source, steps = Source(env, env_args), CHECKS["steps"]("steps", steps)
-    evaluations, episodes = checks.whole(2, 100_000)("evaluations", evaluations), checks.whole(1)("episodes", episodes)
+    source = Source(env, env_args)
+    steps = CHECKS["steps"]("steps", steps)
+    evaluations = checks.whole(2, 100_000)("evaluations", evaluations)
+    episodes = checks.whole(1)("episodes", episodes)
     with source.opened() as instance:
         if not is_compiled(instance):
             raise UpslopeError(f"train_many needs a compiled environment, and {source.name} is a Python one.")
     members = list(members)
     if not all(isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], Agent) for pair in members):
         raise UpslopeError("Each member must be a pair of an agent object and a seed.")
-    study = _Study(
-        instance, source.label(), np.linspace(0, steps, evaluations).round().astype(int), episodes, on_progress
-    )
-    ready = [(agent.ready_for(study.task(agent)), CHECKS["seed"]("seed", seed)) for agent, seed in members]
+    stops = np.linspace(0, steps, evaluations).round().astype(int)
+    trainer = _BatchTrainer(instance, source.label(), stops, episodes, on_progress)
+    ready = [(agent.ready_for(trainer.task(agent)), CHECKS["seed"]("seed", seed)) for agent, seed in members]
     cores = machine.cores()
-    lanes = _lanes([agent for agent, _ in ready], cores)
+    batches = _batches([agent for agent, _ in ready], cores)
+
+    def train_batch(batch: list[int]) -> dict[int, Member]:
+        trained = trainer.run([ready[i] for i in batch], distinct=len(set(batch)))
+        return dict(zip(batch, trained, strict=True))
+
+    by_index: dict[int, Member] = {}
     with programs.disk_cache(), ThreadPoolExecutor(cores) as pool:
         try:
-            finished = list(pool.map(lambda lane: study.run([ready[i] for i in lane], len(set(lane))), lanes))
+            for finished in pool.map(train_batch, batches):
+                by_index |= finished
         finally:
-            study.cancelled.set()  # on Ctrl-C or an error, the other lanes stop at their next chunk
-    by_index = {
-        i: member for lane, done in zip(lanes, finished, strict=True) for i, member in zip(lane, done, strict=True)
-    }
+            trainer.cancelled.set()  # on Ctrl-C or an error, the other batches stop at their next chunk
     return [by_index[i] for i in range(len(ready))]
 
 
-def _lanes(agents: list[Agent], cores: int) -> list[list[int]]:
-    """Indices of members that can share a program. A short lane repeats its last, so that it needs no other."""
+def _batches(agents: list[Agent], cores: int) -> list[list[int]]:
+    """Indices of members that can share a program. A short batch repeats its last, so that it needs no other."""
     groups = defaultdict(list)
     for i, agent in enumerate(agents):
         groups[jax.tree.structure(agent)].append(i)
-    lanes = []
+    numbered = []
     for group in groups.values():
-        width = math.ceil(len(group) / (cores * math.ceil(len(group) / (cores * WIDEST_LANE))))
-        padded = group + group[-1:] * (-len(group) % width)
-        lanes += [(start // width, padded[start : start + width]) for start in range(0, len(padded), width)]
-    return [lane for _, lane in sorted(lanes)]  # the groups take turns, so that they compile side by side
+        batches_a_core = ceil_div(len(group), cores * LARGEST_BATCH)
+        size = ceil_div(len(group), cores * batches_a_core)
+        for number, start in enumerate(range(0, len(group), size)):
+            batch = group[start : start + size]
+            numbered.append((number, batch + batch[-1:] * (size - len(batch))))
+    return [batch for _, batch in sorted(numbered)]  # the groups take turns, so that they compile side by side
 
 
-def _is_counter(leaf: Array) -> bool:
-    """Left unbatched, counters keep loops and buffer writes from becoming selects."""
-    return np.ndim(leaf) == 0 and np.issubdtype(leaf.dtype, np.integer)
+def _stack(*leaves: Array) -> NumpyArray:
+    return np.stack(leaves)
+
+
+def _stack_or_share(*leaves: Array) -> Array:
+    """Equal counters are left unbatched, which keeps loops and buffer writes from becoming selects."""
+    first = leaves[0]
+    is_counter = np.ndim(first) == 0 and np.issubdtype(first.dtype, np.integer)
+    return first if is_counter and len(set(map(int, leaves))) == 1 else np.stack(leaves)
+
+
+def _unstacked(batched: Tree, index: int) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index] if leaf.ndim else leaf, batched)
 
 
 def _axes(state: RunState) -> Tree:
@@ -125,47 +141,51 @@ def _advance(setup: compiled.Setup, state: RunState, start: Array, stop: Array) 
 
 def _stacked(setup: compiled.Setup, states: list[RunState]) -> RunState:
     """The members' states as one. They share their counters, if the agent always keeps those equal."""
-    shared = jax.tree.map(lambda *leaves: leaves[0] if _is_counter(leaves[0]) else np.stack(leaves), *states)
+    shared = jax.tree.map(_stack_or_share, *states)
     try:
         _advance.lower(setup, shared, np.int32(0), np.int32(0))
     except ValueError:  # vmap found a counter that depends on the member
-        return jax.tree.map(lambda *leaves: np.stack(leaves), *states)
+        return jax.tree.map(_stack, *states)
     return shared
 
 
 @programs.jit(static_argnames="episodes")
 def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, caps: Array) -> tuple[Array, ...]:
     def one(setup: compiled.Setup, state: RunState, cap: Array) -> tuple[Array, ...]:
-        agent, learnt = setup.agent, state.learner.agent
-        heads = agent.heads(learnt, setup.actions.size)
-        finite = jnp.stack(
-            [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((heads, agent.diagnostics(learnt)))]
-        ).all()
-        # A diverged policy would hold the whole lane until the time limit.
-        outcome = compiled_evaluation.episodes(
+        heads = setup.agent.heads(state.learner.agent, setup.actions.size)
+        watched = jax.tree.leaves((heads, setup.agent.diagnostics(state.learner.agent)))
+        finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in watched]).all()
+        # A diverged policy would hold the whole batch until the time limit.
+        returns, lengths, ended, *_ = compiled_evaluation.episodes(
             (*heads.features, *heads.action),
             setup.env,
             (setup.observations, setup.actions),
             setup.keys,
             episodes,
-            cap * finite,
+            jnp.where(finite, cap, 0),
         )
-        return outcome[0].mean(), outcome[1].mean(), (~outcome[2]).sum(), finite
+        return returns.mean(), lengths.mean(), (~ended).sum(), finite
 
     return jax.vmap(one, (_setup_axes(), _axes(state), 0))(setup, state, caps)
 
 
-class _Study:
+class _BatchTrainer:
+    """Trains batches on one environment, and evaluates them at `stops`. Several threads share it."""
+
     def __init__(
         self,
         env: Env,
         label: dict[str, Any],
-        stops: Array,
+        stops: NumpyArray,
         episodes: int,
         on_progress: Callable[[int], None] | None,
     ) -> None:
-        self.env, self.label, self.stops, self.episodes = env, label, stops, episodes
-        self.on_progress, self.cancelled = on_progress or (lambda steps: None), threading.Event()
+        self.env = env
+        self.label = label
+        self.stops = stops
+        self.episodes = episodes
+        self.on_progress = on_progress
+        self.cancelled = threading.Event()
         self._tasks: dict[Any, Task] = {}
 
     def task(self, agent: Agent) -> Task:
@@ -175,55 +195,62 @@ class _Study:
 
     @device.on()  # each thread chooses for itself
     def run(self, members: list[tuple[Agent, int]], distinct: int) -> list[Member]:
-        task = self.task(members[0][0])
-        setups = [compiled.set_up(agent, task, self.env, seed) for agent, seed in members]
-        states = [
-            compiled.started(one, initial(agent, task, seed))
-            for one, (agent, seed) in zip(setups, members, strict=True)
-        ]
-        agents, keys = jax.tree.map(lambda *leaves: np.stack(leaves), *((one.agent, one.keys) for one in setups))
-        setup = jax.device_put(setups[0]._replace(agent=agents, keys=keys))
-        state = on_device(_stacked(setup, states))
-        del states
-        step, chunk, sound, curves = 0, 1, np.ones(len(members), bool), []
+        """Those past the first `distinct` are padding."""
+        setup, state = self._started(members)
         limit = self.env.max_episode_steps
-        longest, opened = np.full(len(members), limit or 0), np.zeros(len(members), int)
+        healthy = np.ones(len(members), bool)
+        longest_episode = np.full(len(members), limit or 0)
+        episode_began = np.zeros(len(members), int)
+        points = []  # for each stop: [return, length and episodes cut off, members]
+        step = 0
+        chunk = 1
         for stop in self.stops:
             while step < stop:
                 if self.cancelled.is_set():
-                    return []
-                began, taken = time.perf_counter(), min(chunk, stop - step)
+                    raise CancelledError
+                began = time.perf_counter()
+                taken = min(chunk, stop - step)
                 state, faults = _advance(setup, state, np.int32(step), np.int32(step + taken))
-                sound &= np.asarray(faults).min((1, 2)) == compiled.NO_FAULT
-                step, chunk = step + taken, next_chunk(chunk, taken, time.perf_counter() - began)
-                self.on_progress(int(taken) * distinct)
+                healthy &= np.asarray(faults).min((1, 2)) == compiled.NO_FAULT
+                step += taken
+                chunk = next_chunk(chunk, taken, time.perf_counter() - began)
+                if self.on_progress:
+                    self.on_progress(int(taken) * distinct)
             if not limit:  # no episode was longer than the span between the starts of those under way
-                before, opened = opened, step - np.array(state.envs.episode_step)[:, 0]
-                longest = np.maximum(longest, opened - before)
-            records = [cap_record(int(steps)) for steps in longest]
+                latest_began = step - np.array(state.envs.episode_step)[:, 0]
+                longest_episode = np.maximum(longest_episode, latest_began - episode_began)
+                episode_began = latest_began
+            records = [cap_record(int(steps)) for steps in longest_episode]
             caps = np.array([limit or record.get(CAP_KEY, EPISODE_CAP) for record in records], np.int32)
             returns, lengths, capped, finite = jax.device_get(_evaluate(setup, state, self.episodes, caps))
-            sound &= finite & np.isfinite(returns)
-            curves.append(np.where(sound, [returns, lengths, capped], np.nan))
-        learnt = jax.device_get(state.learner)
+            healthy &= finite & np.isfinite(returns)
+            points.append(np.where(healthy, [returns, lengths, capped], np.nan))
+        curves = np.array(points)
+        learners = jax.device_get(state.learner)
         return [
-            self._member(
-                *member,
-                np.array(curves)[..., i],
-                jax.tree.map(lambda x, i=i: x[i] if x.ndim else x, learnt),
-                records[i],
-            )
-            for i, member in enumerate(members)
+            self._member(agent, seed, curves[..., i], _unstacked(learners, i), records[i])
+            for i, (agent, seed) in enumerate(members)
         ]
 
-    def _member(self, agent: Agent, seed: int, curve: Array, learnt: LearnerState, record: dict[str, int]) -> Member:
+    def _started(self, members: list[tuple[Agent, int]]) -> tuple[compiled.Setup, RunState]:
+        task = self.task(members[0][0])
+        setups = []
+        states = []
+        for agent, seed in members:
+            setups.append(compiled.set_up(agent, task, self.env, seed))
+            states.append(compiled.started(setups[-1], initial(agent, task, seed)))
+        agents, keys = jax.tree.map(_stack, *((setup.agent, setup.keys) for setup in setups))
+        setup = jax.device_put(setups[0]._replace(agent=agents, keys=keys))
+        return setup, on_device(_stacked(setup, states))
+
+    def _member(
+        self, agent: Agent, seed: int, curve: NumpyArray, learner: LearnerState, record: dict[str, int]
+    ) -> Member:
         returns, lengths, capped = curve.astype(float).T
         capped = np.nan_to_num(capped).astype(int)
         if np.isnan(returns[-1]):
-            return Member(
-                agent, seed, self.stops, returns, lengths, int(self.stops[np.argmax(np.isnan(returns))]), None, capped
-            )
-        policy = policy_of(
-            agent, self.task(agent), learnt, Origin(agent.name, int(self.stops[-1]), self.label | record)
-        )
+            diverged_at = int(self.stops[np.argmax(np.isnan(returns))])
+            return Member(agent, seed, self.stops, returns, lengths, diverged_at, None, capped)
+        origin = Origin(agent.name, int(self.stops[-1]), self.label | record)
+        policy = policy_of(agent, self.task(agent), learner, origin)
         return Member(agent, seed, self.stops, returns, lengths, None, policy, capped)

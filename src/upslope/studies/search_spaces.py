@@ -1,35 +1,36 @@
-"""What `tune` searches: a few settings of each agent, in ranges around the values that it would otherwise use."""
+"""What `tune` searches: a few settings of each agent, in ranges around the values that it would otherwise use.
+
+It goes by the names of settings alone, so it serves a user's own agent too.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from upslope.agents.base import Agent
-from upslope.agents.dpg.base import OnlineAgent
-from upslope.agents.tabular import TableAgent
 from upslope.common import checks
 from upslope.errors import UpslopeError
 from upslope.nn.approximators import DENSE_CAUTION
 
-Range = tuple[Any, Any] | list[Any]
+Domain = tuple[Any, Any] | list[Any]
 """A pair (low, high), or a list of choices."""
 
 
-def _within(factor: float, most: float = math.inf) -> Callable[[float], Range]:
+def _within(factor: float, most: float = math.inf) -> Callable[[float], Domain]:
     return lambda value: (value / factor, min(most, value * factor)) if value else [value]
 
 
-def _doublings(down: int, up: int) -> Callable[[int], Range]:
+def _doublings(down: int, up: int) -> Callable[[int], Domain]:
     return lambda value: sorted({max(1, round(value * 2.0**power)) for power in range(-down, up + 1)})
 
 
-def _also(*choices: Any) -> Callable[[Any], Range]:
+def _also(*choices: Any) -> Callable[[Any], Domain]:
     return lambda value: sorted({value, *choices})
 
 
 # One setting has one name in every agent, so one table serves them all. It leaves out widths and updates per step:
 # a trial would win by spending more time. Most are floats, whose new values need no new compile.
-AROUND: dict[str, Callable[[Any], Range]] = {
+AROUND: dict[str, Callable[[Any], Domain]] = {
     "learning_rate": _within(10),
     "value_rate": _within(10),
     "critic_rate": _within(10),
@@ -51,37 +52,43 @@ AROUND: dict[str, Callable[[Any], Range]] = {
 ONLY_FOR = {"horizon": ("ppo", "a2c"), "target_rate": ("ddpg", "td3", "sac")}
 
 
-def usual_space(agent: Agent, fixed: Iterable[str]) -> dict[str, Range]:
+def usual_space(agent: Agent, fixed: Iterable[str]) -> dict[str, Domain]:
     """`agent` has its task-dependent settings filled in."""
-    now, space = agent.settings(), {}
+    settings = agent.settings()
+    space: dict[str, Domain] = {}
     for name, around in AROUND.items():
-        if now.get(name) is not None and name not in fixed and agent.name in ONLY_FOR.get(name, [agent.name]):
-            found = around(now[name])
-            if isinstance(found, tuple):
-                found = found[0], min(found[1], max(now[name], _largest_step(agent, name)))
-                space[name] = tuple(end if _accepts(agent, name, end) else now[name] for end in found)
-            else:
-                space[name] = [choice for choice in found if _accepts(agent, name, choice)]  # type: ignore[assignment]
-    return {name: found for name, found in space.items() if len(set(found)) > 1}
+        value = settings.get(name)
+        if value is None or name in fixed or (name in ONLY_FOR and agent.name not in ONLY_FOR[name]):
+            continue
+        domain = around(value)
+        if isinstance(domain, tuple):
+            low, high = domain
+            high = min(high, max(value, _largest_step(settings, name)))
+            space[name] = tuple(end if _accepts(agent, name, end) else value for end in (low, high))
+        else:
+            space[name] = [choice for choice in domain if _accepts(agent, name, choice)]
+    return {name: domain for name, domain in space.items() if len(set(domain)) > 1}
 
 
-def _largest_step(agent: Agent, name: str) -> float:
+def _largest_step(settings: Mapping[str, Any], name: str) -> float:
     """For a step size of values, the one that takes an estimate all the way to its target. A larger one overshoots."""
-    if isinstance(agent, TableAgent) and name == "learning_rate":
+    if name == "learning_rate" and "halving_visits" in settings:  # a table's
         return 1.0
-    if isinstance(agent, OnlineAgent) and name in ("value_rate", "critic_rate"):
-        return float(DENSE_CAUTION) if agent.normalise and agent.approximator != "tiles" else 1.0
+    if name in ("value_rate", "critic_rate") and "approximator" in settings:
+        damped = settings.get("normalise") and settings["approximator"] != "tiles"
+        return float(DENSE_CAUTION) if damped else 1.0
     return math.inf
 
 
-def checked_space(agent: Agent, space: Mapping[str, Any]) -> dict[str, Range]:
+def checked_space(agent: Agent, space: Mapping[str, Any]) -> dict[str, Domain]:
     agent.check_names(space)
-    checked: dict[str, Range] = {}
+    checked: dict[str, Domain] = {}
     for name, given in space.items():
         if isinstance(given, list) and given:
-            checked[name] = [_clean(agent, name, choice) for choice in given]
+            checked[name] = [_checked(agent, name, choice) for choice in given]
         elif isinstance(given, tuple) and len(given) == 2:
-            checked[name] = low, high = tuple(_clean(agent, name, end) for end in given)
+            low, high = (_checked(agent, name, end) for end in given)
+            checked[name] = low, high
             if not checks.number()(f"The low end for {name}", low) < high:
                 raise UpslopeError(f"The range for {name} must run from low to high, not {given}.")
         else:
@@ -89,25 +96,27 @@ def checked_space(agent: Agent, space: Mapping[str, Any]) -> dict[str, Range]:
     return checked
 
 
-def suggest(trial: Any, name: str, span: Range) -> Any:
+def suggest(trial: Any, name: str, domain: Domain) -> Any:
     """A value from Optuna. A range above zero is searched on a logarithmic scale."""
-    if isinstance(span, list):
-        return span[trial.suggest_categorical(name, range(len(span)))]  # by index, since a choice may be a tuple
-    low, high = span
+    if isinstance(domain, list):
+        return domain[trial.suggest_categorical(name, range(len(domain)))]  # by index, since a choice may be a tuple
+    low, high = domain
     if isinstance(low, int):
         return trial.suggest_int(name, low, high, log=low > 0)
     # Four digits, or enough to tell values apart in a range such as a discount's 0.9999 to 0.99999.
     digits = max(4, 1 + math.ceil(math.log10(max(abs(low), abs(high)) / (high - low))))
-    return min(high, max(low, float(f"{trial.suggest_float(name, low, high, log=low > 0):.{digits}g}")))
+    value = trial.suggest_float(name, low, high, log=low > 0)
+    return min(high, max(low, float(f"{value:.{digits}g}")))
 
 
-def _clean(agent: Agent, name: str, value: Any) -> Any:
+def _checked(agent: Agent, name: str, value: Any) -> Any:
+    """`value` as the agent would hold it. Raises UpslopeError if the agent refuses it."""
     return type(agent)(**{**agent.settings(), name: value}).settings()[name]
 
 
 def _accepts(agent: Agent, name: str, value: Any) -> bool:
     try:
-        _clean(agent, name, value)
+        _checked(agent, name, value)
     except UpslopeError:
         return False
     return True

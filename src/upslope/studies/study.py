@@ -22,14 +22,19 @@ OnRun = Callable[[Result], object]
 
 class Study:
     def __init__(self, engine: Engine, folder: StudyFolder | None, progress: Progress, on_run: OnRun | None) -> None:
-        self.engine, self.folder, self.progress, self.on_run = engine, folder, progress, on_run
+        self.engine = engine
+        self.folder = folder
+        self.progress = progress
+        self.on_run = on_run
         self.expected = 0  # runs in all, for the progress bar
         self.done = self.reused = self._failed = 0
-        self._traced = False
+        self._shown_a_trace = False
 
     def run(self, jobs: list[Job]) -> list[Result]:
         """The results, in the jobs' order."""
-        found = {job.key: result for job in jobs if self.folder and (result := self.folder.find(job))}
+        found = {}
+        if self.folder:
+            found = {job.key: result for job in jobs if (result := self.folder.find(job))}
         self.reused += len(found)
         for result in found.values():
             self._count(result)
@@ -49,9 +54,9 @@ class Study:
         if result.error is not None:
             self._failed += 1
             self.progress.say(f"{result.agent} on {result.env}, seed {result.seed}, failed. {result.error}")
-            if result.trace and not self._traced:
+            if result.trace and not self._shown_a_trace:
                 self.progress.say(result.trace)
-                self._traced = True
+                self._shown_a_trace = True
 
     def _show(self) -> None:
         counts = [(self.reused, "from before"), (self._failed, "failed")]

@@ -1,6 +1,6 @@
 """`upslope.tune`.
 
-The search keeps no state of its own on disk. Its sampler is seeded and hears results in a fixed order, so a study
+The search keeps no state of its own on disk. Its sampler is seeded and is told results in a fixed order, so a study
 that starts again asks for the same runs, and finds the finished ones in its folder. If a run that had failed then
 succeeds, the search goes on from there as if it had never failed.
 """
@@ -22,11 +22,12 @@ from upslope.studies.entries import Entry, entries
 from upslope.studies.results.comparison import Comparison
 from upslope.studies.results.tuned import DEFAULTS, TUNED, Trial, Tuned
 from upslope.studies.saving.identity import Identity
-from upslope.studies.search_spaces import Range
+from upslope.studies.search_spaces import Domain
 from upslope.studies.study import MOST_SEEDS, OnRun, Study, studying
 
 FIRST_SEARCH_SEED = 10_000  # far from the check's, and from those that a user will try next
-LEAST_AT_ONCE, RANDOM_TRIALS = 4, 8
+LEAST_AT_ONCE = 4  # trials in a round
+RANDOM_TRIALS = 8  # before the sampler begins to use results
 
 
 def tune(
@@ -39,7 +40,7 @@ def tune(
     steps: int | None = None,
     out: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
-    space: Mapping[str, Range] | None = None,
+    space: Mapping[str, Domain] | None = None,
     env_args: Mapping[str, Any] | None = None,
     episodes: int = 20,
     seed: int = 0,
@@ -64,9 +65,11 @@ def tune(
     """
     if not importlib.util.find_spec("optuna"):
         raise UpslopeError("Tuning needs a package that is missing: pip install optuna")
-    trials, seeds = checks.whole(1, 10_000)("trials", trials), checks.whole(1, MOST_SEEDS)("seeds", seeds)
+    trials = checks.whole(1, 10_000)("trials", trials)
+    seeds = checks.whole(1, MOST_SEEDS)("seeds", seeds)
     fresh = range(checks.whole(1, MOST_SEEDS)("check_seeds", check_seeds))
-    episodes, seed = checks.whole(1, 1_000_000)("episodes", episodes), checks.whole(0)("seed", seed)
+    episodes = checks.whole(1, 1_000_000)("episodes", episodes)
+    seed = checks.whole(0)("seed", seed)
     [base] = entries([env], {DEFAULTS: agent}, steps, settings, env_args)
     ready = base.plan.agent.ready_for(base.task)
     usual = None if space else search_spaces.usual_space(ready, settings or {})
@@ -75,12 +78,8 @@ def tune(
         raise UpslopeError(f"No setting of {ready.name} is left to search. Name some with --search or space=.")
     searched = f"the usual, over {', '.join(usual)}" if usual else repr(space)
     terms = {"search space": searched, "episodes": episodes, "seeds": [seed, seeds, len(fresh)]}
-    with (
-        studying(
-            Identity("tune", [base], terms, usual), list(range(trials)), out, cores, ray, progress, on_run
-        ) as study,
-        _quiet_optuna(),
-    ):
+    identity = Identity("tune", [base], terms, usual)
+    with studying(identity, list(range(trials)), out, cores, ray, progress, on_run) as study, _quiet_optuna():
         at_once = max(LEAST_AT_ONCE, min(study.engine.cores, trials // 3))  # in rounds, so that the search can learn
         if study.folder:
             began = study.folder.begin(at_once=at_once, usual_space=repr(usual))
@@ -93,7 +92,9 @@ def tune(
             f"over {', '.join(space)}."
         )
         search = _Search(study, base, space, seeds, episodes, seed)
-        tried = [trial for first in range(0, trials, at_once) for trial in search.round(min(at_once, trials - first))]
+        tried: list[Trial] = []
+        while len(tried) < trials:
+            tried += search.round(min(at_once, trials - len(tried)))
         best = max((trial for trial in tried if trial.state == "complete"), key=lambda trial: trial.mean, default=None)
         if best is None:
             raise UpslopeError(f"Every trial failed. The first: {tried[0].error}")
@@ -107,11 +108,15 @@ def tune(
 
 class _Search:
     def __init__(
-        self, study: Study, base: Entry, space: Mapping[str, Range], seeds: int, episodes: int, seed: int
+        self, study: Study, base: Entry, space: Mapping[str, Domain], seeds: int, episodes: int, seed: int
     ) -> None:
         import optuna
 
-        self.study, self.base, self.space, self.seeds, self.episodes = study, base, space, seeds, episodes
+        self.study = study
+        self.base = base
+        self.space = space
+        self.seeds = seeds
+        self.episodes = episodes
         self.optuna = optuna.create_study(
             direction="maximize",
             sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS),
@@ -123,30 +128,35 @@ class _Search:
         from optuna.trial import TrialState
 
         asked = [self.optuna.ask() for _ in range(count)]
-        trials = [
-            Trial(one.number, {name: search_spaces.suggest(one, name, span) for name, span in self.space.items()})
-            for one in asked
-        ]
+        trials = [Trial(one.number, self._suggested(one)) for one in asked]
         for index in range(self.seeds):
             running = [(one, trial) for one, trial in zip(asked, trials, strict=True) if trial.state == "running"]
             candidates = [self.base.changed(f"trial {trial.number}", trial.changes) for _, trial in running]
             jobs = [job for entry in candidates for job in entry.jobs([FIRST_SEARCH_SEED + index], self.episodes)]
-            left = self.seeds - index - 1
+            seeds_left = self.seeds - index - 1
             for (one, trial), result in zip(running, self.study.run(jobs), strict=True):
                 if result.score is None:
-                    trial.state, trial.error = "failed", result.error
+                    trial.state = "failed"
+                    trial.error = result.error
                 else:
                     trial.scores.append(result.score)
                     trial.capped += bool(result.capped)
                     one.report(statistics.fmean(trial.scores), index)
-                    trial.state = "complete" if not left else "pruned" if one.should_prune() else "running"
-                self.study.expected -= left * (trial.state != "running")
+                    if seeds_left == 0:
+                        trial.state = "complete"
+                    elif one.should_prune():
+                        trial.state = "pruned"
+                if trial.state != "running":
+                    self.study.expected -= seeds_left
         for one, trial in zip(asked, trials, strict=True):
             if trial.state == "pruned":
                 self.optuna.tell(one, state=TrialState.PRUNED)
             else:  # the sampler would ignore a trial that it was told had failed, and so come back to it
                 self.optuna.tell(one, trial.mean if trial.state == "complete" else -math.inf)
         return trials
+
+    def _suggested(self, asked: Any) -> dict[str, Any]:
+        return {name: search_spaces.suggest(asked, name, domain) for name, domain in self.space.items()}
 
 
 @contextmanager

@@ -12,8 +12,10 @@ from typing import Any
 import cloudpickle
 import gymnasium
 
+from upslope.envs.loading.files import import_file
 from upslope.envs.loading.source import Source
 from upslope.errors import UpslopeError
+from upslope.studies.code import pickling
 from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.code.user_code import Files
 
@@ -22,14 +24,14 @@ REGISTRATION = ("entry_point", "kwargs", "max_episode_steps", "additional_wrappe
 
 @dataclass(frozen=True)
 class CodeBundle:
-    pickled: bytes
+    pickled: pickling.Pickled
     files: Files
     digest: str
 
     @classmethod
     def of(cls, value: Any, name: str, fingerprint: Fingerprint) -> "CodeBundle":
         try:
-            pickled = cloudpickle.dumps(value)
+            pickled = pickling.dumps(value)
         except Exception as error:
             raise UpslopeError(f"{name} cannot be sent to another process ({error}).") from None
         return cls(pickled, fingerprint.files, fingerprint.digest)
@@ -39,7 +41,9 @@ class CodeBundle:
             if str(folder) not in sys.path:
                 sys.path.insert(0, str(folder))
         importlib.invalidate_caches()
-        return cloudpickle.loads(self.pickled)
+        for file in self.pickled.named_files:
+            import_file(self.place(file))
+        return cloudpickle.loads(self.pickled.data)
 
     def place(self, path: Path) -> Path:
         """Where a packed file or folder is found here. Originals come first, since they may have data beside them."""
@@ -67,7 +71,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 @dataclass(frozen=True)
 class EnvBundle:
-    bundle: CodeBundle
+    bundle: CodeBundle  # of the source, or of its arguments alone if there is a `file`
     label: dict[str, Any]
     file: Path | None  # for `file.py:factory` or a CSV file
     factory: str  # what follows the file's name
@@ -79,7 +83,8 @@ class EnvBundle:
         text = source.given if isinstance(source.given, str) else ""
         place = text if text.lower().endswith(".csv") else text.rpartition(":")[0]
         if place.lower().endswith((".py", ".csv")):
-            file, factory = Path(place).expanduser().resolve(), text.removeprefix(place)
+            file = Path(place).expanduser().resolve()
+            factory = text.removeprefix(place)
             fingerprint = Fingerprint.of((factory, arguments), file)
             return cls(CodeBundle.of(source.env_args, source.name, fingerprint), source.label(), file, factory)
         spec = gymnasium.registry.get(source.id or "")
@@ -90,7 +95,9 @@ class EnvBundle:
 
     def open(self) -> Source:
         packed = self.bundle.open()
-        return Source(f"{self.parcel.place(self.file)}{self.factory}", packed) if self.file else packed
+        if self.file is None:
+            return packed
+        return Source(f"{self.bundle.place(self.file)}{self.factory}", packed)
 
 
 def entry_module(spec: Any) -> ModuleType | None:

@@ -18,17 +18,18 @@ WRITING = os.O_WRONLY | os.O_RDWR
 
 
 class Watcher:
-    """Hears of each file that Python opens in this worker, for good: a module reads its data only when imported."""
+    """Records each file that Python opens in this worker. It never forgets: a module reads its data only once."""
 
     def __init__(self) -> None:
         self._read: set[str] = set()
         self._written: set[str] = set()
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._on_event)
 
-    def _hear(self, event: str, details: tuple[Any, ...]) -> None:
+    def _on_event(self, event: str, details: tuple[Any, ...]) -> None:
         if event == "open" and not isinstance(details[0], int):
             path, _, flags = details
-            (self._written if flags & WRITING else self._read).add(os.path.abspath(os.fsdecode(path)))
+            opened = self._written if flags & WRITING else self._read
+            opened.add(os.path.abspath(os.fsdecode(path)))
 
     def inputs(self, arguments: Iterable[Any], began: float) -> list[str]:
         """Those read, or named by `arguments` for a C library to read. One that has changed since `began` is output."""
@@ -44,7 +45,8 @@ def watcher() -> Watcher:
 
 def digests(paths: Iterable[str]) -> dict[str, str]:
     """Of those that this machine has. A name is relative if it can be, so that a project may move."""
-    files, here = [Path(path) for path in paths if os.path.isfile(path)], Path.cwd()
+    files = [Path(path) for path in paths if os.path.isfile(path)]
+    here = Path.cwd()
     return {str(file.relative_to(here) if file.is_relative_to(here) else file): _digest(file) for file in files}
 
 
@@ -65,5 +67,6 @@ def _digest(file: Path) -> str:
 
 @functools.lru_cache(1_024)
 def _digest_once(file: Path, *version: int) -> str:
+    """`version` is only for the cache's key."""
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()[:20]

@@ -1,9 +1,11 @@
 """A digest of a user's object that is the same in every process, and differs if anything in the object does.
 
 joblib hashes whatever a pickle would hold. That is only the name of a class or a function, so its code is added.
+What is upslope's own goes in by its stable name, and never by that of a module, a class or a field.
 """
 
 import hashlib
+import inspect
 import sys
 import types
 import uuid
@@ -14,6 +16,8 @@ import cloudpickle
 import numpy as np
 from joblib.hashing import NumpyHasher
 
+from upslope.agents.base import Agent
+from upslope.studies.code.stable_names import is_our_entry_point, is_our_module, stable_name
 from upslope.studies.code.user_code import Files, UserCode, globals_used, is_importable, members
 
 # What upslope itself runs on. A study outlives an upgrade of these.
@@ -48,9 +52,13 @@ class _Hasher(NumpyHasher):
     def save(self, obj: Any) -> None:
         if isinstance(obj, types.ModuleType):
             self._code.add_module(obj)
-            obj = ("module", obj.__name__)
+            obj = ("module", "upslope" if is_our_module(obj.__name__) else obj.__name__)
         elif isinstance(obj, type | types.FunctionType):
             obj = self._definition(obj)
+        elif is_our_entry_point(obj):
+            obj = ("our entry point",)
+        elif is_our_module(type(obj).__module__):
+            obj = ("our object", type(obj), *_contents(obj))
         elif isinstance(obj, types.MethodType):
             obj = ("method", obj.__func__, obj.__self__)
         elif isinstance(obj, types.CodeType):
@@ -70,17 +78,42 @@ class _Hasher(NumpyHasher):
             super().memoize(obj)
 
     def _definition(self, value: Any) -> tuple[Any, ...]:
+        if is_our_module(value.__module__) and "<locals>" not in value.__qualname__:
+            return "ours", stable_name(value)
         if is_importable(value) or (isinstance(value, type) and value.__module__ == "builtins"):
             return "imported", sys.modules[value.__module__], value.__qualname__
         if value in self._defined:
             return "again", self._defined[value]
         self._defined[value] = len(self._defined)
         if isinstance(value, type):
-            own = {name: item for name, item in members(value).items() if name != "_abc_impl"}  # that is a cache
-            return "class", value.__name__, value.__bases__, sorted(own.items())
+            return "class", value.__name__, value.__bases__, sorted(_written_members(value).items())
         closed_over = [cell.cell_contents for cell in value.__closure__ or ()]
         defaults = value.__defaults__, value.__kwdefaults__
         return "function", value.__code__, defaults, closed_over, globals_used(value), vars(value)
+
+
+def _contents(ours: Any) -> list[Any]:
+    """What one of our objects holds, without the names of its fields."""
+    if stable_name(type(ours)) == "mdp":  # without what follows from these
+        moves = ours.transitions
+        tables = [ours.rewards, ours.start, ours.terminal, ours.available, ours.ending]
+        return [moves.data, moves.indices, moves.indptr, *tables, ours.discount, ours.time_limit]
+    if isinstance(ours, Agent):  # a setting's name is public, and its place is not
+        return sorted(ours.settings().items())
+    return list(ours) if isinstance(ours, tuple) else list(vars(ours).values())
+
+
+def _written_members(kind: type) -> dict[str, Any]:
+    found = members(kind)
+    found.pop("_abc_impl", None)  # a cache
+    if issubclass(kind, Agent):
+        # The methods that `dataclasses` writes list the inherited settings, to which a later upslope may add.
+        return {name: item for name, item in found.items() if not _is_generated(item)}
+    return found
+
+
+def _is_generated(member: Any) -> bool:
+    return inspect.isfunction(member) and inspect.unwrap(member).__code__.co_qualname.startswith("__create_fn__")
 
 
 def _package_name(file: Path) -> str:

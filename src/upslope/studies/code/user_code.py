@@ -24,7 +24,8 @@ class UserCode:
             return
         file = Path(name).resolve()
         if is_users(file):
-            self.add_file(file.parents[module.__name__.count(".") + (file.stem == "__init__")], file)
+            depth = module.__name__.count(".") + (1 if file.stem == "__init__" else 0)
+            self.add_file(file.parents[depth], file)
         elif _is_installed(file):
             top = sys.modules.get(module.__name__.partition(".")[0])
             self.installed.add(Path(getattr(top, "__file__", None) or file).resolve())
@@ -38,6 +39,8 @@ class UserCode:
             return
         folders = dict.fromkeys([root, *(Path(folder).resolve() for folder in sys.path)])
         for names in _imports(text, file.relative_to(root).parts):
+            if names[0] == "upslope":  # even if another copy of it lies further along the path
+                continue
             for folder in folders:
                 stem = folder.joinpath(*names)
                 for found in filter(Path.is_file, (stem / "__init__.py", stem.with_suffix(".py"))):
@@ -56,9 +59,8 @@ def is_users(file: Path) -> bool:
 
 def is_importable(value: type | types.FunctionType) -> bool:
     """A script's or a notebook's class or function is not, nor is one made inside a function."""
-    return (
-        value.__module__ != "__main__" and getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
-    )
+    module = sys.modules.get(value.__module__)
+    return value.__module__ != "__main__" and getattr(module, value.__qualname__, None) is value
 
 
 def globals_used(function: types.FunctionType) -> dict[str, Any]:

@@ -21,7 +21,8 @@ class Cluster:
     """Runs jobs on the Ray that this process is connected to. `variables` are set in each run's environment."""
 
     def __init__(self, disconnect: bool, variables: Mapping[str, str] | None = None) -> None:
-        self.cores, self._disconnect = max(1, int(ray.cluster_resources().get("CPU", 0))), disconnect
+        self.cores = max(1, int(ray.cluster_resources().get("CPU", 0)))
+        self._disconnect = disconnect
         # Workers of its own, since an earlier study's may have imported an earlier version of the user's files.
         own_workers = {"env_vars": {"UPSLOPE_STUDY": uuid.uuid4().hex}}
         # Attempts are counted here. Allowed any retry, Ray would repeat for ever a run that it kills for memory.
@@ -39,7 +40,8 @@ class Cluster:
         return cls(disconnect=False)
 
     def run(self, jobs: list[Job]) -> Iterator[Result]:
-        self._pending, deaths = {self._perform.remote(self._variables, job): job for job in jobs}, Counter[str]()
+        self._pending = {self._perform.remote(self._variables, job): job for job in jobs}
+        deaths = Counter[str]()
         while self._pending:
             [ready], _ = ray.wait(list(self._pending))
             job = self._pending.pop(ready)

@@ -19,6 +19,7 @@ from upslope.errors import DivergenceError, UpslopeError
 from upslope.evaluation.evaluation import CAP_KEY, episode_cap, score, seems_endless
 from upslope.policy.policy import Policy
 from upslope.storage.files import FORMAT_VERSION
+from upslope.storage.names import stored_as
 from upslope.studies.code import data_files
 from upslope.studies.code.bundle import CodeBundle, EnvBundle
 from upslope.training.api import train
@@ -34,19 +35,23 @@ class Job:
     agent: str
     seed: int
     episodes: int
-    packed_env: EnvBundle
-    packed_plan: CodeBundle
-    changes: Mapping[str, Any]  # a search's, to the study's settings
+    env_bundle: EnvBundle
+    plan_bundle: CodeBundle
+    changes: Mapping[str, Any]  # what a trial of a search changes in the agent's settings
     x64: bool = field(default_factory=lambda: jax.config.values["jax_enable_x64"])
 
     @functools.cached_property
     def key(self) -> str:
         """Tells it from the other runs of its study."""
         plain = {name: value for name, value in self.changes.items() if not callable(value)}
-        text = json.dumps([self.env, self.agent, self.seed, self.x64, plain, self.packed_plan.digest], sort_keys=True)
+        text = json.dumps([self.env, self.agent, self.seed, self.x64, plain, self.plan_bundle.digest], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
+@stored_as(
+    *("env", "agent", "seed", "key", "score", "episodes", "capped", "curve", "capped_steps"),
+    *("error", "trace", "diverged", "inputs", "version", "policy"),
+)
 @dataclass
 class Result:
     """One run. If it failed it has an `error`, and neither a score nor a policy."""
@@ -94,13 +99,15 @@ class Engine(Protocol):
 
 def perform(job: Job) -> Result:
     """Train and score exactly as `upslope.train` and `upslope.evaluate` would."""
-    result, watcher, began = Result.of(job), data_files.watcher(), time.time()
+    result = Result.of(job)
+    watcher = data_files.watcher()
+    began = time.time()
     arguments: list[Any] = []
     jax.config.update("jax_enable_x64", job.x64)
     try:
-        source = _source(job.packed_env)
+        source = _source(job.env_bundle)
         arguments += source.env_args.values()
-        plan: Plan = job.packed_plan.open()
+        plan: Plan = job.plan_bundle.open()
         settings = {name: getattr(plan, name) for name in CHECKS} | {"seed": job.seed}
         with _stopwatch() as seconds:
 
@@ -115,12 +122,14 @@ def perform(job: Job) -> Result:
             # Fewer episodes, and not shorter ones: another run of the study may be one that learnt to end them.
             allowance = ENDLESS_SHARE * plan.steps if seems_endless(run.policy, env) else math.inf
             found = score(run.policy, env, job.episodes, job.seed, allowance=allowance)
-        result.score, result.episodes, result.capped = found.mean, len(found.returns), found.capped
+        result.score = found.mean
+        result.episodes = len(found.returns)
+        result.capped = found.capped
         cap = {CAP_KEY: steps} if (steps := episode_cap(run.policy)) else {}
         result.policy = run.policy
-        result.policy.origin = dataclasses.replace(run.policy.origin, env=job.packed_env.label | cap)
-    except Exception as error:
-        error.__notes__ = []  # the trainer's say how to resume a run that stays in this worker
+        result.policy.origin = dataclasses.replace(run.policy.origin, env=job.env_bundle.label | cap)
+    except (Exception, SystemExit) as error:  # an environment that calls sys.exit fails its run, and not the study
+        error.__notes__ = []  # they say how to resume the run, which stays in this worker
         explained = isinstance(error, UpslopeError)
         result.error = str(error) if explained else f"{type(error).__name__}: {error}"
         result.trace = None if explained else "".join(traceback.format_exception(error)).rstrip()
@@ -147,7 +156,8 @@ def _source(packed: EnvBundle) -> Source:
 @contextmanager
 def _stopwatch() -> Iterator[Callable[[], float]]:
     """Seconds so far, less those spent compiling, which only a worker's first run of each kind pays."""
-    began, spans = time.time(), list[tuple[float, float]]()
+    began = time.time()
+    spans: list[tuple[float, float]] = []
 
     def note(event: str, start_time: float, end_time: float, **details: str | int) -> None:
         if event.startswith("/jax/core/compile/"):

@@ -19,7 +19,7 @@ import cloudpickle
 from upslope.envs.vector.workers import spawning
 from upslope.errors import UpslopeError
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the new process has to ignore Ctrl-C before it spends seconds importing JAX
     from upslope.studies.execution.jobs import Job, Result
 
 HOME = "USERPROFILE" if os.name == "nt" else "HOME"
@@ -27,7 +27,8 @@ HOME = "USERPROFILE" if os.name == "nt" else "HOME"
 
 class LocalRay:
     def __init__(self, cores: int) -> None:
-        self.cores, context = cores, multiprocessing.get_context("spawn")
+        self.cores = cores
+        context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._driver = context.Process(target=_drive, args=(theirs, cores), name="upslope ray")
         with spawning():

@@ -1,93 +1,59 @@
 """The default engine: a spawned worker for each core. Each lives as long as the study, so it compiles once.
 
+Each worker is a loky executor of its own, because a death fails every job that its executor holds.
 Workers keep the threads that a run alone would have: how XLA and BLAS split a sum depends on their number.
 """
 
 import multiprocessing
-import multiprocessing.connection
-import os
-import signal
-import threading
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 
-import cloudpickle
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
-from upslope.envs.vector.workers import spawning
-
-if TYPE_CHECKING:
-    from upslope.studies.execution.jobs import Job, Result
+from upslope.studies.execution import worker
+from upslope.studies.execution.jobs import ATTEMPTS, Job, Result, perform
 
 
 class Pool:
     def __init__(self, cores: int) -> None:
         self.cores = cores
-        self._processes: dict[Any, Any] = {}  # by our end of each one's pipe
+        self._idle: list[ProcessPoolExecutor] = []
+        self._busy: dict[Future[Result], tuple[ProcessPoolExecutor, Job]] = {}
+        self._lifeline, self._our_end = multiprocessing.Pipe(duplex=False)
 
-    def run(self, jobs: "list[Job]") -> "Iterator[Result]":
-        from upslope.studies.execution.jobs import ATTEMPTS, Result
-
-        waiting, deaths = deque(jobs), Counter[str]()
-        busy: dict[Any, Job] = {}
-        while waiting or busy:
-            while len(self._processes) < min(self.cores, len(waiting) + len(busy)):
-                self._start()
-            for pipe in self._processes:
-                if waiting and pipe not in busy:
-                    busy[pipe] = waiting.popleft()
-                    with suppress(OSError):  # a dead worker is found out when its pipe is read
-                        pipe.send(busy[pipe])
-            ready: list[Any] = multiprocessing.connection.wait(list(busy))
-            for pipe in ready:
-                job = busy.pop(pipe)
-                try:
-                    answer = pipe.recv_bytes()
-                except (EOFError, OSError):
-                    self._stop(pipe)
+    def run(self, jobs: list[Job]) -> Iterator[Result]:
+        waiting = deque(jobs)
+        deaths = Counter[str]()
+        while waiting or self._busy:
+            while waiting and len(self._busy) < self.cores:
+                self._submit(waiting.popleft())
+            for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
+                executor, job = self._busy.pop(future)
+                if isinstance(future.exception(), BrokenProcessPool):
+                    executor.shutdown()
                     deaths[job.key] += 1
                     if deaths[job.key] < ATTEMPTS:
                         waiting.appendleft(job)
                     else:
                         yield Result.lost(job)
                 else:
-                    yield cloudpickle.loads(answer)
+                    self._idle.append(executor)
+                    yield future.result()
 
     def close(self) -> None:
-        for pipe in list(self._processes):
-            self._stop(pipe)
+        for executor in [*self._idle, *(executor for executor, _ in self._busy.values())]:
+            executor.shutdown(kill_workers=True)
+        self._lifeline.close()
+        self._our_end.close()
 
-    def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")
-        ours, theirs = context.Pipe()
-        process = context.Process(target=_serve, args=(theirs,), name="upslope study")
-        with spawning():
-            process.start()
-        theirs.close()
-        self._processes[ours] = process
-
-    def _stop(self, pipe: Any) -> None:
-        process = self._processes.pop(pipe)
-        process.kill()
-        process.join()
-        pipe.close()
-
-
-def _serve(pipe: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and is the caller's to answer
-    threading.Thread(target=_follow_parent, daemon=True).start()
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share any GPU
-    from upslope.studies.execution.jobs import perform
-
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            pipe.send_bytes(cloudpickle.dumps(perform(pipe.recv())))
-
-
-def _follow_parent() -> None:
-    """Leave no worker training for a study that was killed."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    def _submit(self, job: Job) -> None:
+        if self._idle:
+            executor = self._idle.pop()
+        else:
+            executor = ProcessPoolExecutor(1, initializer=worker.prepare, initargs=(self._lifeline,))
+        try:
+            self._busy[executor.submit(perform, job)] = executor, job
+        except BrokenProcessPool:  # it died while it was idle
+            executor.shutdown()
+            self._submit(job)

@@ -2,13 +2,11 @@
 
 import base64
 import html
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from upslope.studies.results import charts
+from upslope.studies.execution.jobs import Result
 from upslope.studies.results.tables import ResultTable
 
-if TYPE_CHECKING:
-    from upslope.studies.results.comparison import Comparison
 
 STYLE = """<style>
 .upslope { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; overflow-wrap: anywhere }
@@ -35,13 +33,23 @@ def page(title: str, body: str) -> str:
     )
 
 
-def fragment(comparison: "Comparison", more: str = "") -> str:
+class Section(NamedTuple):
+    """One environment. The section for all of them together has only a title and tables."""
+
+    title: str
+    tables: list[ResultTable]
+    runs: dict[str, list[Result]]  # this and the next are by agent
+    settings: dict[str, dict[str, Any]]
+
+
+def fragment(notes: list[str], sections: list[Section], failed: list[Result], more: str) -> str:
     """`more` is HTML to go after the results."""
-    parts = [_tag("p", " ".join(comparison.notes))]
-    for env, title in comparison.titles.items():
-        parts += [_tag("h2", title), *(sheet.html() for sheet in comparison.sheets(env))]
-        parts += [_chart(comparison, env), _settings(comparison.settings[env])] if env else []
-    parts += [_tag("p", CAPTION), more, _failures(comparison)]
+    parts = [_tag("p", " ".join(notes))]
+    for section in sections:
+        parts += [_tag("h2", section.title), *(table.html() for table in section.tables)]
+        if section.runs:
+            parts += [_chart(section.runs), _settings(section.settings)]
+    parts += [_tag("p", CAPTION), more, _failures(failed)]
     # The two classes keep a notebook from reading $...$ in a label as mathematics.
     return f'<div class="upslope tex2jax_ignore mathjax_ignore">{STYLE}{"".join(parts)}</div>'
 
@@ -50,28 +58,29 @@ def _tag(name: str, text: str) -> str:
     return f"<{name}>{html.escape(text)}</{name}>"
 
 
-def _chart(comparison: "Comparison", env: str) -> str:
-    agents = list(comparison.settings[env])
-    figure = charts.draw([comparison.runs_of(env, agent) for agent in agents])
+def _chart(by_agent: dict[str, list[Result]]) -> str:
+    from upslope.studies.results import charts  # a study that is only printed need not import Matplotlib
+
+    figure = charts.draw(list(by_agent.values()))
     picture = base64.b64encode(figure.png()).decode()
     keys = (
         f'<span class="key"><span style="color: {charts.colour(i)}">■</span> {html.escape(agent)}</span>'
-        for i, agent in enumerate(agents)
+        for i, agent in enumerate(by_agent)
     )
     return f'<img alt="Learning curves and final scores" src="data:image/png;base64,{picture}"><p>{" ".join(keys)}</p>'
 
 
 def _settings(by_agent: dict[str, dict[str, Any]]) -> str:
-    names = {name: None for settings in by_agent.values() for name in settings}
+    names = dict.fromkeys(name for settings in by_agent.values() for name in settings)
     rows = [(name, *(str(settings.get(name, "")) for settings in by_agent.values())) for name in names]
-    return f"<details><summary>Settings</summary>{Sheet(('setting', *by_agent), rows).html()}</details>"
+    return f"<details><summary>Settings</summary>{ResultTable(('setting', *by_agent), rows).html()}</details>"
 
 
-def _failures(comparison: "Comparison") -> str:
-    failed = [run for run in comparison.runs if run.error is not None]
+def _failures(failed: list[Result]) -> str:
     if not failed:
         return ""
-    sheet = ResultTable(("environment", "agent", "seed", "error"), [(r.env, r.agent, str(r.seed), r.error) for r in failed])
-    traces = {run.trace: None for run in failed if run.trace}
+    rows = [(run.env, run.agent, str(run.seed), run.error) for run in failed]
+    table = ResultTable(("environment", "agent", "seed", "error"), rows)
+    traces = dict.fromkeys(run.trace for run in failed if run.trace)
     details = (f"<details><summary>Traceback</summary>{_tag('pre', trace)}</details>" for trace in traces)
-    return _tag("h2", "Failed runs") + sheet.html() + "".join(details)
+    return _tag("h2", "Failed runs") + table.html() + "".join(details)

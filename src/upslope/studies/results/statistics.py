@@ -1,80 +1,98 @@
 """Summaries of a few runs, after Agarwal et al. 2021, "Deep RL at the Edge of the Statistical Precipice".
 
 Scores are arrays of [environments, seeds]. A failed run scores minus infinity, so it ranks below every other.
+The estimates also take leading axes, such as the points of a curve.
 """
 
+import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
-import scipy.stats
+import scipy  # which imports a subpackage only when it is first used
 
-from upslope.common.arrays import Array
+from upslope.common.arrays import NumpyArray
 
 LEVEL = 0.05  # intervals are 95%, and verdicts are wrong at most this often when agents are equal
-RESAMPLES, PERMUTATIONS = 10_000, 20_000
+RESAMPLES = 10_000
+PERMUTATIONS = 20_000
+BATCH = 1_000  # resamples or permutations in memory at once
 
 
 class Estimate(NamedTuple):
     """A value and its interval, which is NaN if there was only one seed."""
 
-    value: float
-    low: float
-    high: float
+    value: NumpyArray
+    low: NumpyArray
+    high: NumpyArray
 
 
-def iqm(scores: Array) -> Array:
+def iqm(scores: NumpyArray) -> NumpyArray:
     """The interquartile mean over the last axis: the mean of what is left without the lowest and highest quarters."""
-    count = scores.shape[-1]
-    return np.sort(scores)[..., count // 4 : count - count // 4].mean(-1)
+    return scipy.stats.trim_mean(scores, 0.25, axis=-1)
 
 
-def iqm_estimate(scores: Array, resamples: int = RESAMPLES) -> Estimate:
-    """The IQM of all runs. The bootstrap is stratified: it draws seeds afresh within each environment."""
-    rng = np.random.default_rng(0)
-    drawn = np.concatenate([rng.choice(row, (resamples, len(row))) for row in scores], -1)
-    return _estimate(iqm(scores.ravel()), iqm(drawn), scores.shape)
+def iqm_estimate(scores: NumpyArray, resamples: int = RESAMPLES) -> Estimate:
+    """The IQM of all runs."""
+
+    def pooled_iqm(*by_env: NumpyArray, axis: int) -> NumpyArray:
+        return iqm(np.concatenate(by_env, axis))
+
+    return _stratified_bootstrap(pooled_iqm, [scores], resamples)
 
 
-def improvement(ours: Array, theirs: Array, resamples: int = RESAMPLES) -> Estimate:
+def improvement(ours: NumpyArray, theirs: NumpyArray, resamples: int = RESAMPLES) -> Estimate:
     """The chance that a run of ours beats one of theirs, on an environment chosen at random. A tie counts half."""
-    rng, seeds = np.random.default_rng(0), ours.shape[1]
-    wins = (ours[:, :, None] > theirs[:, None]) + 0.5 * (ours[:, :, None] == theirs[:, None])
-    drawn = np.zeros(resamples)
-    for table in wins:
-        rows, columns = rng.multinomial(seeds, np.full(seeds, 1 / seeds), (2, resamples))  # how often each is drawn
-        drawn += (rows @ table * columns).sum(-1) / wins.size
-    return _estimate(wins.mean(), drawn.clip(0, 1), ours.shape)
+    envs, seeds = ours.shape[-2:]
+
+    def chance(*by_env: NumpyArray, axis: int) -> NumpyArray:
+        ranks = _centred_ranks(np.stack(by_env[:envs]), np.stack(by_env[envs:]))
+        return 0.5 + ranks[..., :seeds].sum(axis).mean(0) / seeds**2  # Mann and Whitney's U, over the number of pairs
+
+    return _stratified_bootstrap(chance, [ours, theirs], resamples)
 
 
-def p_value(ours: Array, theirs: Array) -> float:
+def p_value(ours: NumpyArray, theirs: NumpyArray) -> float:
     """How often shuffling the two agents' runs, within each environment, takes `improvement` as far from a half.
 
     With one environment this is the two-sided Mann-Whitney test.
     """
-    rng, seeds = np.random.default_rng(0), ours.shape[1]
-    ranks = scipy.stats.rankdata(np.concatenate([ours, theirs], -1), axis=-1) - (seeds + 0.5)
-    shuffled = sum(rng.permuted(np.tile(row, (PERMUTATIONS, 1)), axis=-1)[:, :seeds].sum(-1) for row in ranks)
-    return float(((np.abs(shuffled) >= abs(ranks[:, :seeds].sum())).sum() + 1) / (PERMUTATIONS + 1))
+    seeds = ours.shape[-1]
+
+    def lead(*by_env: NumpyArray, axis: int) -> NumpyArray:
+        return np.abs(sum(ranks[..., :seeds].sum(axis) for ranks in by_env))
+
+    test = scipy.stats.permutation_test(
+        tuple(_centred_ranks(ours, theirs)),
+        lead,
+        permutation_type="pairings",  # which shuffles each environment's runs by themselves
+        alternative="greater",
+        n_resamples=PERMUTATIONS,
+        batch=BATCH,
+        rng=0,
+    )
+    return float(test.pvalue)
 
 
-def least_p_value(environments: int, seeds: int) -> float:
-    """The p-value if every run of one agent beats every run of the other."""
-    return float(2 * scipy.special.comb(2 * seeds, seeds) ** -float(environments))
+def least_p_value(seeds: int) -> float:
+    """The p-value on one environment, if every run of one agent beats every run of the other."""
+    return float(2 / scipy.special.comb(2 * seeds, seeds))
 
 
 def holm(p_values: list[float]) -> list[float]:
-    """Raised so that the chance of any false verdict among all of them stays under the level."""
-    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
-    adjusted[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(p_values), 0, -1)).clip(max=1)
+    """Raised so that the chance of any false verdict among all of them stays under the level. SciPy lacks this."""
+    adjusted = np.empty(len(p_values))
+    raised = np.sort(p_values) * np.arange(len(p_values), 0, -1)
+    adjusted[np.argsort(p_values)] = np.maximum.accumulate(raised).clip(max=1)
     return adjusted.tolist()
 
 
-def normalised(scores: Array) -> Array:
+def normalised(scores: NumpyArray) -> NumpyArray:
     """[agents, environments, seeds], with each environment's worst finished run at 0 and its best at 1."""
     result = scores.copy()
     for runs in result.swapaxes(0, 1):
-        if (finished := np.isfinite(runs)).any():
+        finished = np.isfinite(runs)
+        if finished.any():
             runs[finished] = (runs[finished] - runs[finished].min()) / (np.ptp(runs[finished]) or 1)
     return result
 
@@ -85,13 +103,27 @@ def tail(environments: int, seeds: int) -> float:
     The plain 2.5% is too narrow for a few seeds, as a normal interval is narrower than Student's. This widens it by
     that same ratio: the expanded percentile interval.
     """
-    student = scipy.special.stdtrit(environments * (seeds - 1), LEVEL / 2)
-    return float(scipy.special.ndtr(student * np.sqrt(seeds / (seeds - 1))))
+    student = scipy.stats.t.ppf(LEVEL / 2, environments * (seeds - 1))
+    return float(scipy.stats.norm.cdf(student * np.sqrt(seeds / (seeds - 1))))
 
 
-def _estimate(value: Array, drawn: Array, shape: tuple[int, ...]) -> Estimate:
-    if shape[1] == 1:
-        return Estimate(float(value), np.nan, np.nan)
-    share = tail(*shape)
-    low, high = np.quantile(drawn, [share, 1 - share], method="nearest")  # interpolating infinities would give NaN
-    return Estimate(float(value), float(low), float(high))
+def _centred_ranks(ours: NumpyArray, theirs: NumpyArray) -> NumpyArray:
+    """Of our runs and then theirs, along the last axis, less the mean rank."""
+    return scipy.stats.rankdata(np.concatenate([ours, theirs], -1), axis=-1) - (ours.shape[-1] + 0.5)
+
+
+def _stratified_bootstrap(statistic: Callable[..., NumpyArray], agents: list[NumpyArray], resamples: int) -> Estimate:
+    """Draws seeds afresh for each agent and environment. `statistic` is given one array for each of those."""
+    envs, seeds = agents[0].shape[-2:]
+    strata = [scores[..., env, :] for scores in agents for env in range(envs)]
+    value = statistic(*strata, axis=-1)
+    if seeds == 1:
+        return Estimate(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
+    # SciPy's own interval interpolates, which between failed runs gives NaN and a warning.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        drawn = scipy.stats.bootstrap(
+            strata, statistic, n_resamples=resamples, batch=BATCH, axis=-1, method="percentile", rng=0
+        ).bootstrap_distribution
+    share = tail(envs, seeds)
+    low, high = np.quantile(drawn, [share, 1 - share], axis=-1, method="nearest")
+    return Estimate(value, low, high)

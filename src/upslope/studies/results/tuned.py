@@ -8,7 +8,6 @@ from typing import Any
 import tomli_w
 
 from upslope.agents.base import Agent
-from upslope.studies.results import report
 from upslope.studies.results.comparison import Comparison
 from upslope.studies.entries import Entry
 from upslope.studies.results.tables import ResultTable
@@ -16,9 +15,11 @@ from upslope.studies.results.tables import marked
 from upslope.studies.results.tables import write_csv
 from upslope.studies.saving.study_folder import write_text
 
-TUNED, DEFAULTS = "tuned", "defaults"
-CONFIG_FILE, TRIALS_FILE = "best.toml", "trials.csv"
-THE_STUDYS_OWN = ("seed", "log_every", "eval_every")
+TUNED = "tuned"
+DEFAULTS = "defaults"
+CONFIG_FILE = "best.toml"
+TRIALS_FILE = "trials.csv"
+SET_BY_THE_STUDY = ("seed", "log_every", "eval_every")
 
 
 @dataclass
@@ -53,8 +54,8 @@ class Tuned:
 
     @classmethod
     def of(cls, winner: Entry, best: Trial, trials: list[Trial], check: Comparison) -> "Tuned":
-        settings = {name: value for name, value in winner.plan.settings().items() if name not in THE_STUDYS_OWN}
-        return cls(winner.plan.agent, settings, winner.packed_env.label["args"], best, trials, check)
+        settings = {name: value for name, value in winner.plan.settings().items() if name not in SET_BY_THE_STUDY}
+        return cls(winner.plan.agent, settings, winner.env_bundle.label["args"], best, trials, check)
 
     @property
     def improved(self) -> bool:
@@ -81,7 +82,7 @@ class Tuned:
         return f"Trials: {counts}. The best: {changes}\n\n{self.check}\n\n{self.verdict}"
 
     def _repr_html_(self) -> str:
-        return report.fragment(self.check, self._trials_html())
+        return self.check.html(self._trials_html())
 
     def _trials_html(self) -> str:
         rows = [trial.row() for trial in self.trials]

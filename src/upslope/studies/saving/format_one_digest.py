@@ -17,16 +17,12 @@ import jax
 import numpy as np
 
 from upslope.agents.base import Agent
+from upslope.agents.registry import built_in_settings
+from upslope.storage import migrations
+from upslope.studies.code.bundle import entry_module
+from upslope.studies.code.stable_names import is_our_entry_point, is_our_module, stable_name
 from upslope.studies.code.user_code import UserCode, globals_used, is_importable, members
-from upslope.studies.entries import built_in_settings
 from upslope.training.settings.plan import Plan
-
-# The digest covers these settings even where study.json does not list them, and it leaves out those at these values.
-UNLISTED = (
-    *("seed", "eval_episodes", "until_return", "actor", "critic", "features", "correction_steps", "anneal_steps"),
-    *("buffer_size", "critic_rate", "exploration_steps", "noise", "value_rate"),
-)
-IMPLIED = {"sac": {"actor_delay": 1, "noise_correlation": 0.0}}
 
 Atom = str | bytes | int | float | complex | range | PurePath | None
 
@@ -40,17 +36,22 @@ class Digest:
     def __init__(
         self, value: Any, file: Path | None = None, *, known: Iterable[Any] = (), settings: Iterable[str] = ()
     ) -> None:
-        self.code, self._hash, self._settings = UserCode(), hashlib.sha256(), {*settings, *UNLISTED}
+        self.code = UserCode()
+        self._hash = hashlib.sha256()
+        self._settings = {*settings, *migrations.FORMAT_1_UNLISTED_SETTINGS}
         self.blind_spot: str | None = None
         self._seen: dict[int, Any] = {}
         self._known = {id(one): one for one in known}
         if file:
             self.code.add_file(file.parent, file)
-        self._add(value, True)
-        self._add(self.code.texts(), False)
+        self._add(value, checking=True)
+        self._add(self.code.texts(), checking=False)
         self.text = self._hash.hexdigest()[:20]
 
     def _add(self, value: Any, checking: bool) -> None:
+        """`checking` is whether to look for blind spots."""
+        if is_our_entry_point(value):
+            value = migrations.FORMAT_1_ENTRY_POINT
         checking = checking and id(value) not in self._known
         if checking and not self.blind_spot:
             self.blind_spot = _blind_spot(value)
@@ -87,11 +88,15 @@ class Digest:
         return type(value), self._settings_then(value) if isinstance(value, Agent | Plan) else own, *held
 
     def _definition(self, value: Any) -> tuple[Any, ...]:
+        if is_our_module(value.__module__) and (then := migrations.FORMAT_1_NAMES.get(stable_name(value) or "")):
+            module, _, name = then.rpartition(".")
+            return _module_then(module), name
         if is_importable(value):
             return sys.modules[value.__module__], value.__qualname__
         if isinstance(value, type):
             return value.__name__, value.__bases__, members(value)
-        used, closed_over = globals_used(value), [cell.cell_contents for cell in value.__closure__ or ()]
+        used = globals_used(value)
+        closed_over = [cell.cell_contents for cell in value.__closure__ or ()]
         # After `from math import sin`, the name says which function it is.
         self._known |= {id(one): one for name, one in used.items() if _is_native(one) and one.__name__ == name}
         return value.__code__, value.__defaults__, value.__kwdefaults__, closed_over, used
@@ -101,10 +106,24 @@ class Digest:
         given = vars(value)
         if isinstance(value, Plan):
             return {name: item for name, item in given.items() if name in self._settings}
-        built_in, implied = built_in_settings(value), IMPLIED.get(value.name, {}).items()
+        added = migrations.ADDED_SETTINGS.get(value.name, {})
+        implied = [(name, item) for name, item in added.items() if name in migrations.FORMAT_1_OMITTED_SETTINGS]
         self._known |= {id(item): item for item in given.values() if not callable(item)}
-        later = built_in - self._settings
+        later = built_in_settings(value) - self._settings
         return {name: item for name, item in given.items() if name not in later and (name, item) not in implied}
+
+
+def entry_module_then(spec: Any) -> types.ModuleType | None:
+    """The module that a registration named in format 1."""
+    if spec is not None and is_our_entry_point(spec.entry_point):
+        return _module_then(migrations.FORMAT_1_ENTRY_POINT.partition(":")[0])
+    return entry_module(spec)
+
+
+@functools.cache
+def _module_then(name: str) -> types.ModuleType:
+    """Stands for a module of version 0.1.0. One object for each name, since an object counts only the first time."""
+    return types.ModuleType(name)
 
 
 def _is_native(value: Any) -> bool:
@@ -114,13 +133,16 @@ def _is_native(value: Any) -> bool:
 def _is_seen_whole(value: Any) -> bool:
     if type(value) is np.ndarray:
         return not value.dtype.hasobject
+    if is_our_module(type(value).__module__) and stable_name(type(value)) == "mdp":
+        return True  # its arrays decide all of it but the labels, which no run reads
     return isinstance(value, types.CodeType | np.generic | np.dtype | jax.Array | enum.Enum | gymnasium.Space)
 
 
 def _is_code(value: Any) -> bool:
     """Or the machinery that Python puts in a class."""
     kinds = (types.ModuleType, type, functools.partial, types.MethodType)
-    return isinstance(value, kinds) or hasattr(type(value), "__get__") or type(value).__name__ == "_abc_data"
+    machinery = type(value).__name__ == "_abc_data" or (_is_native(value) and value.__name__ == "__new__")
+    return isinstance(value, kinds) or hasattr(type(value), "__get__") or machinery
 
 
 def _blind_spot(value: Any) -> str | None:

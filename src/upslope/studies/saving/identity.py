@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from upslope.storage.migrations import ADDED_SETTINGS
+from upslope.storage import migrations
 from upslope.studies.entries import Entry
 
-ENVS_CODE, AGENTS_CODE = "environments' code", "agents' code"
+ENVS_CODE = "environments' code"
+AGENTS_CODE = "agents' code"
 DIFFERENCES = {
     ENVS_CODE: "its environments' code or arguments were others, or cannot be shown to be the same",
     AGENTS_CODE: "its agents' own classes or modules were others, or cannot be shown to be the same",
@@ -27,15 +28,15 @@ class Identity:
         return {
             "kind": self.kind,
             "environments": list(dict.fromkeys(entry.env for entry in self.entries)),
-            ENVS_CODE: {entry.env: entry.packed_env.bundle.digest for entry in self.entries},
+            ENVS_CODE: {entry.env: entry.env_bundle.bundle.digest for entry in self.entries},
             "agents": list(dict.fromkeys(entry.agent for entry in self.entries)),
-            AGENTS_CODE: [entry.packed_plan.digest for entry in self.entries],
+            AGENTS_CODE: [entry.plan_bundle.digest for entry in self.entries],
             **self.terms,
             "settings": [entry.settings for entry in self.entries],
         }
 
     def difference(self, stored: Mapping[str, Any]) -> str | None:
-        """The first, in words."""
+        """The first difference from a stored identity, in words."""
         for name, value in self.data().items():
             if name != "settings" and plain(value) != stored.get(name):
                 return DIFFERENCES.get(name, f"see its {name}")
@@ -47,9 +48,11 @@ class Identity:
 
 def changed_settings(entry: Entry, stored: Mapping[str, Any]) -> list[str]:
     """A setting that is newer than the study may be left at its default, unless ADDED_SETTINGS asks for another."""
-    then, now = {**ADDED_SETTINGS.get(entry.plan.agent.name, {}), **stored}, plain(entry.settings)
+    then = migrations.settings(stored)
+    now = plain(entry.settings)
     return sorted(name for name in then.keys() | entry.chosen if now.get(name) != then.get(name))
 
 
 def plain(value: Any) -> Any:
+    """As it would come back from a JSON file."""
     return json.loads(json.dumps(value))

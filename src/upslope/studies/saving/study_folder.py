@@ -1,5 +1,6 @@
 """A study's folder: what the study is, and each finished run, so that it can continue after an interruption."""
 
+import dataclasses
 import json
 from pathlib import Path
 from typing import Any
@@ -7,13 +8,17 @@ from typing import Any
 from upslope.errors import UpslopeError
 from upslope.policy.policy import load
 from upslope.storage.files import FORMAT_VERSION, replacing
+from upslope.storage.names import STORED_NAMES
 from upslope.studies.code import data_files
 from upslope.studies.execution.jobs import Job, Result
 from upslope.studies.saving import format_one
 from upslope.studies.saving.identity import Identity
 from upslope.training.saving.folder import locked
 
-STUDY_FILE, RUNS_FOLDER = "study.json", "runs"
+STUDY_FILE = "study.json"
+RUNS_FOLDER = "runs"
+# The fields of a result, by their names in a run's record.
+RECORD = {name: field.name for name, field in zip(STORED_NAMES[Result], dataclasses.fields(Result), strict=True)}
 
 
 class StudyFolder:
@@ -73,8 +78,9 @@ class StudyFolder:
     def keep(self, result: Result) -> None:
         if result.policy:
             result.policy.save(self.path / policy_file(result))
+        record = {name: getattr(result, field) for name, field in RECORD.items()}
+        record |= {"policy": None, "inputs": data_files.digests(result.inputs)}
         # Written last, since it marks the run as finished.
-        record = {**vars(result), "policy": None, "inputs": data_files.digests(result.inputs)}
         write_text(self._record(result.key), json.dumps(record))
 
     def find(self, job: Job) -> Result | None:
@@ -87,11 +93,12 @@ class StudyFolder:
         try:
             record = {"version": 1, "inputs": {}} | json.loads(file.read_text("utf-8"))
             changed = data_files.changed(record["inputs"])
-            result = Result(**record | {"inputs": list(record["inputs"])})
+            record["inputs"] = list(record["inputs"])
+            result = Result(**{RECORD[name]: value for name, value in record.items()})
             result.curve = [(steps, seconds, value) for steps, seconds, value in result.curve]
             if result.error is None:
-                result.policy = load(self.path / policy_file(result), like=job.packed_plan.open().agent)
-        except (OSError, ValueError, TypeError, AttributeError) as error:
+                result.policy = load(self.path / policy_file(result), like=job.plan_bundle.open().agent)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise UpslopeError(f"Cannot read the run in {file}: {error}\nDelete that file to repeat the run.") from None
         if result.error is not None and not result.diverged:
             return None

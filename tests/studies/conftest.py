@@ -1,0 +1,20 @@
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from upslope.studies import study
+from upslope.studies.execution.pool import Pool
+
+
+@pytest.fixture(scope="session")
+def session_pool():
+    with closing(Pool(1)) as pool:
+        yield pool
+
+
+@pytest.fixture
+def shared_worker(session_pool, monkeypatch):
+    """Studies share one worker, since each new one takes seconds to import JAX and to load its programs."""
+    kept_open = SimpleNamespace(cores=1, run=session_pool.run, close=lambda: None)
+    monkeypatch.setattr(study, "Pool", lambda cores: kept_open)
