@@ -127,8 +127,8 @@ def advance(arm: Arm, muscles: Array, torque: Array) -> Arm:
     def moved(arm: Arm, slope: Arm, time: Array) -> Arm:
         return jax.tree.map(lambda value, rate: value + time * rate, arm, slope)
 
-    def substep(_: Array, start: Arm) -> Arm:
-        def stage(carry: tuple[Arm, Arm], times: Array) -> tuple[tuple[Arm, Arm], None]:
+    def substep(index: Array, start: Arm) -> Arm:
+        def stage(carry: tuple[Arm, Arm], times: jax.Array) -> tuple[tuple[Arm, Arm], None]:
             trial, end = carry
             slope = rates(trial, muscles, torque)
             return (moved(start, slope, times[0]), moved(end, slope, times[1])), None
