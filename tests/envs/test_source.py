@@ -82,14 +82,14 @@ def test_a_failure_inside_the_users_module_is_theirs(folder):
 def test_a_stored_name_never_runs_code(folder, stored):
     (folder / "trap.py").write_text("open('sprung', 'w')\n")
     with pytest.raises(upslope.UpslopeError, match="Give the environment again"):
-        Source.again(None, None, {"name": "trap.py:make", "id": stored, "args": {}})
+        Source.reopen(None, None, {"name": "trap.py:make", "id": stored, "args": {}})
     assert not (folder / "sprung").exists()
 
 
 def test_stored_arguments_carry_over_to_the_same_environment_only(folder):
     label = Source("my_plant.py:make", {"g": 3.0}).label()
-    assert Source.again("my_plant:make", None, label).make().g == 3
-    assert Source.again("Pendulum-v1", None, label).make().unwrapped.g == 10
+    assert Source.reopen("my_plant:make", None, label).make().g == 3
+    assert Source.reopen("Pendulum-v1", None, label).make().unwrapped.g == 10
 
 
 def test_arguments_follow_a_factory_however_it_is_named_moved_or_edited(folder, monkeypatch):
@@ -98,15 +98,15 @@ def test_arguments_follow_a_factory_however_it_is_named_moved_or_edited(folder, 
     write(folder / "moved" / "my_plant.py", PLANT)
     names = ["./my_plant.py:make", f"{folder}/my_plant.py:make", "my_plant:make", "moved/my_plant.py:make"]
     for env in [*names, naming.import_module("my_plant").make]:
-        assert Source.again(env, None, label).env_args == {"g": 3}
+        assert Source.reopen(env, None, label).env_args == {"g": 3}
     write(folder / "my_plant.py", PLANT + "# edited\n")
-    assert Source.again("my_plant.py:make", None, label).env_args == {"g": 3}
+    assert Source.reopen("my_plant.py:make", None, label).env_args == {"g": 3}
 
     monkeypatch.chdir(folder / "moved")
     write(folder / "moved" / "my_plant.py", PLANT + "# moved and edited, or another plant\n")
     with pytest.raises(upslope.UpslopeError, match="may or may not be the same"):
-        Source.again("my_plant.py:make", None, label)
-    assert Source.again("my_plant.py:make", {"g": 2}, label).env_args == {"g": 2}
+        Source.reopen("my_plant.py:make", None, label)
+    assert Source.reopen("my_plant.py:make", {"g": 2}, label).env_args == {"g": 2}
 
 
 @pytest.mark.parametrize("other", ["real.py", "real/my_plant.py"])
@@ -116,9 +116,9 @@ def test_another_factory_of_the_same_name_gets_its_own_arguments(folder, other, 
     label = label_of("my_plant.py:make", g=50.0)
     if released:
         del label["definition"]
-    assert Source.again(f"{other}:make", None, label).make().g == 9.8
+    assert Source.reopen(f"{other}:make", None, label).make().g == 9.8
     for same in ("./my_plant.py:make", "my_plant:make"):
-        assert Source.again(same, None, label).make().g == 50
+        assert Source.reopen(same, None, label).make().g == 50
 
 
 def test_a_built_in_environment_is_not_known_by_its_module(folder):
@@ -130,9 +130,9 @@ def test_a_built_in_environment_is_not_known_by_its_module(folder):
     }
     label = label_of(Pendulum, g=3.0)
     assert label["definition"] == {"name": "upslope.Pendulum"}
-    assert Source.again(Pendulum, None, label).make().g == 3
+    assert Source.reopen(Pendulum, None, label).make().g == 3
     write(folder / "pendulum.py", PLANT.replace("make", "Pendulum"))
-    assert Source.again("pendulum.py:Pendulum", None, label).make().g == 1
+    assert Source.reopen("pendulum.py:Pendulum", None, label).make().g == 1
 
 
 def closing_over(kind):
@@ -149,14 +149,14 @@ def closing_over(kind):
 )
 def test_nameless_factories_are_told_apart(one, other):
     label = label_of(one, pay=3)
-    assert (Source.again(one, None, label).env_args, Source.again(other, None, label).env_args) == ({"pay": 3}, {})
+    assert (Source.reopen(one, None, label).env_args, Source.reopen(other, None, label).env_args) == ({"pay": 3}, {})
 
 
 def test_arguments_come_back_as_they_were_or_are_asked_for():
     env_args = {"size": (4, 4), "walls": [(0, 1), [2]], "gains": {"pid": (1.0, (2, 3))}}
-    assert Source.again(PythonProbe, None, label_of(PythonProbe, **env_args)).env_args == env_args
+    assert Source.reopen(PythonProbe, None, label_of(PythonProbe, **env_args)).env_args == env_args
     with pytest.raises(upslope.UpslopeError, match="mode, which a file cannot hold"):
-        Source.again(PythonProbe, None, label_of(PythonProbe, mode=enum.IntEnum("Mode", "HOT COLD").HOT))
+        Source.reopen(PythonProbe, None, label_of(PythonProbe, mode=enum.IntEnum("Mode", "HOT COLD").HOT))
 
 
 BOILER = "from probes import PythonProbe\nfrom constants import PAY\nclass Boiler(PythonProbe):\n    pay = PAY + {}\n"
@@ -188,7 +188,7 @@ def test_two_files_may_register_one_id(folder):
         write(folder / name, text.format(pay))
     sources = [Source(f"{name}:Plant-v0") for name in ("sim.py", "real.py", "sim.py")]
     assert [source.make().unwrapped.p["pay"] for source in sources] == [0, 1, 0]
-    assert Source.again("real.py:Plant-v0", None, label_of("sim.py:Plant-v0", spread=1)).env_args == {}
+    assert Source.reopen("real.py:Plant-v0", None, label_of("sim.py:Plant-v0", spread=1)).env_args == {}
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding")

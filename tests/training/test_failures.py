@@ -172,9 +172,7 @@ def test_checkpoints_are_cheap_and_frequent(cost, size, monkeypatch):
     builder.build(make_plan(small(), {"eval_every": 0}), None, False)
     builder.seconds_to_build, interval = 0, trainer.checkpoint_interval
     monkeypatch.setattr(trainer, "time", type("Clock", (), {"perf_counter": lambda: now[0]}))
-    monkeypatch.setattr(
-        trainer, "checkpoint_interval", lambda age, took, _: interval(age, took, size)
-    )
+    monkeypatch.setattr(trainer, "checkpoint_interval", lambda age, took, _: interval(age, took, size))
     monkeypatch.setattr(Progress, "update", lambda *_: None)
     running = trainer.Trainer(builder, None, Disk(), Progress(False))
     while now[0] < 3600:

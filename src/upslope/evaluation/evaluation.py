@@ -96,7 +96,7 @@ def evaluate(
         raise UpslopeError(
             f"This {policy.origin.agent} policy has no probabilities of discrete actions to sample from."
         )
-    source = Source.again(env, env_args, policy.origin.env)
+    source = Source.reopen(env, env_args, policy.origin.env)
     if path is None:
         with source.opened() as instance:
             result = score(policy, instance, episodes, seed, max_steps, sample=sample)

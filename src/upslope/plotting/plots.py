@@ -96,7 +96,7 @@ def _open(run: Any, env: Any, env_args: Mapping[str, Any] | None) -> RunData:
         raise UpslopeError(f"{run} is not a run, or a run folder with {METRICS_FILE}.")
     try:
         policy = policy or load(run)
-        source = source or Source.again(env, env_args, policy.origin.env)
+        source = source or Source.reopen(env, env_args, policy.origin.env)
     except UpslopeError as error:
         if env is not None:
             raise

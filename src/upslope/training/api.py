@@ -12,7 +12,7 @@ from upslope.agents.base import Agent
 from upslope.common import checks
 from upslope.compiling import programs
 from upslope.compiling.device import CPU, on
-from upslope.envs.loading.source import Outside, Source
+from upslope.envs.loading.source import ExternalEnv, Source
 from upslope.errors import UpslopeError
 from upslope.reports.progress import Progress
 from upslope.training.builder import RunBuilder
@@ -231,12 +231,12 @@ def resumed_trainer(
     )
     if plan.steps < past.steps:
         raise UpslopeError(f"steps is the new total, and the run has already taken {past.steps:,}.")
-    if env is Outside:  # a loop of the user's own, with the run's spaces
-        env = Outside(past.policy.observation_space, past.policy.action_space)
+    if env is ExternalEnv:  # a loop of the user's own, with the run's spaces
+        env = ExternalEnv(past.policy.observation_space, past.policy.action_space)
     if past.source and (env is None or env == past.source.given) and not env_args:
         source = past.source
     else:
-        source = Source.again(env, env_args, past.policy.origin.env)
+        source = Source.reopen(env, env_args, past.policy.origin.env)
         past.close()
     builder = RunBuilder(source, past.eval_source if eval_env is None else Source(eval_env))
     stack.callback(builder.close)

@@ -9,7 +9,7 @@ from upslope.agents.base import Task
 from upslope.agents.choice import suited_agent
 from upslope.common import checks
 from upslope.envs.adapters.python_env import PythonEnv, StepReader
-from upslope.envs.loading.source import Outside, Source, is_compiled, is_vector, spaces_of
+from upslope.envs.loading.source import ExternalEnv, Source, is_compiled, is_vector, spaces_of
 from upslope.envs.vector.base import SerialVectorEnv, VectorEnv
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import UpslopeError
@@ -96,7 +96,7 @@ class RunBuilder:
             setup = compiled.set_up(agent, self.task, self.first, seed)
             return compiled.CompiledDriver(setup, resumed(compiled.started(setup, start)), steps)
         start = resumed(start)  # a checkpoint that does not fit is refused before any worker starts
-        if isinstance(self.source.instance, Outside):
+        if isinstance(self.source.instance, ExternalEnv):
             return Collector(agent, self.task, seed, start, steps)
         self._vector_env = live or self._open_vector_env()
         driver = SteppingDriver(agent, self.task, seed, start, steps, self._vector_env)

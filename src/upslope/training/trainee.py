@@ -13,7 +13,7 @@ from upslope.agents.base import Agent
 from upslope.common.arrays import Array
 from upslope.compiling import device
 from upslope.envs.adapters.python_env import StepReader
-from upslope.envs.loading.source import Outside
+from upslope.envs.loading.source import ExternalEnv
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 from upslope.policy.policy import Policy
 from upslope.spaces.observations import MASK
@@ -61,7 +61,7 @@ class Trainee:
     ) -> None:
         given = api.merged(settings, steps=steps, seed=seed, until_return=until_return)
         with ExitStack() as stack:
-            env = Outside(observation_space, action_space)
+            env = ExternalEnv(observation_space, action_space)
             self._begin(stack, api.new_trainer(stack, env, agent, given, out=out, progress=progress))
 
     @classmethod
@@ -77,7 +77,9 @@ class Trainee:
         """Continue a run, or the one in a folder, at a fresh episode. `steps` sets a new total budget."""
         self = cls.__new__(cls)
         with ExitStack() as stack:
-            trainer = api.resumed_trainer(stack, run, Outside, steps=steps, like=like, device=device, progress=progress)
+            trainer = api.resumed_trainer(
+                stack, run, ExternalEnv, steps=steps, like=like, device=device, progress=progress
+            )
             self._begin(stack, trainer)
         return self
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from upslope.common.arrays import ceil_div
 from upslope.compiling import device
-from upslope.envs.loading.source import Outside
+from upslope.envs.loading.source import ExternalEnv
 from upslope.errors import DivergenceError, FileInUseError, UpslopeError, diverged
 from upslope.policy.policy import Origin, Policy
 from upslope.reports import curve
@@ -86,7 +86,7 @@ class Trainer:
 
     def train(self, stop_at: int | None, hook: Hook | None) -> Run:
         """Advance to the budget, to `stop_at` or to `until_return`. However it ends, what is sound is saved."""
-        if isinstance(self.builder.source.instance, Outside):
+        if isinstance(self.builder.source.instance, ExternalEnv):
             raise UpslopeError("This run was driven by a loop of your own. Use Trainee.resume, or give an environment.")
         self._hook = hook
         with device.on(self.device_name), pause_requests() as signals:

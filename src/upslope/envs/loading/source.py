@@ -42,7 +42,7 @@ def make(env: Any, **env_args: Any) -> Any:
     return Source(env, env_args).make()
 
 
-class Outside(gymnasium.Env[Any, Any]):
+class ExternalEnv(gymnasium.Env[Any, Any]):
     """Stands for an environment that the user steps in a loop of their own."""
 
     def __init__(self, observation_space: Any, action_space: Any) -> None:
@@ -75,7 +75,7 @@ class Source:
                 raise UpslopeError("env_args cannot be applied to an environment that is already built.")
 
     @classmethod
-    def again(cls, env: Any, env_args: Mapping[str, Any] | None, label: Mapping[str, Any]) -> "Source":
+    def reopen(cls, env: Any, env_args: Mapping[str, Any] | None, label: Mapping[str, Any]) -> "Source":
         """`env` if given, else the one in a stored `label`, if opening it runs no code of a file's choosing.
 
         The label's arguments carry over to the environment that it names, and to no other.

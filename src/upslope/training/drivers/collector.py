@@ -5,7 +5,7 @@ while the next rollout is collected. With one environment, values have no leadin
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -103,7 +103,7 @@ class Collector:
         """What each environment showed last."""
         return self.layout.newest(self._obs).reshape(self.count, -1)
 
-    def start(self, openings: dict[int, tuple[Array, Array | None] | None]) -> None:
+    def start(self, openings: Mapping[int, tuple[Array, Array | None] | None]) -> None:
         """Begin episodes at these frames and masks. None marks the environment's next step as a gap."""
         # Steps that wait to be written still refer to the old arrays.
         self._noise_state, self._obs = np.array(self._noise_state), self._obs.copy()
