@@ -1,7 +1,9 @@
 """Action masks in each way that environments give them."""
 
 import functools
+import sys
 
+import cloudpickle
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -15,6 +17,9 @@ from toys import Sampler
 import upslope
 from upslope.envs.loading.source import Source
 from upslope.plotting import predictions
+
+# Other processes cannot import this file, so they are sent its classes whole.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 DQN = small("dqn")
 slow = pytest.mark.slow

@@ -1,5 +1,7 @@
 import functools
+import sys
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
@@ -9,6 +11,9 @@ from probes import same_state, stored, train
 from toys import Counter, counters
 
 import upslope
+
+# Other processes cannot import this file, so they are sent its classes whole.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
 
 DQN = upslope.DQN(hidden=(8,), batch_size=8, warmup=32, n_step=1)
 WRAPPERS = {
