@@ -9,7 +9,7 @@ from gymnasium import spaces
 from scipy.sparse import csgraph
 
 from upslope.common.arrays import NumpyArray
-from upslope.envs.base import Env, EnvStep
+from upslope.envs.base import Env
 from upslope.errors import UpslopeError
 from upslope.tabular import graph
 from upslope.tabular.tables import Sparse, per_entry
@@ -72,7 +72,7 @@ class TabularEnv(Env):
     def reset(self, key: jax.Array) -> jax.Array:
         return jnp.searchsorted(self.start_thresholds, jax.random.uniform(key, dtype=jnp.float32), side="right")
 
-    def step(self, state: jax.Array, action: jax.Array, key: jax.Array) -> EnvStep:
+    def step(self, state: jax.Array, action: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         row = state * self.rewards.shape[1] + action
         draw = jax.random.uniform(key, dtype=jnp.float32)
         low, end = self.first_entries[row], self.first_entries[row + 1]
