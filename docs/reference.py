@@ -73,7 +73,7 @@ def called(name, function):
 def prose(thing):
     """A docstring as Markdown: its arguments become a list."""
     text, _, arguments = inspect.cleandoc(thing.__doc__ or "").partition("\nArgs:\n")
-    return text + re.sub(r"^([\w, ]+):", r"- `\1`:", textwrap.dedent("\n" + arguments), flags=re.MULTILINE).rstrip()
+    return text + re.sub(r"^(\w[\w, ]*):", r"- `\1`:", textwrap.dedent("\n" + arguments), flags=re.MULTILINE).rstrip()
 
 
 def item(name, about):
@@ -130,8 +130,9 @@ def python():
 def toolkit_names():
     yield "## Toolkit\n\nFor [writing your own agent](extending.md).\n"
     for name in functions_then_classes(toolkit):
-        if name != "Array":
+        if name not in ("Array", "Relu", "Sigmoid", "Tanh"):
             yield from describe(toolkit, name, TOOLKIT_MEMBERS.get(name, "").split().__contains__)
+    yield "### upslope.toolkit.Relu, Sigmoid, Tanh\n\nLayers with no weights, as in `(*network, Tanh())`.\n"
     yield "### upslope.toolkit.Array, Network\n\nFor annotations: an array of NumPy or JAX, and a tuple of layers.\n"
     yield f"### upslope.toolkit.checks\n\n{prose(toolkit.checks)}\n"
     for name in ("number", "whole", "one_of", "optional"):

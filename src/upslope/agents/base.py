@@ -111,7 +111,7 @@ class Agent(eqx.Module):
     # What it may provide.
 
     def draw_noise(self, key: jax.Array, num_envs: int, actions: Actions, step: Array) -> Array:
-        """The random numbers for one `act`, with a row for each environment: by default, a normal one an output."""
+        """The random numbers for one `act`, with a row for each environment. By default, standard normal ones."""
         return jax.random.normal(key, (num_envs, actions.outputs), np.float32)
 
     def diagnostics(self, state: Tree) -> dict[str, Array]:

@@ -35,6 +35,7 @@ def by_task(check: Check, meaning: str) -> Any:
 
 
 def linear_schedule(first: Scalar, last: Scalar, length: Scalar, step: Scalar) -> Array:
-    """From `first` to `last` over `length` steps, and then constant. Optax's cannot take its length from a sweep."""
+    """From `first` to `last` over `length` steps, and then constant."""
+    # Optax's cannot take its length from a sweep.
     remaining = jnp.maximum(1 - step / jnp.maximum(length, 1), 0)
     return last + (first - last) * remaining

@@ -28,7 +28,7 @@ from upslope.training.tasks import new_task
 CURVE_POINTS = 10
 LEAST_BETWEEN_POINTS = 100  # steps
 
-AgentLike = Agent | str | Mapping[str, Any] | None
+AgentLike = Agent | type[Agent] | str | Mapping[str, Any] | None
 """A name, an object, or settings as a TOML file holds them, with the name under `agent`."""
 
 

@@ -32,7 +32,7 @@ RANDOM_TRIALS = 8  # before the sampler begins to use results
 
 def tune(
     env: Any,
-    agent: Agent | str | None = None,
+    agent: Agent | type[Agent] | str | None = None,
     *,
     trials: int = 24,
     seeds: int = 3,
@@ -53,7 +53,7 @@ def tune(
 
     Args:
         env: As for `train`.
-        agent: A name or an object, whose settings are the defaults to beat.
+        agent: A name, a class or an object, whose settings are the defaults to beat.
         trials: Candidates to try.
         seeds: Runs for each. A candidate is pruned once its mean so far is below the median of the finished ones.
         check_seeds: Runs of the winner, and of the defaults, in the final check.

@@ -126,22 +126,20 @@ def _require_steps(run: Run, steps: int, budget: int) -> None:
 
 def a_pause_changes_nothing(subject: Subject) -> None:
     """A run that pauses within a rollout, and again at its end, finishes with the bits of one that never paused."""
-    horizon = subject.agent.horizon
+    end_of_rollout = (subject.pause // subject.agent.horizon + 1) * subject.agent.horizon
     for kind in KINDS:
         paused = subject.shared_run(kind, subject.pause)
-        _require_steps(paused, subject.pause, subject.paused_budget)
-        # A second check of one subject finds the paused run's environment gone, and so must replay its episode.
-        again = api.resume(
-            paused, stop_at=(subject.pause // horizon + 1) * horizon, replay_episode=not paused.live, progress=False
-        )
+        _require_steps(paused, subject.pause, subject.short_budget)
+        # The first resume takes the paused run's open environment. If this check is repeated, the episode is replayed.
+        again = api.resume(paused, stop_at=end_of_rollout, replay_episode=not paused.live, progress=False)
         differing = _differences(subject.shared_run(kind), api.resume(again, progress=False))
         found = f"they differ in {', '.join(differing[:3])}"
         _require(not differing, f"the same state with and without pauses, on the {kind} probe", found, IMPURE)
-        _require_steps(paused, subject.pause, subject.paused_budget)
+        _require_steps(paused, subject.pause, subject.short_budget)
 
 
 def resumes_from_its_checkpoint(subject: Subject) -> None:
-    """So does a run that is written to a file and read back."""
+    """A run that is written to a file and read back finishes with the bits of one that never stopped."""
     with tempfile.TemporaryDirectory() as folder:
         checkpoint.write(subject.shared_run("compiled", subject.pause), Path(folder))
         restored = dataclasses.replace(checkpoint.read(Path(folder), subject.agent), out=None)
@@ -158,7 +156,7 @@ def resumes_from_its_checkpoint(subject: Subject) -> None:
 def another_seed_gives_another_run(subject: Subject) -> None:
     """The seed decides the run."""
     for kind in KINDS:
-        other = subject.train(subject.probe(kind, **VARIED), steps=subject.paused_budget, seed=4, stop_at=subject.pause)
+        other = subject.train(subject.probe(kind, **VARIED), steps=subject.short_budget, seed=4, stop_at=subject.pause)
         differing = _differences(subject.shared_run(kind, subject.pause), other)
         _require(
             any(name.startswith("agent") for name in differing),
@@ -189,7 +187,7 @@ def the_saved_policy_is_the_policy(subject: Subject) -> None:
 
 def takes_exactly_its_budget(subject: Subject) -> None:
     """The environment's own count of steps is the run's, at a pause and at the end."""
-    env, budget = subject.probe("python", pay=1)(), subject.paused_budget
+    env, budget = subject.probe("python", pay=1)(), subject.short_budget
 
     def require_count(run: Run, steps: int) -> None:
         _require_steps(run, steps, budget)

@@ -67,7 +67,7 @@ class DiscretePythonProbe(PythonProbe):
 class CompiledProbe(Env):
     """Its state is the observation, and the steps that the episode has taken."""
 
-    p: dict[str, Array]
+    p: dict[str, Array] = eqx.field(kw_only=True)
     max_episode_steps: int = eqx.field(static=True, default=TIME_LIMIT)
 
     def __init__(self, **parameters: float) -> None:

@@ -13,9 +13,16 @@ from upslope.training import api
 from upslope.training.run import Run
 
 KINDS = ("python", "compiled")
+# By kind, and by whether the actions are Discrete.
+PROBES: dict[tuple[str, bool], Callable[..., Any]] = {
+    ("python", False): probes.PythonProbe,
+    ("python", True): probes.DiscretePythonProbe,
+    ("compiled", False): probes.CompiledProbe,
+    ("compiled", True): probes.DiscreteCompiledProbe,
+}
 # Rewards and observations both vary, so that every random draw leaves its mark on the agent's state.
 VARIED = {"penalty": 1.0, "slope": 0.5, "spread": 1.0}
-SHORT_BUDGET = 400
+SHORT_BUDGET = 400  # for the checks that need some updates, but no convergence
 
 
 class Subject:
@@ -23,7 +30,7 @@ class Subject:
 
     Args:
         agent: Small settings are quickest: the probes have one observation, one action and episodes of five steps.
-        steps: The budget of most runs, in which values must settle.
+        steps: The budget in which its values must settle.
         learning_steps: The budget in which it must find the best action.
         discrete: Whether the probes' actions are Discrete. By default, only if the agent takes no others.
         learns_on: `python` or `compiled`, the probe for the long runs. By default `compiled` if the horizon is 1.
@@ -74,10 +81,10 @@ class Subject:
                 f"steps={4 * self.first_update} or more, or an agent with a shorter horizon or warm-up."
             )
         # With a horizon of 1, each step of a Python environment waits for a compiled call.
-        slow_in_python = agent.horizon == 1
-        self.learns_on = checks.one_of(*KINDS)("learns_on", learns_on or ("compiled" if slow_in_python else "python"))
-        self.paused_budget = max(SHORT_BUDGET, 4 * self.first_update) if slow_in_python else self.steps
-        self.pause = self.paused_budget // 2 + 3  # within an episode and, for the usual horizons, within a rollout
+        usual_kind = "compiled" if agent.horizon == 1 else "python"
+        self.learns_on = checks.one_of(*KINDS)("learns_on", learns_on or usual_kind)
+        self.short_budget = max(SHORT_BUDGET, 4 * self.first_update)
+        self.pause = self.short_budget // 2 + 3  # within an episode and, for the usual horizons, within a rollout
         self._runs: dict[tuple[str, int | None], Run] = {}
 
     def __repr__(self) -> str:
@@ -85,9 +92,7 @@ class Subject:
 
     def probe(self, kind: str, **parameters: float) -> Callable[[], Any]:
         """A factory of probes with the actions that the agent takes."""
-        if kind == "python":
-            return functools.partial(probes.DiscretePythonProbe if self.discrete else probes.PythonProbe, **parameters)
-        return functools.partial(probes.DiscreteCompiledProbe if self.discrete else probes.CompiledProbe, **parameters)
+        return functools.partial(PROBES[kind, self.discrete], **parameters)
 
     def train(self, env: Any, changes: Mapping[str, Any] | None = None, **options: Any) -> Run:
         """Train quietly, with `changes` to the agent's settings."""
@@ -99,5 +104,5 @@ class Subject:
         """One run on a varied probe, at its end or paused. It is trained only once."""
         if (kind, stop_at) not in self._runs:
             env = self.probe(kind, **VARIED)
-            self._runs[kind, stop_at] = self.train(env, steps=self.paused_budget, seed=3, stop_at=stop_at)
+            self._runs[kind, stop_at] = self.train(env, steps=self.short_budget, seed=3, stop_at=stop_at)
         return self._runs[kind, stop_at]

@@ -4,6 +4,7 @@ Nothing is compiled: `learn` is only traced.
 """
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,9 @@ from upslope.agents import registry
 from upslope.agents.base import Agent, Task
 from upslope.common import checks
 from upslope.common.arrays import Tree
+from upslope.compiling import programs
+from upslope.data.transition import Transition
+from upslope.envs.vector.compiled import is_key
 from upslope.errors import UpslopeError
 from upslope.nn.layers import LAYERS, Heads
 from upslope.nn.networks import UserModule
@@ -88,7 +92,7 @@ def _check_state(agent: Agent, state: Tree) -> None:
                 f"made {place} a Python {type(leaf).__name__}, but a state holds only arrays. "
                 f"For a number, use np.zeros((), np.float32) or np.zeros((), np.int32).",
             )
-        if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if is_key(leaf):
             raise _mistake(agent, "init", f"made {place} a random key. Use the key that learn is given.")
         if (kept := jax.dtypes.canonicalize_dtype(leaf.dtype)) != leaf.dtype:
             raise _mistake(agent, "init", f"made {place} {leaf.dtype}, which JAX would narrow. Make it {kept}.")
@@ -97,7 +101,8 @@ def _check_state(agent: Agent, state: Tree) -> None:
 def _traced(agent: Agent, method: str, call: Callable[..., Tree], *arguments: Tree) -> Tree:
     """The shapes of `call(agent, *arguments)`, with the agent's float settings as arrays, as they are in training."""
     try:
-        return jax.eval_shape(call, jax.tree.map(np.float32, agent), *arguments)
+        # JAX keeps a trace for as long as its function lives, so it is given one to lose.
+        return jax.eval_shape(functools.partial(call), jax.tree.map(np.float32, agent), *arguments)
     except (jax.errors.ConcretizationTypeError, jax.errors.TracerIntegerConversionError) as error:
         raise _mistake(
             agent,
@@ -126,11 +131,11 @@ def _line_of(error: Exception, agent: Agent) -> str:
 
 def _check_act(agent: Agent, task: Task, state: Tree) -> None:
     """As each driver calls it: traced on a batch, and in NumPy on a batch and on one observation."""
-    count, step, actions = 3, np.int32(0), task.actions  # an odd count, so that swapped axes are likely to show
-    obs, noise_state = (
-        np.zeros((count, task.layout.size), task.layout.dtype),
-        np.zeros((count, actions.size), np.float32),
-    )
+    count = 3  # more than one, so that a lost or swapped axis shows
+    actions = task.actions
+    step = np.int32(0)
+    obs = np.zeros((count, task.layout.size), task.layout.dtype)
+    noise_state = np.zeros((count, actions.size), np.float32)
 
     def draw_noise(agent: Agent, step: jax.Array) -> Tree:
         return agent.draw_noise(jax.random.key(0), count, actions, step)
@@ -179,17 +184,20 @@ def _shown(value: Any) -> str:
     return "None" if value is None else f"a {type(value).__name__}"
 
 
-def _check_learn(agent: Agent, task: Task, state: Tree) -> None:
-    def learn(agent: Agent, *arguments: Tree) -> Tree:
-        return agent.learn(*arguments, jax.random.key(0))
+@programs.Jitted  # which keeps the trace for the agent's next run
+def _learn(agent: Agent, state: Tree, rollout: Transition, step: jax.Array) -> Tree:
+    return agent.learn(state, rollout, step, jax.random.key(0))
 
-    learnt = _traced(agent, "learn", learn, state, task.zeros(agent.horizon), np.int32(0))
+
+def _check_learn(agent: Agent, task: Task, state: Tree) -> None:
+    learnt = _traced(agent, "learn", _learn, state, task.zeros(agent.horizon), np.int32(0))
     rule = "It must return the state with the structure, shapes and dtypes that init gave it."
     before, after = _leaves(state), _leaves(learnt)
     for place, leaf in before.items():
         if place in after and _shown(leaf) != _shown(after[place]):
             raise _mistake(agent, "learn", f"turned {place} from {_shown(leaf)} into {_shown(after[place])}. {rule}")
-    if jax.tree.structure(learnt) != jax.tree.structure(state):
+    structure: object = jax.tree.structure(state)
+    if structure != jax.tree.structure(learnt):
         lost = [place for place in before if place not in after]
         change = f"changed what holds {lost[0]}" if lost else "changed the state's structure"
         if type(learnt) is not type(state):
