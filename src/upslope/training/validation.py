@@ -92,7 +92,7 @@ def _check_state(agent: Agent, state: Tree) -> None:
                 f"made {place} a Python {type(leaf).__name__}, but a state holds only arrays. "
                 f"For a number, use np.zeros((), np.float32) or np.zeros((), np.int32).",
             )
-        if is_key(leaf):
+        if isinstance(leaf, jax.Array) and is_key(leaf):
             raise _mistake(agent, "init", f"made {place} a random key. Use the key that learn is given.")
         if (kept := jax.dtypes.canonicalize_dtype(leaf.dtype)) != leaf.dtype:
             raise _mistake(agent, "init", f"made {place} {leaf.dtype}, which JAX would narrow. Make it {kept}.")
