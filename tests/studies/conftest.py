@@ -3,8 +3,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from upslope.common import machine
 from upslope.studies import study
 from upslope.studies.execution.pool import Pool
+
+
+@pytest.fixture
+def one_batch(monkeypatch):
+    """`train_many` makes a batch for each core, and two threads may both compile the same program."""
+    monkeypatch.setattr(machine, "cores", lambda: 1)
 
 
 @pytest.fixture(scope="session")

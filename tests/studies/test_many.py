@@ -4,7 +4,6 @@ import pytest
 from probes import CompiledProbe, probe, small, train
 
 import upslope
-from upslope.common import machine
 
 ENV = probe("compiled", penalty=1, best=0.3, slope=0.4, spread=1)
 OBS = np.float32([[-0.5], [0.5]])
@@ -41,9 +40,8 @@ def test_a_member_is_the_same_run_as_alone_and_a_diverged_one_spoils_no_other(na
         assert results[i].returns[-1] == pytest.approx(upslope.evaluate(alone, ENV, 4, seed=seed).mean, abs=0.02)
 
 
-def test_members_whose_counters_part_ways_are_still_the_runs_alone(monkeypatch):
+def test_members_whose_counters_part_ways_are_still_the_runs_alone(one_batch):
     """REINFORCE makes no update after a rollout in which no episode ended, and these end at random."""
-    monkeypatch.setattr(machine, "cores", lambda: 1)  # so that they make one batch
     members = [(small("reinforce", horizon=2), seed) for seed in range(3)]
     results = upslope.train_many(Wobbly(), members, steps=200, evaluations=2)
     alone = [train(Wobbly(), agent, seed=seed, steps=200) for agent, seed in members]

@@ -71,7 +71,7 @@ def test_it_is_tuned_and_its_search_continues(space, tmp_path):
     assert tuned.agent.learning_rate == tuned.best.changes["learning_rate"] != SMALL["learning_rate"]
 
 
-def test_its_members_are_the_runs_alone():
+def test_its_members_are_the_runs_alone(one_batch):
     env = probe("compiled", discrete=True, penalty=1, slope=0.4, spread=1)
     members = [(own_agent.PQN(**SMALL | {"learning_rate": 0.01 * seed}), seed) for seed in range(1, 5)]
     results = upslope.train_many(env, members, steps=200, evaluations=2)

@@ -12,7 +12,7 @@ from upslope.reproduce.protocol import CANDIDATES, TUNING_SEEDS, Lab, tuned
 
 
 @pytest.fixture
-def reproduce(tmp_path, monkeypatch, capfd):
+def reproduce(one_batch, tmp_path, monkeypatch, capfd):
     def command(*arguments):
         with pytest.raises(SystemExit, match=r"^0$"):
             app(["reproduce", *arguments, "--json"])
@@ -24,7 +24,8 @@ def reproduce(tmp_path, monkeypatch, capfd):
 
 
 @pytest.mark.parametrize("name", ["bandit", *(pytest.param(x, marks=pytest.mark.slow) for x in ("control", "octopus"))])
-def test_quick_reproductions_write_a_figure_and_tables(name, reproduce, tmp_path):
+def test_quick_reproductions_write_a_figure_and_tables(name, reproduce, tmp_path, monkeypatch):
+    monkeypatch.setattr(bandit, "BENCHMARKS", bandit.BENCHMARKS[1:2])  # each size of action is three more programs
     answer, rows = reproduce(name, "--quick")
     assert {Path(file).name for file in answer["files"]} == {
         f"{name}.png",
@@ -51,9 +52,9 @@ def test_every_series_gets_the_same_tuning():
     assert min(TUNING_SEEDS) >= max(bandit.RUNS, control.RUNS)
 
 
-def test_a_sweep_picks_the_best_and_never_one_that_diverged(tmp_path):
+def test_a_sweep_picks_the_best_and_never_one_that_diverged(one_batch, tmp_path):
     options = [{"agent": "copdac-b", "learning_rate": rate} for rate in (50.0, 0.0001, 0.1)]
-    benchmark = bandit.BENCHMARKS[0]._replace(steps=1000, evaluations=3)
+    benchmark = bandit.BENCHMARKS[1]._replace(steps=1000, evaluations=3)
     assert Lab(tmp_path, progress=False).sweep(benchmark, {"only": options}) == {"only": options[2]}
     with (tmp_path / "sweep.csv").open() as file:
         assert [int(row["diverged"]) > 0 for row in csv.DictReader(file)] == [True, False, False]

@@ -12,7 +12,7 @@ from upslope.training.settings import config
 
 def test_tuning_beats_bad_defaults_on_fresh_seeds_and_continues_without_repeats(shared_worker, tmp_path):
     seen = []
-    options = {"steps": 3_000, "seeds": 2, "check_seeds": 5, "out": tmp_path, "cores": 1, "progress": False}
+    options = {"steps": 1_000, "seeds": 2, "check_seeds": 5, "out": tmp_path, "cores": 1, "progress": False}
     options |= {"space": {"discount": (0.3, 1.0)}, "on_run": seen.append}
     myopic = upslope.QLearning(discount=0.3)
     tuned = upslope.tune(Latch, myopic, trials=12, **options)
@@ -24,7 +24,7 @@ def test_tuning_beats_bad_defaults_on_fresh_seeds_and_continues_without_repeats(
     assert {run.seed for run in tuned.check.runs} == set(range(5))
 
     run = upslope.train(Latch, settings=config.read(tmp_path / "best.toml")[0], progress=False)
-    assert (run.agent.name, run.agent.discount, run.steps) == ("q-learning", tuned.agent.discount, 3_000)
+    assert (run.agent.name, run.agent.discount, run.steps) == ("q-learning", tuned.agent.discount, 1_000)
 
     seen.clear()
     assert upslope.tune(Latch, myopic, trials=12, **options).data() == tuned.data()

@@ -54,7 +54,7 @@ def reinforce_estimates(episodes: int, seed: int = 0, longest: int = 200) -> dic
     pi = discounted.probabilities
     values = discounted.values
 
-    def step(carry: tuple[Any, Array], key: jax.Array) -> tuple[tuple[Any, Array], tuple[Array, ...]]:
+    def step(carry: tuple[Any, jax.Array], key: jax.Array) -> tuple[tuple[Any, jax.Array], tuple[Array, ...]]:
         state, live = carry
         action_key, step_key = jax.random.split(key)
         action = jax.random.categorical(action_key, jnp.asarray(logits)[env.observe(state)])
@@ -65,8 +65,12 @@ def reinforce_estimates(episodes: int, seed: int = 0, longest: int = 200) -> dic
         return jax.lax.scan(step, (env.reset(key), jnp.array(True)), jax.random.split(key, longest))[1]
 
     keys = jax.random.split(jax.random.key(seed), episodes)
-    state, action, reward, after, live = jax.device_get(jax.jit(jax.vmap(episode, out_axes=1))(keys))
-    episode_step = np.arange(longest)[:, None] * live
+    played = jax.device_get(jax.jit(jax.vmap(episode, out_axes=1))(keys))  # each is [time, episodes]
+    length = played[-1].any(1).sum()  # of the longest episode
+    state, action, reward, after, live = (array[:length] for array in played)
+    episode_step = np.arange(length)[:, None] * live
+    visit = np.nonzero(live)[1], state[live]  # the episode and the state of each step
+    score = np.eye(2)[action[live]] - pi[state[live]]  # ∇log π
     td_error = reward + DISCOUNT * values[after] - values[state]
     average = np.average(values, weights=undiscounted.visits)
     found = {}
@@ -74,8 +78,7 @@ def reinforce_estimates(episodes: int, seed: int = 0, longest: int = 200) -> dic
         baseline = values[state] if name == "baseline" else average
         psi = reinforce.psi(name, reward, episode_step, DISCOUNT, baseline, td_error)
         samples = np.zeros((episodes, *logits.shape))
-        terms = (np.asarray(psi) * live)[..., None] * (np.eye(2)[action] - pi[state])  # Ψ ∇log π
-        np.add.at(samples, (np.arange(episodes), state), terms)
+        np.add.at(samples, visit, np.asarray(psi)[live][:, None] * score)
         # With the outer γᵗ dropped, states count by their undiscounted visits.
         advantage = (undiscounted if name in ("episode", "to-go") else discounted).advantage
         estimated = undiscounted.visits[:, None] * pi * advantage

@@ -15,6 +15,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg  # noqa: F401  (JAX borrows its LAPACK, whose threads can be limited only once it is loaded)
+import threadpoolctl
 
 from upslope.agents.base import Agent, Task
 from upslope.common import checks, machine
@@ -86,7 +88,8 @@ def train_many(
         return dict(zip(batch, trained, strict=True))
 
     by_index: dict[int, Member] = {}
-    with programs.disk_cache(), ThreadPoolExecutor(cores) as pool:
+    # Every core has a batch already, so BLAS's own threads would only spin while they wait for one.
+    with programs.disk_cache(), threadpoolctl.threadpool_limits(1, "blas"), ThreadPoolExecutor(cores) as pool:
         try:
             for finished in pool.map(train_batch, batches):
                 by_index |= finished
@@ -140,12 +143,12 @@ def _advance(setup: compiled.Setup, state: RunState, start: Array, stop: Array) 
 
 
 def _stacked(setup: compiled.Setup, states: list[RunState]) -> RunState:
-    """The members' states as one. They share their counters, if the agent always keeps those equal."""
-    shared = jax.tree.map(_stack_or_share, *states)
+    """The members' states as one, on the device. They share their counters, if the agent always keeps those equal."""
+    shared = on_device(jax.tree.map(_stack_or_share, *states))
     try:
-        _advance.lower(setup, shared, np.int32(0), np.int32(0))
+        _advance.lower(setup, shared, np.int32(0), np.int32(0))  # the first call reuses this work
     except ValueError:  # vmap found a counter that depends on the member
-        return jax.tree.map(_stack, *states)
+        return on_device(jax.tree.map(_stack, *states))
     return shared
 
 
@@ -241,7 +244,7 @@ class _BatchTrainer:
             states.append(compiled.started(setups[-1], initial(agent, task, seed)))
         agents, keys = jax.tree.map(_stack, *((setup.agent, setup.keys) for setup in setups))
         setup = jax.device_put(setups[0]._replace(agent=agents, keys=keys))
-        return setup, on_device(_stacked(setup, states))
+        return setup, _stacked(setup, states)
 
     def _member(
         self, agent: Agent, seed: int, curve: NumpyArray, learner: LearnerState, record: dict[str, int]

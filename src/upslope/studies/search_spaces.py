@@ -64,7 +64,8 @@ def usual_space(agent: Agent, fixed: Iterable[str]) -> dict[str, Domain]:
         if isinstance(domain, tuple):
             low, high = domain
             high = min(high, max(value, _largest_step(settings, name)))
-            space[name] = tuple(end if _accepts(agent, name, end) else value for end in (low, high))
+            low, high = (end if _accepts(agent, name, end) else value for end in (low, high))
+            space[name] = low, high
         else:
             space[name] = [choice for choice in domain if _accepts(agent, name, choice)]
     return {name: domain for name, domain in space.items() if len(set(domain)) > 1}

@@ -1,5 +1,6 @@
 """What a worker of the pool does first. It imports little, so that it is soon ready for a Ctrl-C."""
 
+import gc
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -14,6 +15,7 @@ def prepare(lifeline: Any) -> None:
     threading.Thread(target=_exit_when_closed, args=(lifeline,), daemon=True).start()
     # A run may start processes of its own, and they would not know loky's start method.
     multiprocessing.set_start_method("spawn", force=True)
+    gc.set_threshold(100_000)  # importing JAX and tracing make many long-lived objects, which are slow to scan
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share any GPU
 
 
