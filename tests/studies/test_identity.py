@@ -220,7 +220,7 @@ def moved_and_renamed(*kinds):
 
 def test_no_key_or_identity_depends_on_the_names_of_upslopes_modules_or_classes(monkeypatch):
     class Mine(upslope.QLearning):
-        layer: object = toolkit.Tanh
+        layer = toolkit.Tanh
 
     def described():
         listed = entries(envs, [upslope.Sarsa(), Mine()], 200, None, None)

@@ -4,6 +4,7 @@ import pytest
 from probes import CompiledProbe, probe, small, train
 
 import upslope
+from upslope.common import machine
 
 ENV = probe("compiled", penalty=1, best=0.3, slope=0.4, spread=1)
 OBS = np.float32([[-0.5], [0.5]])
@@ -18,8 +19,9 @@ class Wobbly(CompiledProbe):
         return state, reward, jax.random.bernoulli(jax.random.fold_in(key, 1), 0.3)
 
 
-@pytest.mark.parametrize("name", ["copdac-q", "td3"])
-def test_a_member_is_the_same_run_as_alone_and_a_diverged_one_spoils_no_other(name):
+@pytest.mark.parametrize(("name", "cores"), [("copdac-q", 2), ("td3", 1)])  # two threads would both compile TD3
+def test_a_member_is_the_same_run_as_alone_and_a_diverged_one_spoils_no_other(name, cores, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: cores)
     members = [
         (small(name), 1),
         (small(name, reckless=True), 1),
@@ -51,7 +53,8 @@ def test_members_whose_counters_part_ways_are_still_the_runs_alone(one_batch):
         np.testing.assert_allclose(member.policy(OBS), run.policy(OBS), atol=2e-3)
 
 
-def test_members_may_differ_in_kind_and_keep_their_order():
+def test_members_may_differ_in_kind_and_keep_their_order(monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 2)
     names = ["copdac-q", "copdac-q", "copdac-b", "copdac-q", "copdac-q", "copdac-q"]  # five, for the program above
     members = [(small(name), seed) for seed, name in enumerate(names)]
     results = upslope.train_many(ENV, members, steps=300, evaluations=3, episodes=4)

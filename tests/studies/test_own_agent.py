@@ -43,9 +43,10 @@ def test_it_is_compared_and_its_study_continues_until_its_code_changes(tmp_path)
 
 def test_it_may_be_in_a_file_that_is_named_and_not_imported(tmp_path):
     shutil.copy(own_agent.__file__, tmp_path / "my_pqn.py")
-    agent = import_file(tmp_path / "my_pqn.py").PQN(**SMALL)
-    [run] = upslope.compare(Dial, agent, seeds=1, **QUICK).runs
+    agent = {"agent": import_file(tmp_path / "my_pqn.py").PQN, **SMALL}
+    [run] = upslope.compare(Dial, [agent], seeds=1, **QUICK).runs
     assert run.error is None
+    assert run.agent.startswith("pqn hidden=")
 
 
 def test_a_scripts_compiled_environment_keeps_its_fields():

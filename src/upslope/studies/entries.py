@@ -148,7 +148,7 @@ def _env_label(source: Source) -> str:
 def _agent_label(agent: AgentLike) -> str:
     if isinstance(agent, Mapping):
         changes = {name: value for name, value in agent.items() if name != "agent"}
-        return " ".join([str(agent.get("agent", "default")), *(f"{name}={value}" for name, value in changes.items())])
+        return " ".join([_agent_label(agent.get("agent")), *(f"{name}={value}" for name, value in changes.items())])
     if isinstance(agent, Agent):
         changes = {name: "own" if callable(value) else value for name, value in _changed_settings(agent).items()}
         return _agent_label({"agent": agent.name} | changes)
