@@ -16,7 +16,7 @@ TESTS = (
     "tests/cli/test_commands.py",
     "tests/envs/test_atari.py",
     "tests/envs/test_vector.py",
-    "tests/parts/test_machine.py",
+    "tests/common/test_machine.py",
     "tests/policy/test_exports.py",
     "tests/policy/test_files.py",
     "tests/studies/test_identity.py",

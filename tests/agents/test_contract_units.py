@@ -6,7 +6,7 @@ import functools
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from probes import BANDITS, DEEP, DISCRETE, GRADIENT, TABLES, DiscretePythonProbe, PythonProbe, probe, small, train
+from probes import BANDITS, DEEP, DISCRETE, GRADIENT, TABLES, DiscretePythonProbe, PythonProbe, probe, small, stored, train
 
 from upslope.agents import registry
 
@@ -19,15 +19,14 @@ def tracking(name, kind="python", **changes):
     return probe(kind, name in DISCRETE, **{"penalty": 1, "slope": -0.5, "spread": 1} | changes)
 
 
-def trained(name, env):
-    # Tiles are laid over the declared limits; it is a network's inputs that must be standardised.
-    own = {} if name in DEEP + DISCRETE + GRADIENT else {"approximator": "network"}
-    return train(env, small(name, discount=0.9, **own)).policy
+def trained(name, env, stop_at=400, **changes):
+    """Two runs that a law makes equal are equal at every step, so most tests need only a few."""
+    return train(env, small(name, discount=0.9, **changes), stop_at=stop_at).policy
 
 
 @functools.cache
-def plain(name):
-    return trained(name, tracking(name))
+def plain(name, **changes):
+    return trained(name, tracking(name), **changes)
 
 
 def assert_acts_alike(one, other):
@@ -35,14 +34,16 @@ def assert_acts_alike(one, other):
     assert abs(one - other).mean() < (0.11 if one.dtype.kind == "i" else 0.02)
 
 
-@every_agent
-def test_scaling_and_shifting_an_observation_changes_nothing(name):
+@pytest.mark.parametrize(
+    ("name", "changes"), [*((name, {}) for name in AGENTS), ("copdac-q", {"approximator": "network"})], ids=str
+)
+def test_scaling_and_shifting_an_observation_changes_nothing(name, changes):
     def sensed(obs):
         return 1e6 + 1e-3 * np.float64(obs)
 
     space = spaces.Box(sensed(-1), sensed(1), (1,), np.float64)
-    policy = trained(name, lambda: wrappers.TransformObservation(tracking(name)(), sensed, space))
-    assert_acts_alike(plain(name)(OBS), policy(sensed(OBS)))
+    policy = trained(name, lambda: wrappers.TransformObservation(tracking(name)(), sensed, space), **changes)
+    assert_acts_alike(plain(name, **changes)(OBS), policy(sensed(OBS)))
 
 
 @every_agent
@@ -93,7 +94,7 @@ def test_a_wage_has_its_true_effect_where_episodes_can_end_early(name, wage):
     def outcome(action, rng):
         return wage + np.sign(wage) * action, bool(rng.random() < 0.25 * (1 + action))
 
-    quits = trained(name, changed(name, outcome))([0])
+    quits = trained(name, changed(name, outcome), stop_at=1000)([0])
     assert np.sign(quits) == -np.sign(wage)
 
 
@@ -110,8 +111,10 @@ def test_values_are_means_however_rare_and_large_their_parts(name, prize):
     # Tables need the step sizes of a plain average, and PPO a rollout long enough to hold the prize.
     own = {"halving_visits": 1.0} if name in TABLES else {"horizon": 300} if name == "ppo" else {"batch_size": 128}
     own |= {"exploration": 1.0} if name in DISCRETE else {}
-    policy = train(changed(name, outcome), small(name, **own), steps=3600).policy
-    values = policy.q([0], np.linspace(-1, 1, 21)[:, None]) if name == "sac" else policy.value([0])
+    run = train(changed(name, outcome), small(name, **own), steps=3600)
+    policy = run.policy
+    # A critic credits the few prizes to the actions that happened to meet them, so it is asked about them all.
+    values = policy.q([0], stored(run, "action")[:, 0]) if name == "sac" else policy.value([0])
     assert np.mean(policy.q([0]) if name in DISCRETE else values) == pytest.approx(1 + prize / 300, rel=0.5)
 
 

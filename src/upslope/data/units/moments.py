@@ -16,6 +16,10 @@ class Mean(NamedTuple):
     weight: Array = scalar(0)
     mean: Array = scalar(0)
 
+    def recent(self, count: int) -> "Mean":
+        """With the past weighing no more than `count` samples."""
+        return self._replace(weight=jnp.minimum(self.weight, count))
+
     def update(self, samples: Array, weights: Array) -> "Mean":
         weights = weights.astype(jnp.float32)
         total = self.weight + weights.sum()

@@ -15,6 +15,8 @@ from upslope.data.units.moments import Mean, Moments
 from upslope.storage.names import stored_as
 
 SMALL_WAGE, LARGE_WAGE = 5.0, 10.0  # in deviations of the reward
+RECENT_STEPS = 300
+RARE = 1 / RECENT_STEPS  # the share of steps that terminate, below which a termination is a crash
 OPTIMISM = 2.0  # deviations
 DEVIATION_PER_DISTANCE = 1.5  # about what a bell curve or an exponential has
 NEVER = scalar(2**31)  # the length of an episode that does not terminate
@@ -39,7 +41,7 @@ class RewardScale(NamedTuple):
         return self.centred(reward, terminated) / self.unit
 
 
-@stored_as("datum", "best", "moments", "distance", "shortest", "longest")
+@stored_as("datum", "best", "moments", "distance", "shortest", "longest", "endings", "hazard")
 class Rewards(NamedTuple):
     """What has been seen of rewards and of episodes' ends."""
 
@@ -50,6 +52,8 @@ class Rewards(NamedTuple):
     distance: Mean = Mean()  # from their mean
     shortest: Array = NEVER  # the length of the shortest episode that terminated
     longest: Array = scalar(0)  # the length of the longest episode, ended or not
+    endings: Mean = Mean()  # the share of recent steps that terminated
+    hazard: Array = scalar(0)  # the lowest that has been, so that a bad spell does not blur what was learnt
 
     def measure(self, rollout: Transition) -> tuple["Rewards", Transition]:
         """Take in a rollout's extremes. Also returns it with its rewards measured from the datum."""
@@ -69,6 +73,12 @@ class Rewards(NamedTuple):
         moments = self.moments.update(reward.ravel(), counted.ravel())
         distance = self.distance.update(jnp.where(counted, jnp.abs(reward - moments.mean), 0), counted)
         return self._replace(moments=moments, distance=distance)
+
+    def include_endings(self, rollout: Transition) -> "Rewards":
+        endings = self.endings.recent(RECENT_STEPS).update(rollout.terminated.astype(jnp.float32), rollout.real)
+        settled = self.endings.weight >= RECENT_STEPS
+        hazard = jnp.where(settled, jnp.minimum(self.hazard, endings.mean), endings.mean)
+        return self._replace(endings=endings, hazard=hazard)
 
     def scale(self, discount: Scalar, *, optimistic: bool = True, cautious: bool = False) -> RewardScale:
         """An `optimistic` offset lies above the values seen so far, so that what is untried looks good.
@@ -93,10 +103,12 @@ class Rewards(NamedTuple):
         # Where every episode terminates at one length, no action can forfeit a wage, which just lasts for less long.
         decay = 1 - discount + jnp.where(terminates & ~ends_early, discount / self.shortest, 0)
         offset = jnp.where(decay > 0, (mean - left) / decay, 0)
-        unit = jnp.hypot(spread, left)
+        forfeit = jnp.where(ends_early, discount * offset, 0)
+        # A rare forfeit is a crash. A common one is the reward's main variation, for as long as it stays common.
+        unit = jnp.hypot(jnp.hypot(spread, left), jnp.maximum(self.hazard - RARE, 0) * forfeit)
         return RewardScale(
             wage=jnp.where(left == mean, -self.datum, self.moments.mean - left),
-            forfeit=jnp.where(ends_early, discount * offset, 0),
+            forfeit=forfeit,
             offset=offset,
             unit=jnp.where(unit > 0, unit, deviation),
         )

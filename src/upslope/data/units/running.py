@@ -74,7 +74,7 @@ class Units(NamedTuple):
         """Also returns the rollout with rewards that `scale` applies to. `style` is for `Rewards.scale`."""
         rewards, rollout = self.rewards.measure(rollout)
         blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.best)
-        rewards = rewards.include(rollout.reward, rollout.real & ~outside)
+        rewards = rewards.include(rollout.reward, rollout.real & ~outside).include_endings(rollout)
         obs, all_obs = self.obs, self.all_obs
         if self.layout.reals:
             readings = measurements(self.layout, rollout.obs.reshape(blown.size, -1))
