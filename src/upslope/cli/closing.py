@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from upslope.cli.output import Answer
 from upslope.cli.shell import command
-from upslope.reports.numbers import figure
+from upslope.reports.numbers import return_text
 
 if TYPE_CHECKING:
     from upslope.evaluation.evaluation import Evaluation
@@ -23,7 +23,7 @@ def scores(result: "Evaluation") -> dict[str, float]:
 
 def score_line(result: "Evaluation") -> str:
     count = len(result.returns)
-    mean = figure(result.mean, result.std)
+    mean = return_text(result.mean, result.std)
     if count == 1:
         return f"Return {mean} in one episode{_cut_off_note(result)}."
     return f"Mean return {mean} ± {result.std:.3g} over {count:,} episodes{_cut_off_note(result)}."
@@ -107,7 +107,7 @@ def _tell_scores(answer: Answer, run: "Run", closing: "Closing") -> None:
         count = len(best.returns)
         answer.data["fresh_episodes"] = {"last": scores(last), "best": scores(best) | {"step": step}}
         if closing.best_is_better:
-            ahead, behind = (figure(one.mean, best.mean - last.mean) + _cut_off_note(one) for one in (best, last))
+            ahead, behind = (return_text(one.mean, best.mean - last.mean) + _cut_off_note(one) for one in (best, last))
             episodes = "a fresh episode" if count == 1 else f"{count:,} fresh episodes"
             answer.lines.append(
                 f"That is the last policy. The one from step {step:,} is better on {episodes}: "

@@ -22,7 +22,7 @@ from upslope.envs.vector.autoreset import Autoreset
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import EnvError, UpslopeError
 from upslope.policy.policy import Policy
-from upslope.reports.numbers import figure
+from upslope.reports.numbers import return_text
 from upslope.reports.video import checked_path, filming
 from upslope.spaces.nested import require_same
 
@@ -59,7 +59,9 @@ class Evaluation:
 
     def __repr__(self) -> str:
         cut = f", {self.capped} cut off at {self.lengths.max():,} steps" if self.capped else ""
-        return f"<Evaluation: {figure(self.mean, self.std)} ± {self.std:.3g} over {len(self.returns)} episodes{cut}>"
+        return (
+            f"<Evaluation: {return_text(self.mean, self.std)} ± {self.std:.3g} over {len(self.returns)} episodes{cut}>"
+        )
 
     def cap_notice(self) -> str:
         return (

@@ -6,7 +6,7 @@ FEWEST_DIGITS = 5
 MOST_DIGITS = 12
 
 
-def figure(value: float, spread: float = 0.0) -> str:
+def return_text(value: float, spread: float = 0.0) -> str:
     """`value`, with enough digits to tell it from others that differ by about `spread`."""
     digits = FEWEST_DIGITS
     if 0 < spread < abs(value):

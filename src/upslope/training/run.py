@@ -9,7 +9,7 @@ from upslope.envs.loading.source import Source
 from upslope.envs.vector.base import VectorEnv
 from upslope.evaluation.evaluation import episode_cap
 from upslope.policy.policy import Policy
-from upslope.reports.numbers import figure
+from upslope.reports.numbers import return_text
 from upslope.training.settings.plan import Plan
 
 
@@ -104,7 +104,7 @@ def latest_return_text(metrics: list[dict[str, Any]], eval_every: int) -> str | 
         return None
     column = "eval_return" if row else "train_return"
     recent = [one[column] for one in metrics if one[column] is not None][-5:]
-    return figure(value, max(recent) - min(recent)) + (" (cut off)" if row.get("eval_capped") else "")
+    return return_text(value, max(recent) - min(recent)) + (" (cut off)" if row.get("eval_capped") else "")
 
 
 def latest_evaluation(metrics: list[dict[str, Any]], eval_every: int) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from upslope.envs.loading.source import is_vector
 from upslope.evaluation import evaluation
 from upslope.evaluation.evaluation import Evaluation
 from upslope.policy.policy import Policy
-from upslope.reports.numbers import figure
+from upslope.reports.numbers import return_text
 from upslope.reports.progress import Progress
 from upslope.training.builder import RunBuilder
 from upslope.training.run import Run, training_return
@@ -55,7 +55,7 @@ class Evaluator:
             self._set_terms(policy)
             now = self._score_best(best)
             if not (same_env and math.isclose(now, before, rel_tol=1e-6)):
-                was, new = (figure(value, abs(now - before)) for value in (before, now))
+                was, new = (return_text(value, abs(now - before)) for value in (before, now))
                 self._progress.say(f"{about} was scored again on the present terms: {new}, where it had {was}.")
             return None
         evaluated = any(row["step"] == best.origin.steps and row["eval_return"] is not None for row in metrics)
