@@ -102,7 +102,7 @@ class ReplayAgent(Agent):
 
         def draw(carry: tuple[Tree, Priorities | None], number: Array) -> tuple[Batch, Array]:
             current = replay._replace(priorities=carry[1])
-            return self._draw(current, units, jax.random.fold_in(key, number), at_once, step)
+            return self._draw(current, units, phases.block_key(key, number), at_once, step)
 
         def update(carry: tuple[Tree, Priorities | None], drawn: tuple[Batch, Array]) -> tuple[Tree, Priorities | None]:
             (networks, priorities), (batch, normal) = carry, drawn

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from upslope.common.arrays import Array, Tree, ceil_div
 
@@ -26,6 +27,12 @@ def updates_by(step: Array, warmup: int, updates_per_step: float) -> Array:
 def batches_at_once(rollout_steps: int, updates_per_step: float, numbers_in_a_batch: int) -> int:
     updates, steps = _ratio(updates_per_step)
     return min(MOST_BATCHES, max(1, MOST_NUMBERS // numbers_in_a_batch), ceil_div(rollout_steps * updates, steps))
+
+
+def block_key(key: jax.Array, number: Array) -> jax.Array:
+    """Consecutive keys give independent streams. `fold_in` would run the generator, which is slow to compile."""
+    offset = jnp.asarray(number, jnp.uint32) * np.array([1, 0], np.uint32)
+    return jax.random.wrap_key_data(jax.random.key_data(key) + offset, impl=jax.random.key_impl(key))
 
 
 def update_phase(
