@@ -12,15 +12,15 @@ class Row(NamedTuple):
     job: dict
 
 
-# Libraries that can make their updates in bouts, as upslope does, are given the same bouts.
-SMALL = {"kind": "train", "hidden": 64, "batch": 100, "bout": 32, "seconds": 3}
-LARGE = {"kind": "train", "hidden": 256, "batch": 256, "bout": 32, "seconds": 4, "env": "HalfCheetah-v5"}
+# Libraries that can make several steps and then their updates, as upslope does, are given the same horizon.
+SMALL = {"kind": "train", "hidden": 64, "batch": 100, "horizon": 32, "seconds": 3}
+LARGE = {"kind": "train", "hidden": 256, "batch": 256, "horizon": 32, "seconds": 4, "env": "HalfCheetah-v5"}
 PENDULUM = {**SMALL, "agent": "sac", "env": "Pendulum-v1"}
 COMPILED = {**SMALL, "env": "upslope/Pendulum-v1"}
 TILES = {"kind": "train", "agent": "copdac-q", "env": "upslope/SwingPendulum-v0", "steps": 3_000_000, "seconds": 3}
-DQN = {**SMALL, "agent": "dqn", "env": "CartPole-v1", "batch": 32, "every": 4, "bout": 128, "steps": 100_000}
-PPO = {"kind": "train", "agent": "ppo", "env": "CartPole-v1", "seconds": 3, "bout": 2048, "steps": 102_400}
-PONG = {**DQN, "env": "ALE/Pong-v5", "hidden": 512, "bout": 32, "steps": 2_560, "seconds": 8}
+DQN = {**SMALL, "agent": "dqn", "env": "CartPole-v1", "batch": 32, "every": 4, "horizon": 128, "steps": 100_000}
+PPO = {"kind": "train", "agent": "ppo", "env": "CartPole-v1", "seconds": 3, "horizon": 2048, "steps": 102_400}
+PONG = {**DQN, "env": "ALE/Pong-v5", "hidden": 512, "horizon": 32, "steps": 2_560, "seconds": 8}
 START = {**PENDULUM, "kind": "start"}
 MDP, SOLVERS = {"kind": "solve"}, ("QuantEcon", "mdpsolver")
 
@@ -32,7 +32,7 @@ ROWS = [
         "steps/s",
         "",
         ("RLtools",),
-        {**PENDULUM, "bout": 1},
+        {**PENDULUM, "horizon": 1},
     ),
     Row(
         "2",

@@ -9,9 +9,14 @@ from timing import JOB, WARMUP, microseconds, steady_rate
 library = importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[JOB["library"]])
 policy, env, settings = "MlpPolicy", JOB["env"], {}
 if JOB["agent"] != "ppo":
-    settings = {"batch_size": JOB["batch"], "learning_starts": WARMUP, "buffer_size": 50_000, "train_freq": JOB["bout"]}
+    settings = {
+        "batch_size": JOB["batch"],
+        "learning_starts": WARMUP,
+        "buffer_size": 50_000,
+        "train_freq": JOB["horizon"],
+    }
     settings |= {
-        "gradient_steps": JOB["bout"] // JOB.get("every", 1),
+        "gradient_steps": JOB["horizon"] // JOB.get("every", 1),
         "policy_kwargs": {"net_arch": [JOB["hidden"]] * 2},
     }
 if JOB["agent"] == "dqn":
@@ -32,9 +37,9 @@ def advance(steps):
 
 
 if JOB["kind"] == "train":
-    print(steady_rate(advance, max(64, JOB["bout"] * (1 if JOB["agent"] == "ppo" else 2))))
+    print(steady_rate(advance, max(64, JOB["horizon"] * (1 if JOB["agent"] == "ppo" else 2))))
 elif JOB["kind"] == "start":
-    advance(WARMUP + JOB["bout"])
+    advance(WARMUP + JOB["horizon"])
     print(time.time())
 else:
     print(microseconds(lambda: model.predict(obs, deterministic=True)))

@@ -6,7 +6,19 @@ import functools
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from probes import BANDITS, DEEP, DISCRETE, GRADIENT, TABLES, DiscretePythonProbe, PythonProbe, probe, small, stored, train
+from probes import (
+    BANDITS,
+    DEEP,
+    DISCRETE,
+    GRADIENT,
+    TABLES,
+    DiscretePythonProbe,
+    PythonProbe,
+    probe,
+    small,
+    stored,
+    train,
+)
 
 from upslope.agents import registry
 

@@ -36,6 +36,8 @@ def number(low: float = -math.inf, high: float = math.inf, *, exclusive: str = "
 
 
 def whole(low: int, high: int = 2**31 - 1) -> Check:
+    """A whole number from `low` to `high`."""
+
     def check(name: str, value: Any) -> int:
         if _is_number(value) and value == int(value) and low <= value <= high:
             return int(value)
@@ -45,6 +47,8 @@ def whole(low: int, high: int = 2**31 - 1) -> Check:
 
 
 def one_of(*choices: str) -> Check:
+    """One of these words, in any letter case."""
+
     def check(name: str, value: Any) -> str:
         if str(value).lower() in choices:
             return str(value).lower()
@@ -54,6 +58,7 @@ def one_of(*choices: str) -> Check:
 
 
 def optional(check: Check) -> Check:
+    """None, or a value that passes `check`."""
     return lambda name, value: None if value is None else check(name, value)
 
 

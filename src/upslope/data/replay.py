@@ -73,6 +73,7 @@ class Replay(NamedTuple):
     def empty(
         cls, capacity: int, num_envs: int, layout: ObservationLayout, action_size: int, options: int = 0
     ) -> "Replay":
+        """With room for `capacity` steps of each environment."""
         length, plain = capacity + layout.history, ObservationLayout(reals=layout.frame_size - layout.pixels)
 
         def rows(length: int) -> Transition:
@@ -111,6 +112,7 @@ class Replay(NamedTuple):
         return self._replace(rows=rows, images=images)
 
     def add(self, rollout: Transition) -> "Replay":
+        """With a rollout written over the oldest rows."""
         (length, num_envs), pixels = rollout.reward.shape, self.layout.pixels
         images, priorities = None, None
         ahead = (self.written + jnp.arange(length + self.layout.history, dtype=jnp.int32)) % len(self.rows.reward)

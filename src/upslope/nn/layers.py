@@ -30,6 +30,7 @@ class Sizes(tuple[int, ...]):
 
 
 def forward(network: Network, x: SameArray) -> SameArray:
+    """Apply each layer in turn, to a NumPy or a JAX array."""
     for layer in network:
         x = layer(x)
     return x
@@ -37,6 +38,8 @@ def forward(network: Network, x: SameArray) -> SameArray:
 
 @stored_as("weight", "bias")
 class Dense(NamedTuple):
+    """x · weight + bias."""
+
     weight: Array  # [inputs, outputs]
     bias: Array
 
@@ -55,6 +58,8 @@ class Standardise(NamedTuple):
 
 @stored_as("factor")
 class Scale(NamedTuple):
+    """Multiplies by one number."""
+
     factor: Array  # a scalar
 
     def __call__(self, x: Array) -> Array:

@@ -51,6 +51,7 @@ class Params(NamedTuple):
 
     @classmethod
     def of(cls, network: Tree) -> "Params":
+        """A copy of a network's weights."""
         small = sum(np.size(leaf) for leaf in jax.tree.leaves(network)) <= LARGEST_VECTOR
         return cls(None, WeightLayout.of(network) if small else None).repacked(network)
 

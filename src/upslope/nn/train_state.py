@@ -28,6 +28,7 @@ class TrainState(NamedTuple):
 
     @classmethod
     def of(cls, network: Tree) -> "TrainState":
+        """For a network in NumPy, before its first update."""
         params = Params.of(network)
         zeros = jax.tree.map(np.zeros_like, params)
         return cls(params, zeros, zeros, np.zeros((), np.int32), scalar(0))

@@ -19,7 +19,7 @@ from upslope.common import checks
 from upslope.common.arrays import Array, Scalar, ceil_div
 from upslope.data import returns
 from upslope.data.transition import Transition
-from upslope.data.units.moments import Moments
+from upslope.data.units.moments import Mean, Moments
 from upslope.data.units.running import Units
 from upslope.nn.train_state import TrainState
 
@@ -109,6 +109,6 @@ class PPO(OnPolicyAgent):
 
     def _standardised(self, spread: Moments, advantage: Array, real: Array) -> tuple[Moments, Array]:
         """By one rollout's deviation alone, a crash would count for no more than the small gain that risks it."""
-        advantage = advantage - Moments.empty().update(advantage, real).mean
+        advantage = advantage - Mean().update(advantage, real).mean
         spread = spread.recent(STEPS_REMEMBERED if self.normalise else 0).update(advantage, real)
         return spread, advantage / jnp.where(spread.variance > 0, jnp.sqrt(spread.variance), 1)

@@ -54,6 +54,8 @@ class PixelRange(NamedTuple):
 
 @stored_as("obs", "all_obs", "shades", "rewards", "blow_ups", "scale", "layout")
 class Units(NamedTuple):
+    """Running statistics of observations and rewards, and the scales that follow from them."""
+
     obs: Moments
     all_obs: Moments  # with the blow-ups
     pixel_ranges: tuple[PixelRange, ...]
@@ -64,6 +66,7 @@ class Units(NamedTuple):
 
     @classmethod
     def empty(cls, layout: ObservationLayout, num_envs: int) -> "Units":
+        """Before anything has been seen."""
         obs, pixel_ranges = (
             Moments.empty(layout.history * layout.reals),
             tuple(PixelRange.empty(image[2]) for image in layout.images),

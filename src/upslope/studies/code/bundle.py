@@ -13,6 +13,7 @@ import cloudpickle
 import gymnasium
 
 from upslope.envs.loading.files import import_file
+from upslope.envs.loading.naming import file_opener
 from upslope.envs.loading.source import Source
 from upslope.errors import UpslopeError
 from upslope.studies.code import pickling
@@ -81,8 +82,8 @@ class EnvBundle:
         source.require_portable()
         arguments = sorted(source.env_args.items())
         text = source.given if isinstance(source.given, str) else ""
-        place = text if text.lower().endswith(".csv") else text.rpartition(":")[0]
-        if place.lower().endswith((".py", ".csv")):
+        place = text if file_opener(text) else text.rpartition(":")[0]
+        if place.lower().endswith(".py") or file_opener(place):
             file = Path(place).expanduser().resolve()
             factory = text.removeprefix(place)
             fingerprint = Fingerprint.of((factory, arguments), file)

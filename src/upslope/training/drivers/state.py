@@ -113,7 +113,7 @@ def policy_of(agent: Agent, task: Task, learner: LearnerState, origin: Origin) -
         return Policy(*parts, mask_from="caller")
     if offered is None:
         return Policy(*parts)
-    usual = offered | ~offered.any(1, keepdims=True)  # a state that was never visited allows everything
+    usual = np.asarray(offered | ~offered.any(1, keepdims=True))  # a state that was never visited allows everything
     return Policy(*parts, None if usual.all() else usual)
 
 
