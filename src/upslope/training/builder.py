@@ -26,7 +26,7 @@ NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a 
 
 
 class RunBuilder:
-    """Builds the environments and the driver of one call to `train` or `resume`. `close` closes those that it opened."""
+    """Builds the environments and the driver for one call to `train` or `resume`. `close` closes what it opened."""
 
     driver: Collector | compiled.CompiledDriver
 

@@ -17,7 +17,7 @@ def cap_record(longest: int) -> dict[str, int]:
 
 
 class Lengths:
-    """Finds the longest episode from the environments' step counts, at fixed steps, so that the drivers pay nothing for it.
+    """Finds the longest episode by looking at the environments now and then, so that the drivers pay nothing for it.
 
     Short episodes that follow a long one before the next look are counted as part of it, so it never finds too little.
     """
