@@ -1,3 +1,4 @@
+import functools
 import os
 import signal
 
@@ -34,3 +35,13 @@ def private_compile_cache(tmp_path_factory):
     """One cache for the session and its subprocesses, and none of the user's."""
     base = tmp_path_factory.getbasetemp()
     os.environ["UPSLOPE_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For a test that spends its time in compiled code: its programs get the optimisation that users have."""
+    from upslope.training.drivers import collector, compiled
+
+    monkeypatch.setenv("XLA_FLAGS", os.environ["XLA_FLAGS"].replace("--xla_backend_optimization_level=0", ""))
+    monkeypatch.setattr(collector, "_compiled_update", functools.cache(collector._compiled_update.__wrapped__))
+    monkeypatch.setattr(compiled, "_program", functools.cache(compiled._program.__wrapped__))

@@ -131,6 +131,7 @@ def test_values_are_means_however_rare_and_large_their_parts(name, prize):
 
 
 @pytest.mark.parametrize("name", ["dqn", *TABLES, *GRADIENT])
+@pytest.mark.usefixtures("optimised")
 def test_a_rare_catastrophe_outweighs_a_small_gain(name):
     def outcome(action, rng):
         return (-20_000.0 if rng.random() < 0.004 else 2.0) if action > 0 else 1.0, True

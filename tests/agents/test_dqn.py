@@ -141,6 +141,7 @@ class Catch(gymnasium.Env):
 
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
+@pytest.mark.usefixtures("optimised")
 def test_learns_from_pixels_what_only_stacked_frames_show(name):
     settings = {"filters": (8,), "hidden": (32,)} | ({"horizon": 256, "learning_rate": 5e-3} if name == "ppo" else {})
     run = train(Catch, small(name, **settings), steps=8000)

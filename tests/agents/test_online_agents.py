@@ -78,6 +78,7 @@ def test_the_parabola_critic_answers_in_the_environments_units():
     np.testing.assert_allclose(policy.q([0], actions), -1000 * (actions[:, 0] - 0.3) ** 2, atol=25)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_sarsa_values_the_noisy_policy_and_q_learning_the_deterministic_one():
     """The reward is −a², so exploring with σ = 0.3 costs 0.09 a step. It does at a time limit too."""
     settings = {"discount": 0.9, "noise": 0.3, "learning_rate": 0.0, "value_rate": 0.005, "critic_rate": 0.1}

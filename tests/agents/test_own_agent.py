@@ -58,6 +58,7 @@ def test_it_passes_the_contract():
     assert testing.check_agent(PQN(**SMALL)) == {check.__name__: "passed" for check in testing.CHECKS}
 
 
+@pytest.mark.usefixtures("optimised")
 def test_it_learns_to_balance_a_pole():
     run = upslope.train("upslope/CartPole-v1", PQN, eval_every=0, progress=False)
     assert max(row["train_return"] or 0 for row in run.metrics) > 300  # random actions get about 22

@@ -158,6 +158,7 @@ def test_a_compatible_stochastic_critic_leaves_the_gradient_unbiased():
 
 
 @pytest.mark.parametrize("natural", [False, True])
+@pytest.mark.usefixtures("optimised")
 def test_copdac_q_closes_most_of_the_gap_to_the_riccati_controller(natural):
     name, settings = (
         "upslope/LinearQuadratic-v0",

@@ -35,6 +35,7 @@ def rewritten(folder, name, change):
 
 
 def assert_refused_cheaply(folder):
+    children = multiprocessing.active_children()
     tracemalloc.start()
     try:
         with pytest.raises(upslope.UpslopeError):
@@ -42,7 +43,7 @@ def assert_refused_cheaply(folder):
         assert tracemalloc.get_traced_memory()[1] < 10e6
     finally:
         tracemalloc.stop()
-    assert not multiprocessing.active_children()
+    assert set(multiprocessing.active_children()) <= set(children)
 
 
 @pytest.mark.parametrize(

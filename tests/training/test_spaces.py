@@ -13,6 +13,7 @@ from toys import Sampler
 
 import upslope
 from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
+from upslope.storage import migrations
 
 PPO = upslope.PPO(hidden=(16,), horizon=64, batch_size=64, epochs=4, learning_rate=0.01, filters=(4,))
 UNIT = spaces.Box(-1, 1, (1,))
@@ -171,7 +172,7 @@ def test_a_compiled_environment_with_nested_observations_and_masks():
     run = train(Doors, small("dqn", discount=0.0), num_envs=2)
     assert upslope.evaluate(run.policy, Doors).mean == 4
     assert upslope.evaluate(run.policy, GymnasiumEnv(Doors()), 5).mean == 4
-    assert set(stored(run, "next_allowed").sum(-1).ravel()) == {2}
+    assert set(stored(run, "next_action_mask").sum(-1).ravel()) == {2}
 
 
 @pytest.mark.parametrize(
@@ -200,7 +201,8 @@ def test_a_policy_from_format_1_keeps_its_reading_of_an_image():
     env = Sampler(spaces.Box(0, 255, (6, 8, 5), np.uint8), spaces.Discrete(2))
     policy = train(env, dataclasses.replace(PPO, channels="first"), stop_at=0).policy
     later = ("channels", "datum", "mask_from", "anchored")
-    old = upslope.Policy.from_document({k: v for k, v in policy.document().items() if k not in later}, None)
+    document = {key: value for key, value in policy.document().items() if key not in later}
+    old = upslope.Policy.from_document(migrations.policy(document, 1), None)
     obs = env.observation_space.sample()
     np.testing.assert_array_equal(old.probabilities(obs), policy.probabilities(obs))
 
