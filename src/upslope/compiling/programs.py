@@ -28,7 +28,11 @@ OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
 }
 # A small network's kernels take less time than handing one to another thread, so XLA is told to keep them in line.
-IN_LINE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+# Nor do its short sums gain from being split into three kernels each.
+IN_LINE = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 SMALL_NETWORK = 16_000  # weights
 # A program holds about 10 MB, and 170 of the 65,530 memory maps that Linux allows a process.
 MOST_PROGRAMS = 24  # kept from one run for the next
