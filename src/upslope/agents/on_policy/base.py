@@ -226,7 +226,7 @@ class OnPolicyAgent(Agent):
             rollout = rollout.with_clipped_rewards()
         units = state.units
         if self.normalise:
-            units, rollout = units.update(rollout, self.discount, optimistic=False)
+            units, rollout = units.update(rollout, self.discount, watch_stability=False, optimistic=False)
         annealed = linear_schedule(1, LAST_RATE, self.anneal_steps, step - rollout.reward.size)
         rate = self.learning_rate * jnp.where(self.anneal_steps > 0, annealed, 1)
         state = state._replace(units=state.units._replace(scale=units.scale))

@@ -73,20 +73,27 @@ class Units(NamedTuple):
         )
         return cls(obs, obs, pixel_ranges, Rewards(), BlowUps.empty(num_envs), RewardScale(), layout)
 
-    def update(self, rollout: Transition, discount: Scalar, **style: bool) -> tuple["Units", Transition]:
-        """Also returns the rollout with rewards that `scale` applies to. `style` is for `Rewards.scale`."""
+    def update(
+        self, rollout: Transition, discount: Scalar, *, watch_stability: bool = True, **style: bool
+    ) -> tuple["Units", Transition]:
+        """Take in a rollout. Also returns it with rewards that `scale` applies to. `style` is for `Rewards.scale`.
+
+        An agent that uses neither `sample_weight` nor `largest_error` is quicker without `watch_stability`.
+        """
         rewards, rollout = self.rewards.measure(rollout)
         blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.best)
         rewards = rewards.include(rollout.reward, rollout.real & ~outside).include_endings(rollout)
+        if not watch_stability:
+            blow_ups = self.blow_ups._replace(log_opening_cost=blow_ups.log_opening_cost, exit_cost=blow_ups.exit_cost)
         obs, all_obs = self.obs, self.all_obs
         if self.layout.reals:
             readings = measurements(self.layout, rollout.obs.reshape(blown.size, -1))
             obs = obs.update(readings, (rollout.real & ~blown).ravel())
-            all_obs = all_obs.update(readings, rollout.real.ravel())
+            if watch_stability:
+                all_obs = all_obs.update(readings, rollout.real.ravel())
         pixel_ranges = tuple(map(PixelRange.update, self.pixel_ranges, self.layout.newest_images(rollout.obs)))
-        return Units(
-            obs, all_obs, pixel_ranges, rewards, blow_ups, rewards.scale(discount, **style), self.layout
-        ), rollout
+        scale = rewards.scale(discount, **style)
+        return Units(obs, all_obs, pixel_ranges, rewards, blow_ups, scale, self.layout), rollout
 
     @property
     def unstable(self) -> Array:
