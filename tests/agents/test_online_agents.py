@@ -128,3 +128,11 @@ def test_the_units_of_reward_change_nothing(scale):
 def test_features_written_with_numpy_are_explained():
     with pytest.raises(upslope.UpslopeError, match=r"jax\.numpy"):
         train(probe("python"), upslope.COPDACQ(features=lambda obs: np.array([obs[0], 1.0])))
+
+
+@pytest.mark.usefixtures("optimised")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_small_cost_of_living_drives_the_search_for_a_goal(seed):
+    """The puddles cost far more than a step does, and it would be easy to settle for keeping out of them."""
+    run = train("upslope/PuddleWorld-v0", upslope.COPDACQ(discount=0.999), steps=100_000, seed=seed)
+    assert upslope.evaluate(run.policy, episodes=3).mean > -100

@@ -182,7 +182,7 @@ class OnlineAgent(Agent):
 
     def learn(self, state: State, rollout: Transition, step: Array, key: jax.Array) -> State:
         if self.normalise:
-            units, rollout = state.units.update(rollout, self.discount, watch_stability=False, cautious=True)
+            units, rollout = state.units.update(rollout, self.discount, watch_stability=False, online=True)
             state = state._replace(units=units)
         features = self._features(state)
         steps = Step(

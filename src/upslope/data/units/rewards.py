@@ -17,7 +17,7 @@ from upslope.storage.names import stored_as
 SMALL_WAGE, LARGE_WAGE = 5.0, 10.0  # in deviations of the reward
 RECENT_STEPS = 300
 RARE = 1 / RECENT_STEPS  # the share of steps that terminate, below which a termination is a crash
-OPTIMISM = 2.0  # deviations
+OPTIMISM, ONLINE_OPTIMISM = 2.0, 0.5  # deviations; with more, an online agent's first TD errors mislead its actor
 DEVIATION_PER_DISTANCE = 1.5  # about what a bell curve or an exponential has
 NEVER = scalar(2**31)  # the length of an episode that does not terminate
 LONGEST_FORFEIT = 2_000.0  # steps' wages; an offset of more would lie far from any episode's value
@@ -41,13 +41,14 @@ class RewardScale(NamedTuple):
         return self.centred(reward, terminated) / self.unit
 
 
-@stored_as("datum", "best", "moments", "distance", "shortest", "longest", "endings", "hazard")
+@stored_as("datum", "best", "worst", "moments", "distance", "shortest", "longest", "endings", "hazard")
 class Rewards(NamedTuple):
     """What has been seen of rewards and of episodes' ends."""
 
     # Rewards are measured from the first rollout's highest, or float32 would lose their variation under a large wage.
     datum: Array = scalar(0)
     best: Array = scalar(0)  # leaving out any later prize for ending an episode
+    worst: Array = scalar(0)
     moments: Moments = Moments.empty()
     distance: Mean = Mean()  # from their mean
     shortest: Array = NEVER  # the length of the shortest episode that terminated
@@ -64,6 +65,7 @@ class Rewards(NamedTuple):
         seen = self._replace(
             datum=datum,
             best=jnp.where(first & (best > -jnp.inf), best, jnp.maximum(self.best, best)),
+            worst=jnp.minimum(self.worst, reward.min()),
             shortest=jnp.minimum(self.shortest, jnp.where(real & rollout.terminated, length, NEVER).min()),
             longest=jnp.maximum(self.longest, length.max()),
         )
@@ -80,19 +82,33 @@ class Rewards(NamedTuple):
         hazard = jnp.where(settled, jnp.minimum(self.hazard, endings.mean), endings.mean)
         return self._replace(endings=endings, hazard=hazard)
 
-    def scale(self, discount: Scalar, *, optimistic: bool = True, cautious: bool = False) -> RewardScale:
+    def ceiling(self, online: bool) -> Array:
+        """The reward from which costs are measured: the best so far, or for an `online` agent perhaps zero.
+
+        Where every step costs a little, a goal that ends the episode may be waiting, and zero is its worth. An online
+        agent finds such a goal only because what is untried looks that good.
+        """
+        if not online:
+            return self.best
+        gap, span = -self.datum - self.best, self.best - self.worst
+        small = (gap < span) | (span == 0)
+        return self.best + jnp.where(small, jnp.maximum(gap, 0), 0)
+
+    def scale(self, discount: Scalar, *, optimistic: bool = True, online: bool = False) -> RewardScale:
         """An `optimistic` offset lies above the values seen so far, so that what is untried looks good.
 
-        A rare prize hardly moves the unit, which keeps ordinary differences visible. A `cautious` unit does grow with
-        it, as plain gradient steps need.
+        A rare prize hardly moves the unit, which keeps ordinary differences visible. An `online` agent's unit does grow
+        with it, as plain gradient steps need.
         """
         mean = self.datum + self.moments.mean
-        spread = jnp.sqrt(self.moments.variance) if cautious else DEVIATION_PER_DISTANCE * self.distance.mean
+        spread = jnp.sqrt(self.moments.variance) if online else DEVIATION_PER_DISTANCE * self.distance.mean
         deviation = jnp.where(spread > 0, spread, jnp.where(mean != 0, jnp.abs(mean), 1))
         terminates, ends_early = self.shortest < NEVER, self.shortest < self.longest
 
         # `left` is what remains of the mean reward once the wage is out. If no episode terminates, any origin will do.
-        headroom = jnp.where(spread > 0, jnp.clip(self.best - self.moments.mean, 0, OPTIMISM * spread), jnp.abs(mean))
+        ceiling, optimism = self.ceiling(online), ONLINE_OPTIMISM if online else OPTIMISM
+        most = jnp.where(ceiling > self.best, jnp.inf, optimism * spread)
+        headroom = jnp.where(spread > 0, jnp.clip(ceiling - self.moments.mean, 0, most), jnp.abs(mean))
         # Otherwise zero, the worth of terminating, is the natural origin. Only a wage that dwarfs the variation is
         # taken out, and gradually, so that values never jump. A negative one stays where episodes can end early,
         # since the best values then lie near zero however large it is.

@@ -74,14 +74,21 @@ class Units(NamedTuple):
         return cls(obs, obs, pixel_ranges, Rewards(), BlowUps.empty(num_envs), RewardScale(), layout)
 
     def update(
-        self, rollout: Transition, discount: Scalar, *, watch_stability: bool = True, **style: bool
+        self,
+        rollout: Transition,
+        discount: Scalar,
+        *,
+        watch_stability: bool = True,
+        optimistic: bool = True,
+        online: bool = False,
     ) -> tuple["Units", Transition]:
-        """Take in a rollout. Also returns it with rewards that `scale` applies to. `style` is for `Rewards.scale`.
+        """Take in a rollout. Also returns it with rewards that `scale` applies to.
 
         An agent that uses neither `sample_weight` nor `largest_error` is quicker without `watch_stability`.
+        `optimistic` and `online` are for `Rewards.scale`.
         """
         rewards, rollout = self.rewards.measure(rollout)
-        blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.best)
+        blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.ceiling(online))
         rewards = rewards.include(rollout.reward, rollout.real & ~outside).include_endings(rollout)
         if not watch_stability:
             blow_ups = self.blow_ups._replace(log_opening_cost=blow_ups.log_opening_cost, exit_cost=blow_ups.exit_cost)
@@ -92,7 +99,7 @@ class Units(NamedTuple):
             if watch_stability:
                 all_obs = all_obs.update(readings, rollout.real.ravel())
         pixel_ranges = tuple(map(PixelRange.update, self.pixel_ranges, self.layout.newest_images(rollout.obs)))
-        scale = rewards.scale(discount, **style)
+        scale = rewards.scale(discount, optimistic=optimistic, online=online)
         return Units(obs, all_obs, pixel_ranges, rewards, blow_ups, scale, self.layout), rollout
 
     @property
