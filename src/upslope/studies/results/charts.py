@@ -7,10 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from upslope.common.arrays import NumpyArray
-from upslope.studies.results import statistics
 from upslope.reports import curve
-
 from upslope.studies.execution.jobs import Result
+from upslope.studies.results import statistics
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999", "#7b3294", "#8c510a")
 BAND_RESAMPLES = 1_000

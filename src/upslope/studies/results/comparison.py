@@ -10,17 +10,11 @@ from typing import Any
 import numpy as np
 
 from upslope.common.arrays import NumpyArray
-from upslope.studies.results import report
-from upslope.studies.results import statistics
 from upslope.studies.entries import Entry
 from upslope.studies.execution.jobs import Result
-from upslope.studies.results.tables import ResultTable
-from upslope.studies.results.tables import interval
-from upslope.studies.results.tables import marked
-from upslope.studies.results.tables import number
-from upslope.studies.results.tables import write_csv
-from upslope.studies.saving.study_folder import policy_file
-from upslope.studies.saving.study_folder import write_text
+from upslope.studies.results import report, statistics
+from upslope.studies.results.tables import ResultTable, interval, marked, number, write_csv
+from upslope.studies.saving.study_folder import policy_file, write_text
 
 REPORT_FILE = "report.html"
 FEW_SEEDS = 5  # below this, even the range of the runs often misses the truth

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from upslope.studies.execution.jobs import Result
 from upslope.studies.results.tables import ResultTable
 
-
 STYLE = """<style>
 .upslope { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; overflow-wrap: anywhere }
 .upslope table { border-collapse: collapse; margin: 0.9em 0; font-variant-numeric: tabular-nums }

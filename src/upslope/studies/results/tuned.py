@@ -8,11 +8,9 @@ from typing import Any
 import tomli_w
 
 from upslope.agents.base import Agent
-from upslope.studies.results.comparison import Comparison
 from upslope.studies.entries import Entry
-from upslope.studies.results.tables import ResultTable
-from upslope.studies.results.tables import marked
-from upslope.studies.results.tables import write_csv
+from upslope.studies.results.comparison import Comparison
+from upslope.studies.results.tables import ResultTable, marked, write_csv
 from upslope.studies.saving.study_folder import write_text
 
 TUNED = "tuned"

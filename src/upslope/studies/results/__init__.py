@@ -1,0 +1,1 @@
+"""What a finished study gives: statistics, tables, charts and reports."""
