@@ -45,7 +45,7 @@ def expected_update(agent, nets, batch, normal):
 
     count, new = 1 if agent.name == "ddpg" else 2, {}
     if agent.name == "sac":
-        alpha = agent.temperature * np.exp(nets.log_gain.params.values[0])
+        alpha = agent.temperature * np.exp(nets.log_alpha.params.values[0])
         next_action, log_prob = soft_sample(nets.actor.params.values, batch.next_obs, normal[0])
         bonus = -alpha * log_prob
     else:
@@ -66,7 +66,7 @@ def expected_update(agent, nets, batch, normal):
         action, log_prob = soft_sample(nets.actor.params.values, batch.obs, normal[1])
         weight = batch.weight / slope(critic_outputs(new["critics"], 2, batch.obs, action).min(0))
         spare_entropy = np.mean(weight * (-log_prob + ACTIONS))
-        new["log_gain"] = float64.adam(nets.log_gain, spare_entropy, agent.actor_delay * RATE)
+        new["log_alpha"] = float64.adam(nets.log_alpha, spare_entropy, agent.actor_delay * RATE)
 
     def actor_loss(w):
         if agent.name == "sac":
@@ -86,7 +86,7 @@ def expected_update(agent, nets, batch, normal):
         }
     new["target_critics"] = (1 - TAU) * nets.target_critics.values + TAU * new["critics"]
     if agent.name == "sac" and (nets.critics.updates + 1) % agent.actor_delay:
-        return new | {"actor": nets.actor.params.values, "log_gain": nets.log_gain.params.values}
+        return new | {"actor": nets.actor.params.values, "log_alpha": nets.log_alpha.params.values}
     new["actor"] = adam(nets.actor, gradient(actor_loss, nets.actor.params.values))
     if agent.name != "sac":
         new["target_actor"] = (1 - TAU) * nets.target_actor.values + TAU * new["actor"]

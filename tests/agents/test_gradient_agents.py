@@ -9,7 +9,8 @@ from probes import GRADIENT, PythonProbe, probe, small, train
 
 import upslope
 from upslope.agents.base import Task
-from upslope.agents.on_policy import ppo, reinforce
+from upslope.agents.on_policy import reinforce
+from upslope.data import returns
 
 OBS, HIDDEN, STEPS, DISCOUNT, DECAY = 3, 4, 9, 0.9, 0.8
 AGES = np.array([0, 1, 2, 0, 1, 2, 3, 0, 1])  # one episode terminates, one is cut off, and one goes on
@@ -148,7 +149,7 @@ def test_advantages_stop_at_an_episodes_end_and_bootstrap_through_a_time_limit(t
     rollout = Task.of(Box(-1, 1, (1,)), Discrete(2), 1, 1, 100).zeros(4)
     rollout.reward[:, 0], rollout.episode_step[:, 0], rollout.terminated[1] = [1, 1, 100, 100], [0, 1, 0, 1], terminated
     next_value = np.float32([[0], [20], [0], [0]])
-    found = ppo.generalised_advantages(rollout, 0 * next_value, next_value, 0.9, 1.0)
+    found = returns.generalised_advantages(rollout, 0 * next_value, next_value, 0.9, 1.0)
     np.testing.assert_allclose(found[:2, 0], expected, rtol=1e-6)
 
 

@@ -43,7 +43,7 @@ class Actor:
 def times_jacobian(x, c):
     """G(x) c for each row."""
     net, theta = NetworkFunction.of((Actor(THETA.astype(np.float32)),), normalise=False)
-    return jax.vmap(lambda x, c: net.at(jnp.asarray(theta), x).add(jnp.zeros(2), c))(x, c)
+    return jax.vmap(lambda x, c: net.at(jnp.asarray(theta), x).add_gradient(jnp.zeros(2), c))(x, c)
 
 
 def true_gradient(std):

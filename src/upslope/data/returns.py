@@ -1,4 +1,4 @@
-"""Going along a rollout, and the sums of its rewards."""
+"""Going along a rollout, and the sums of its rewards: returns, TD errors and advantages."""
 
 from collections.abc import Callable
 
@@ -49,3 +49,15 @@ def td_errors(
 ) -> Float[Array, "time envs"]:
     """δ = r + γV(s′) − V(s). A time limit keeps its bootstrap."""
     return reward + jnp.where(terminated, 0, discount * next_value) - value
+
+
+def generalised_advantages(
+    rollout: Transition,
+    value: Float[Array, "time envs"],
+    next_value: Float[Array, "time envs"],
+    discount: Scalar,
+    trace_decay: Scalar,
+) -> Float[Array, "time envs"]:
+    """Âₜ = Σₖ (γλ)ᵏ δₜ₊ₖ, to the end of the episode or of the rollout: Schulman et al. 2016, equation 16."""
+    errors = td_errors(rollout.reward, value, next_value, rollout.terminated, discount)
+    return discounted_sums(errors, continues(rollout.episode_step), discount * trace_decay)

@@ -24,9 +24,9 @@ class Linearisation(NamedTuple):
     """A function at one input: its output, and the products with its Jacobian G there."""
 
     output: Array
-    along: Callable[[Array], Array]  # d ↦ Gᵀd, for a direction d among the weights
-    add: Callable[[Array, Array], Array]  # (weights, c) ↦ weights + Gc, for a vector c among the outputs
-    size: Scalar  # what to divide a step size by, so that it means the same for any features
+    jvp: Callable[[Array], Array]  # d ↦ Gᵀd, for a direction d among the weights
+    add_gradient: Callable[[Array, Array], Array]  # (weights, c) ↦ weights + Gc, for a vector c among the outputs
+    step_divisor: Scalar  # of a step size, so that it means the same for any features
 
 
 class TileFunction(eqx.Module):

@@ -74,18 +74,18 @@ class CompatibleAgent(OnlineAgent):
         theta, w, v, u = weights
         mu = functions.actor.at(theta, step.x)
         value, next_value = functions.critic.at(v, step.x), functions.critic.at(v, step.next_x)
-        alpha_theta, alpha_v = self.learning_rate / mu.size, self.value_rate / value.size
-        alpha_w = self.critic_rate / mu.size / self.deviation_size(len(step.action))
+        alpha_theta, alpha_v = self.learning_rate / mu.step_divisor, self.value_rate / value.step_divisor
+        alpha_w = self.critic_rate / mu.step_divisor / self.deviation_size(len(step.action))
 
         deviation = step.action - mu.output
-        slope = mu.along(w)  # ∇a Q = Gᵀw
+        slope = mu.jvp(w)  # ∇a Q = Gᵀw
         q = compatible_q(value.output[0], deviation, slope)
         delta = td_error(step.reward, step.discount, next_value.output[0], q)
 
         # θ += α_θ G Gᵀw, or for the natural gradient α_θ w
-        theta = theta + self.learning_rate * w if self.natural else mu.add(theta, alpha_theta * slope)
-        w = mu.add(w, alpha_w * delta * deviation)  # w += α_w δ φ
-        v = value.add(v, alpha_v * delta[None])  # v += α_v δ ∇V(s)
+        theta = theta + self.learning_rate * w if self.natural else mu.add_gradient(theta, alpha_theta * slope)
+        w = mu.add_gradient(w, alpha_w * delta * deviation)  # w += α_w δ φ
+        v = value.add_gradient(v, alpha_v * delta[None])  # v += α_v δ ∇V(s)
         return Weights(theta, w, v, u), delta, mu
 
     def estimates(self, functions: Functions, weights: Weights, action_size: int) -> dict[str, Network]:
@@ -130,12 +130,13 @@ class COPDACGQ(CompatibleAgent):
         assert weights.u is not None
         stepped, delta, mu = self.q_learning_step(functions, weights, step)
         value, next_value = functions.critic.at(weights.v, step.x), functions.critic.at(weights.v, step.next_x)
-        alpha_v = self.value_rate / value.size
-        alpha_u = self.correction_rate / mu.size / self.deviation_size(len(step.action))
+        alpha_v = self.value_rate / value.step_divisor
+        alpha_u = self.correction_rate / mu.step_divisor / self.deviation_size(len(step.action))
 
         deviation = step.action - mu.output
-        expected_delta = deviation @ mu.along(weights.u)  # φᵀu
+        expected_delta = deviation @ mu.jvp(weights.u)  # φᵀu
 
-        v = next_value.add(stepped.v, -alpha_v * step.discount * expected_delta[None])  # v −= α_v γ (φᵀu) ∇V(s′)
-        u = mu.add(weights.u, alpha_u * (delta - expected_delta) * deviation)  # u += α_u (δ − φᵀu) φ
+        # v −= α_v γ (φᵀu) ∇V(s′)
+        v = next_value.add_gradient(stepped.v, -alpha_v * step.discount * expected_delta[None])
+        u = mu.add_gradient(weights.u, alpha_u * (delta - expected_delta) * deviation)  # u += α_u (δ − φᵀu) φ
         return stepped._replace(v=v, u=u), carry, delta

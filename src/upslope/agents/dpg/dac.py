@@ -56,12 +56,12 @@ class DeterministicAgent(OnlineAgent):
         """Q(s, a), and the function δ ↦ w + α δ ∇w Q(s, a)."""
         if not self.parabola:
             q = functions.critic.at(weights.w, jnp.concatenate([x, action]))
-            return q.output[0], lambda delta: q.add(weights.w, self.value_rate / q.size * delta[None])
+            return q.output[0], lambda delta: q.add_gradient(weights.w, self.value_rate / q.step_divisor * delta[None])
         deviation, terms = action - functions.actor.at(weights.theta, x).output, functions.critic.at(weights.w, x)
         basis = jnp.concatenate([jnp.ones(1, deviation.dtype), deviation, CURVATURE * deviation**2])
         per_action = self.critic_rate / self.deviation_size(len(action))
-        rates = jnp.where(jnp.arange(len(basis)) == 0, self.value_rate, per_action) / terms.size
-        return terms.output @ basis, lambda delta: terms.add(weights.w, rates * delta * basis)
+        rates = jnp.where(jnp.arange(len(basis)) == 0, self.value_rate, per_action) / terms.step_divisor
+        return terms.output @ basis, lambda delta: terms.add_gradient(weights.w, rates * delta * basis)
 
     def step_towards(
         self, functions: Functions, weights: Weights, step: Step, next_action: Array
@@ -72,7 +72,8 @@ class DeterministicAgent(OnlineAgent):
         next_q, _ = self.q(functions, weights, step.next_x, next_action)
         delta = step.reward + step.discount * next_q - q
         slope = jax.grad(lambda action: self.q(functions, weights, step.x, action)[0])(mu.output)  # ∇a Q at μ(s)
-        return Weights(mu.add(weights.theta, self.learning_rate / mu.size * slope), critic_step(delta)), delta
+        theta = mu.add_gradient(weights.theta, self.learning_rate / mu.step_divisor * slope)
+        return Weights(theta, critic_step(delta)), delta
 
     def estimates(self, functions: Functions, weights: Weights, action_size: int) -> dict[str, Network]:
         action, critic = functions.actor.layers(weights.theta), functions.critic.layers(weights.w)

@@ -88,12 +88,12 @@ class GaussianAgent(OnlineAgent):
         """e ← ρ (G c + γλe). Returns the trace to keep, and e as a function with one output, whose Jacobian is e."""
         if trace is None:
             return None, local._replace(
-                along=lambda direction: ratio * c @ local.along(direction),
-                add=lambda into, amount: local.add(into, amount * ratio * c),
+                jvp=lambda direction: ratio * c @ local.jvp(direction),
+                add_gradient=lambda into, amount: local.add_gradient(into, amount * ratio * c),
             )
-        e = ratio * local.add(jnp.where(step.first, 0, self.discount * self.trace_decay) * trace, c)
+        e = ratio * local.add_gradient(jnp.where(step.first, 0, self.discount * self.trace_decay) * trace, c)
         return e, local._replace(
-            along=lambda direction: jnp.vdot(direction, e), add=lambda into, amount: into + amount * e
+            jvp=lambda direction: jnp.vdot(direction, e), add_gradient=lambda into, amount: into + amount * e
         )
 
     def estimates(self, functions: Functions, weights: Weights, action_size: int) -> dict[str, Network]:
@@ -128,17 +128,17 @@ class StochasticAC(GaussianAgent):
         score = self.score(pi.output, step.action)
         actor_trace, e_pi = self.eligibility(carry.actor, pi, score, step)
         value_trace, e_v = self.eligibility(carry.value, value, jnp.ones_like(value.output), step)
-        v = e_v.add(v, self.value_rate / value.size * delta)
+        v = e_v.add_gradient(v, self.value_rate / value.step_divisor * delta)
         if w is not None:  # the compatible critic
-            advantage = score @ pi.along(w)
+            advantage = score @ pi.jvp(w)
             if self.natural:
                 theta = theta + self.learning_rate * w
             else:
-                theta = pi.add(theta, self.learning_rate / pi.size * advantage * score)
-            rate = self.critic_rate / pi.size
-            w = pi.add(e_pi.add(w, rate * delta), -rate * advantage * score)
+                theta = pi.add_gradient(theta, self.learning_rate / pi.step_divisor * advantage * score)
+            rate = self.critic_rate / pi.step_divisor
+            w = pi.add_gradient(e_pi.add_gradient(w, rate * delta), -rate * advantage * score)
         else:
-            theta = e_pi.add(theta, self.learning_rate / pi.size * delta)
+            theta = e_pi.add_gradient(theta, self.learning_rate / pi.step_divisor * delta)
         return Weights(theta, v, w), Traces(actor_trace, value_trace), delta
 
 
@@ -176,11 +176,11 @@ class OffPAC(GaussianAgent):
         rho = self.ratio(pi.output, step.action)
         actor_trace, e_pi = self.eligibility(carry.actor, pi, self.score(pi.output, step.action), step, rho)
         value_trace, e_v = self.eligibility(carry.value, value, jnp.ones_like(value.output), step, rho)
-        alpha_v, alpha_h = self.value_rate / value.size, self.correction_rate / value.size
-        correction = step.discount * (1 - self.trace_decay) * e_v.along(h)
+        alpha_v, alpha_h = self.value_rate / value.step_divisor, self.correction_rate / value.step_divisor
+        correction = step.discount * (1 - self.trace_decay) * e_v.jvp(h)
         stepped = Weights(
-            theta=e_pi.add(theta, self.learning_rate / pi.size * delta),
-            v=next_value.add(e_v.add(v, alpha_v * delta), -alpha_v * correction[None]),
-            auxiliary=value.add(e_v.add(h, alpha_h * delta), -alpha_h * value.along(h)),
+            theta=e_pi.add_gradient(theta, self.learning_rate / pi.step_divisor * delta),
+            v=next_value.add_gradient(e_v.add_gradient(v, alpha_v * delta), -alpha_v * correction[None]),
+            auxiliary=value.add_gradient(e_v.add_gradient(h, alpha_h * delta), -alpha_h * value.jvp(h)),
         )
         return stepped, Traces(actor_trace, value_trace), delta

@@ -30,8 +30,8 @@ def q_outputs(
     return [forward(critic, x)[:, 0] for critic in critics]
 
 
-def lower(q1: Array, q2: Array) -> Array:
-    """The minimum, with a cheaper gradient than that of `jnp.minimum`."""
+def minimum(q1: Array, q2: Array) -> Array:
+    """Its gradient is cheaper than that of `jnp.minimum`."""
     return jnp.where(q1 < q2, q1, q2)
 
 

@@ -1,8 +1,11 @@
 """Deep Q-learning: Mnih et al., "Human-level control through deep reinforcement learning" (Nature 2015).
 
 Its options are double Q-learning (van Hasselt et al. 2016), the dueling output (Wang et al. 2016), and prioritised
-replay (Schaul et al. 2016). Departures: Adam; a squared error, as in CS231n's lecture; and the dueling value and
-advantages share their hidden layers.
+replay (Schaul et al. 2016). Departures: Adam; a squared error in place of the paper's clipped one; the dueling value
+and advantages share their hidden layers; and by default, two-step returns and layer normalisation.
+
+In the loss, `weight` is lower for unusual states. Each error is Q − y in the units of the critic's output
+(`ValueScale`). With `normalise=false`, the weights are 1 and the errors are plain Q − y.
 """
 
 from typing import ClassVar, NamedTuple, Self
@@ -111,6 +114,7 @@ class DQN(ReplayAgent):
     def act(
         self, behaviour: Network, noise_state: Array, obs: Array, noise: Array, step: int | Array
     ) -> tuple[Array, Array]:
+        # ε-greedy: with chance ε the noise swamps Q, and otherwise it is zero. The driver takes the argmax.
         return forward(behaviour, obs) + noise, noise_state
 
     def update(self, networks: Networks, batch: Batch, normal: Array) -> Networks:

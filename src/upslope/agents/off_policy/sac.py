@@ -2,6 +2,9 @@
 
 As in the authors' code, the temperature is learnt through its logarithm. Departures, by default: the actor is
 delayed, as in TD3, and the critics' last hidden layer is normalised.
+
+In the losses, `weight` is lower for unusual states. Each error is Q − y in the units of the critic's output
+(`ValueScale`). With `normalise=false`, the weights are 1 and the errors are plain Q − y.
 """
 
 import math
@@ -12,7 +15,7 @@ import numpy as np
 from jaxtyping import Float
 
 from upslope.agents.base import Task
-from upslope.agents.off_policy.actor_critic import ReplayActorCritic, lower, q_outputs
+from upslope.agents.off_policy.actor_critic import ReplayActorCritic, minimum, q_outputs
 from upslope.agents.off_policy.base import State
 from upslope.agents.sb3_names import check_target_entropy
 from upslope.agents.settings import new_default, setting
@@ -39,9 +42,8 @@ def squashed_gaussian(
     """A sample a = tanh(u), u ~ N(mean, std²), and log π(a): appendix C."""
     mean, log_std = mean_and_log_std(output)
     u = mean + jnp.exp(log_std) * normal
-    log_slope = 2 * (
-        math.log(2) - jnp.abs(u) - jnp.log1p(jnp.exp(-2 * jnp.abs(u)))
-    )  # log(1 − tanh² u), without overflow
+    # log(1 − tanh² u), without overflow
+    log_slope = 2 * (math.log(2) - jnp.abs(u) - jnp.log1p(jnp.exp(-2 * jnp.abs(u))))
     return jnp.tanh(u), gaussian_log_density(normal, log_std) - log_slope.sum(-1)
 
 
@@ -83,7 +85,7 @@ class Networks(NamedTuple):
     actor: TrainState
     critics: TrainState  # both twins
     target_critics: Params
-    log_gain: TrainState  # α = temperature · exp(log_gain)
+    log_alpha: TrainState  # less the logarithm of the first α, which is the setting `temperature`
 
 
 class SAC(ReplayActorCritic):
@@ -110,14 +112,15 @@ class SAC(ReplayActorCritic):
         return xp.tanh(mean + xp.exp(log_std) * normal)
 
     def alpha(self, networks: Networks) -> Array:
-        log_gain = networks.log_gain.network
-        return self.temperature * library(log_gain).exp(log_gain)
+        log_alpha = networks.log_alpha.network
+        return self.temperature * library(log_alpha).exp(log_alpha)
 
     def update(self, networks: Networks, batch: Batch, normal: Array) -> Networks:
         alpha, scale = self.alpha(networks), self.value_scale
+        target_noise, actor_noise = normal
 
-        next_action, next_log_prob = squashed_gaussian(forward(networks.actor.network, batch.next_obs), normal[0])
-        next_q = lower(*q_outputs(networks.target_critics.network, batch.next_obs, next_action))
+        next_action, next_log_prob = squashed_gaussian(forward(networks.actor.network, batch.next_obs), target_noise)
+        next_q = minimum(*q_outputs(networks.target_critics.network, batch.next_obs, next_action))
         target = soft_target(batch.reward, batch.discount, scale.value(next_q), next_log_prob, alpha)
 
         def loss_of_critics(twins: list[Network]) -> Array:
@@ -127,20 +130,21 @@ class SAC(ReplayActorCritic):
         critics = networks.critics.minimise(loss_of_critics, self.learning_rate)
 
         def loss_of_actor(policy: Network) -> tuple[Array, tuple[Array, Array]]:
-            action, log_prob = squashed_gaussian(forward(policy, batch.obs), normal[1])
-            q = lower(*q_outputs(critics.network, batch.obs, action))
-            slope = scale.slope(q)  # α is a value, and q is a critic's output
+            action, log_prob = squashed_gaussian(forward(policy, batch.obs), actor_noise)
+            q = minimum(*q_outputs(critics.network, batch.obs, action))
+            # q is a critic's output, whose gradient is ∇Q / slope. So the entropy's terms are divided alike.
+            slope = scale.slope(q)
             return actor_loss(q, log_prob, alpha / slope, batch.weight), (log_prob, slope)
 
         def delayed(networks: Networks) -> Networks:
             actor, (log_prob, slope) = networks.actor.minimise_with_aux(loss_of_actor, self.learning_rate)
-            log_gain, target_entropy = networks.log_gain, self.target_entropy * batch.action.shape[1]
+            log_alpha, target_entropy = networks.log_alpha, self.target_entropy * batch.action.shape[1]
             if self.learn_temperature:
-                log_gain = log_gain.minimise(
-                    lambda log_alpha: temperature_loss(log_alpha, log_prob, target_entropy, batch.weight / slope),
+                log_alpha = log_alpha.minimise(
+                    lambda value: temperature_loss(value, log_prob, target_entropy, batch.weight / slope),
                     self.actor_delay * self.learning_rate,  # as quick, whatever the delay
                 )
-            return networks._replace(actor=actor, log_gain=log_gain)
+            return networks._replace(actor=actor, log_alpha=log_alpha)
 
         target_critics = soft_update(networks.target_critics, critics.params, self.target_rate)
         networks = periodically(self.actor_delay, critics.updates, delayed, networks)

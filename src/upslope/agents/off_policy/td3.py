@@ -1,5 +1,8 @@
 """TD3: Fujimoto, van Hoof and Meger, "Addressing Function Approximation Error in Actor-Critic Methods"
 (ICML 2018), algorithm 1. As there, the actor climbs the first critic, and all targets move on delayed steps.
+
+In the losses, `weight` is lower for unusual states. Each error is Q − y in the units of the critic's output
+(`ValueScale`). With `normalise=false`, the weights are 1 and the errors are plain Q − y.
 """
 
 from typing import ClassVar, NamedTuple
@@ -8,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from upslope.agents.base import Task
-from upslope.agents.off_policy.actor_critic import ReplayActorCritic, lower, q_outputs
+from upslope.agents.off_policy.actor_critic import ReplayActorCritic, minimum, q_outputs
 from upslope.agents.settings import setting
 from upslope.common import checks
 from upslope.common.arrays import Array, Scalar, clip
@@ -72,7 +75,7 @@ class TD3(ReplayActorCritic):
     def update(self, networks: Networks, batch: Batch, normal: Array) -> Networks:
         next_action = forward(networks.target_actor.network, batch.next_obs)
         next_action = smoothed_action(next_action, self.target_noise * normal[0], self.target_noise_clip)
-        next_q = lower(*q_outputs(networks.target_critics.network, batch.next_obs, next_action))
+        next_q = minimum(*q_outputs(networks.target_critics.network, batch.next_obs, next_action))
         target = clipped_double_q_target(batch.reward, batch.discount, self.value_scale.value(next_q))
 
         def loss_of_critics(twins: list[Network]) -> Array:

@@ -24,18 +24,6 @@ from upslope.data.units.running import Units
 from upslope.nn.train_state import TrainState
 
 
-def generalised_advantages(
-    rollout: Transition,
-    value: Float[Array, "time envs"],
-    next_value: Float[Array, "time envs"],
-    discount: Scalar,
-    trace_decay: Scalar,
-) -> Float[Array, "time envs"]:
-    """Âₜ = Σₖ (γλ)ᵏ δₜ₊ₖ, to the end of the episode or of the rollout: equations 11 and 12."""
-    errors = returns.td_errors(rollout.reward, value, next_value, rollout.terminated, discount)
-    return returns.discounted_sums(errors, returns.continues(rollout.episode_step), discount * trace_decay)
-
-
 def clipped_objective(
     log_prob: Float[Array, " batch"],
     old_log_prob: Float[Array, " batch"],
@@ -46,6 +34,7 @@ def clipped_objective(
     ratio = jnp.exp(jnp.minimum(log_prob - old_log_prob, 20))  # the bound keeps it from overflowing
     unclipped = ratio * advantage
     clipped = jnp.clip(ratio, 1 - clip, 1 + clip) * advantage
+    # The minimum. Wherever the clipped term is the lower, it is a constant.
     return jnp.where(unclipped <= clipped, unclipped, jax.lax.stop_gradient(clipped))
 
 
@@ -53,12 +42,13 @@ def minibatch_rows(count: int, batch_size: int, epochs: int, key: jax.Array) -> 
     """[minibatches, rows], for all epochs. They are of one size, so a few places may lie past the last row."""
     per_epoch = ceil_div(count, batch_size)
     shuffle = jax.random.permutation(key, per_epoch * ceil_div(count, per_epoch))
-    # Powers of one shuffle: sorting afresh for each epoch would take as long as its updates.
+    # Each epoch applies the same permutation again. Sorting afresh would take as long as the epoch's updates.
     _, orders = jax.lax.scan(lambda order, _: (shuffle[order], order), shuffle, length=epochs)
     return orders.reshape(epochs * per_epoch, -1)
 
 
 def minibatch(samples: Samples, rows: Array) -> Samples:
+    """Its weights sum to about 1, as the whole rollout's do."""
     count = len(samples.weight)
     batch = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), samples)
     return batch._replace(weight=batch.weight * (rows < count) * (count / len(rows)))
@@ -81,15 +71,16 @@ class PPO(OnPolicyAgent):
     def update(self, state: State, rollout: Transition, units: Units, rate: Array, key: jax.Array) -> State:
         rollout = rollout._replace(reward=self.centred_rewards(state, rollout))
         value, next_value = self.values(state, jnp.stack([rollout.obs, rollout.next_obs]))
-        advantage = generalised_advantages(rollout, value, next_value, self.discount, self.trace_decay)
+        advantage = returns.generalised_advantages(rollout, value, next_value, self.discount, self.trace_decay)
 
         state, samples = self.to_samples(state, rollout, rollout.real, advantage, value + advantage)
         spread, advantage = self._standardised(state.carry, advantage.ravel(), rollout.real.ravel())
         old_log_prob, _ = self.log_prob_and_entropy(state, state.actor.network, samples)
         samples = samples._replace(advantage=advantage, log_prob=old_log_prob)
-        state = state._replace(units=units, carry=spread)  # the ratio now covers the change of units too
+        # π_old saw observations standardised by the old statistics. From here on, π sees them by the new ones.
+        state = state._replace(units=units, carry=spread)
 
-        def actor_step(actor: TrainState, rows: Array) -> tuple[TrainState, Array]:
+        def improve_actor(actor: TrainState, rows: Array) -> tuple[TrainState, Array]:
             batch = minibatch(samples, rows)
 
             def objective(log_prob: Array) -> Array:
@@ -98,13 +89,13 @@ class PPO(OnPolicyAgent):
 
             return self.actor_step(state, actor, batch, objective, rate)
 
-        def critic_step(critic: TrainState, rows: Array) -> tuple[TrainState, None]:
+        def improve_critic(critic: TrainState, rows: Array) -> tuple[TrainState, None]:
             return self.critic_step(state, critic, minibatch(samples, rows), rate), None
 
         assert state.critic is not None
         schedule = minibatch_rows(len(samples.weight), self.batch_size, self.epochs, key)
-        actor, entropies = jax.lax.scan(actor_step, state.actor, schedule)
-        critic, _ = jax.lax.scan(critic_step, state.critic, schedule)
+        actor, entropies = jax.lax.scan(improve_actor, state.actor, schedule)
+        critic, _ = jax.lax.scan(improve_critic, state.critic, schedule)
         return state._replace(actor=actor, critic=critic, entropy=entropies[-1])
 
     def _standardised(self, spread: Moments, advantage: Array, real: Array) -> tuple[Moments, Array]:
