@@ -31,9 +31,9 @@ def tracking(name, kind="python", **changes):
     return probe(kind, name in DISCRETE, **{"penalty": 1, "slope": -0.5, "spread": 1} | changes)
 
 
-def trained(name, env, stop_at=400, seed=0, **changes):
+def trained(name, env, stop_at=400, **changes):
     """Two runs that a law makes equal are equal at every step, so most tests need only a few."""
-    return train(env, small(name, discount=0.9, **changes), stop_at=stop_at, seed=seed).policy
+    return train(env, small(name, discount=0.9, **changes), stop_at=stop_at).policy
 
 
 @functools.cache
@@ -70,13 +70,7 @@ def test_scaling_the_reward_changes_nothing(name, factor):
 @pytest.mark.parametrize("wage", [-1e9, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_wage_changes_nothing_where_episodes_cannot_end_early(name, wage):
     policy = trained(name, lambda: wrappers.TransformReward(tracking(name)(), lambda reward: reward + wage))
-    if name in DEEP + DISCRETE + GRADIENT:
-        assert_acts_alike(plain(name)(OBS), policy(OBS))
-    else:  # an online agent counts a small negative wage as a cost, which moves it less than a new seed does
-        change, *by_seed = (
-            abs(other(OBS) - plain(name)(OBS)).mean() for other in (policy, plain(name, seed=1), plain(name, seed=2))
-        )
-        assert change < np.mean(by_seed)
+    assert_acts_alike(plain(name)(OBS), policy(OBS))
 
 
 @pytest.mark.parametrize("name", ["sac", "dqn", "ppo", "q-learning", "copdac-q"])

@@ -152,6 +152,7 @@ def _units(arrays: Arrays, first: Arrays, brightest: tuple[int, ...]) -> Arrays:
 def _rewards(prefix: str, weight: float, mean: float, variance: float, ends_early: bool) -> Arrays:
     numbers = {
         "best": mean,
+        "origin": mean + np.sqrt(variance),
         "moments/weight": weight,
         "moments/mean": mean,
         "moments/variance": variance,

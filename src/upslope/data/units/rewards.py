@@ -17,7 +17,8 @@ from upslope.storage.names import stored_as
 SMALL_WAGE, LARGE_WAGE = 5.0, 10.0  # in deviations of the reward
 RECENT_STEPS = 300
 RARE = 1 / RECENT_STEPS  # the share of steps that terminate, below which a termination is a crash
-OPTIMISM, ONLINE_OPTIMISM = 2.0, 0.5  # deviations; with more, an online agent's first TD errors mislead its actor
+OPTIMISM, ONLINE_OPTIMISM = 2.0, 1.25  # deviations
+ORIGIN_STEPS = 10_000  # after which an online agent's origin is fixed
 DEVIATION_PER_DISTANCE = 1.5  # about what a bell curve or an exponential has
 NEVER = scalar(2**31)  # the length of an episode that does not terminate
 LONGEST_FORFEIT = 2_000.0  # steps' wages; an offset of more would lie far from any episode's value
@@ -41,14 +42,14 @@ class RewardScale(NamedTuple):
         return self.centred(reward, terminated) / self.unit
 
 
-@stored_as("datum", "best", "worst", "moments", "distance", "shortest", "longest", "endings", "hazard")
+@stored_as("datum", "best", "origin", "moments", "distance", "shortest", "longest", "endings", "hazard")
 class Rewards(NamedTuple):
     """What has been seen of rewards and of episodes' ends."""
 
     # Rewards are measured from the first rollout's highest, or float32 would lose their variation under a large wage.
     datum: Array = scalar(0)
     best: Array = scalar(0)  # leaving out any later prize for ending an episode
-    worst: Array = scalar(0)
+    origin: Array = scalar(0)  # the reward that an online agent counts as zero
     moments: Moments = Moments.empty()
     distance: Mean = Mean()  # from their mean
     shortest: Array = NEVER  # the length of the shortest episode that terminated
@@ -65,7 +66,6 @@ class Rewards(NamedTuple):
         seen = self._replace(
             datum=datum,
             best=jnp.where(first & (best > -jnp.inf), best, jnp.maximum(self.best, best)),
-            worst=jnp.minimum(self.worst, reward.min()),
             shortest=jnp.minimum(self.shortest, jnp.where(real & rollout.terminated, length, NEVER).min()),
             longest=jnp.maximum(self.longest, length.max()),
         )
@@ -74,7 +74,10 @@ class Rewards(NamedTuple):
     def include(self, reward: Array, counted: Array) -> "Rewards":
         moments = self.moments.update(reward.ravel(), counted.ravel())
         distance = self.distance.update(jnp.where(counted, jnp.abs(reward - moments.mean), 0), counted)
-        return self._replace(moments=moments, distance=distance)
+        # An origin that went on rising with the mean would keep undoing the values already learnt.
+        fixed = (self.moments.weight >= ORIGIN_STEPS) & (self.moments.variance > 0)
+        origin = jnp.where(fixed, self.origin, moments.mean + ONLINE_OPTIMISM * jnp.sqrt(moments.variance))
+        return self._replace(origin=origin, moments=moments, distance=distance)
 
     def include_endings(self, rollout: Transition) -> "Rewards":
         endings = self.endings.recent(RECENT_STEPS).update(rollout.terminated.astype(jnp.float32), rollout.real)
@@ -82,23 +85,11 @@ class Rewards(NamedTuple):
         hazard = jnp.where(settled, jnp.minimum(self.hazard, endings.mean), endings.mean)
         return self._replace(endings=endings, hazard=hazard)
 
-    def ceiling(self, online: bool) -> Array:
-        """The reward from which costs are measured: the best so far, or for an `online` agent perhaps zero.
-
-        Where every step costs a little, a goal that ends the episode may be waiting, and zero is its worth. An online
-        agent finds such a goal only because what is untried looks that good.
-        """
-        if not online:
-            return self.best
-        gap, span = -self.datum - self.best, self.best - self.worst
-        small = (gap < span) | (span == 0)
-        return self.best + jnp.where(small, jnp.maximum(gap, 0), 0)
-
     def scale(self, discount: Scalar, *, optimistic: bool = True, online: bool = False) -> RewardScale:
         """An `optimistic` offset lies above the values seen so far, so that what is untried looks good.
 
         A rare prize hardly moves the unit, which keeps ordinary differences visible. An `online` agent's unit does grow
-        with it, as plain gradient steps need.
+        with it, as plain gradient steps need, and its offset comes from the `origin`.
         """
         mean = self.datum + self.moments.mean
         spread = jnp.sqrt(self.moments.variance) if online else DEVIATION_PER_DISTANCE * self.distance.mean
@@ -106,9 +97,11 @@ class Rewards(NamedTuple):
         terminates, ends_early = self.shortest < NEVER, self.shortest < self.longest
 
         # `left` is what remains of the mean reward once the wage is out. If no episode terminates, any origin will do.
-        ceiling, optimism = self.ceiling(online), ONLINE_OPTIMISM if online else OPTIMISM
-        most = jnp.where(ceiling > self.best, jnp.inf, optimism * spread)
-        headroom = jnp.where(spread > 0, jnp.clip(ceiling - self.moments.mean, 0, most), jnp.abs(mean))
+        if online:
+            headroom = self.origin - self.moments.mean
+        else:
+            headroom = jnp.clip(self.best - self.moments.mean, 0, OPTIMISM * spread)
+        headroom = jnp.where(spread > 0, headroom, jnp.abs(mean))
         # Otherwise zero, the worth of terminating, is the natural origin. Only a wage that dwarfs the variation is
         # taken out, and gradually, so that values never jump. A negative one stays where episodes can end early,
         # since the best values then lie near zero however large it is.

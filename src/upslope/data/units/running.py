@@ -88,7 +88,10 @@ class Units(NamedTuple):
         `optimistic` and `online` are for `Rewards.scale`.
         """
         rewards, rollout = self.rewards.measure(rollout)
-        blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.ceiling(online))
+        if online:  # plain gradient steps diverge on whatever the statistics leave out
+            blow_ups, outside, blown = self.blow_ups, *np.zeros((2, *rollout.reward.shape), bool)
+        else:
+            blow_ups, outside, blown = self.blow_ups.update(rollout, rewards.best)
         rewards = rewards.include(rollout.reward, rollout.real & ~outside).include_endings(rollout)
         if not watch_stability:
             blow_ups = self.blow_ups._replace(log_opening_cost=blow_ups.log_opening_cost, exit_cost=blow_ups.exit_cost)
