@@ -70,6 +70,7 @@ UNSTARTED = {
     "ids": lambda: (["Pendulum-v1", *(f"upslope/{name}" for name in IDS)], upslope.A2C()),
     "instances": lambda: ({name: upslope.make(f"upslope/{name}") for name in IDS}, upslope.A2C()),
     "unlabelled": lambda: ([upslope.make("upslope/CartPole-v1"), upslope.make("valve.py:Valve"), mdp()], "dqn"),
+    "wrapped": lambda: (gymnasium.make("upslope/Pendulum-v1"), upslope.A2C()),
     "mdps": lambda: ({"lake": MDP.from_env("FrozenLake-v1"), "env": mdp().as_env(50)}, upslope.QLearning()),
     "objects": lambda: ("Pendulum-v1", [getattr(upslope, name)() for name in CONTINUOUS]),
     "names": lambda: ("MountainCarContinuous-v0", ["copdac-b", "reinforce"]),

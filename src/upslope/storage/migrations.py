@@ -197,6 +197,7 @@ FORMAT_1_NAMES = {
     "upslope/OctopusRoaming-v0": "upslope.envs.octopus.roaming",
     "upslope/LinearQuadratic-v0": "upslope.envs.linear_quadratic.LinearQuadratic",
     "make": "upslope.envs.source.make",
+    "as gymnasium": "upslope.envs.to_gymnasium.GymnasiumEnv",
     "mdp": "upslope.tabular.mdp.MDP",
     "mdp as env": "upslope.tabular.env.TabularEnv",
     "plan": "upslope.training.plan.Plan",

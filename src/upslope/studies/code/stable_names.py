@@ -7,6 +7,7 @@ from typing import Any
 
 from upslope.agents.base import Agent
 from upslope.agents.registry import AGENTS, agent_class
+from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
 from upslope.envs.base import Env
 from upslope.envs.loading.source import make
 from upslope.envs.registry import ENVIRONMENTS, built_in
@@ -41,6 +42,7 @@ def _stable_names() -> dict[Any, str]:
         Agent: "agent",
         Env: "env",
         make: "make",
+        GymnasiumEnv: "as gymnasium",
         MDP: "mdp",
         TabularEnv: "mdp as env",
         Plan: "plan",

@@ -18,6 +18,7 @@ import numpy as np
 
 from upslope.agents.base import Agent
 from upslope.agents.registry import built_in_settings
+from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
 from upslope.storage import migrations
 from upslope.studies.code.bundle import entry_module
 from upslope.studies.code.stable_names import is_our_entry_point, is_our_module, stable_name
@@ -85,7 +86,11 @@ class Digest:
         if isinstance(value, functools.partial):
             return value.func, value.args, value.keywords
         own, *held = (getattr(value, name, None) for name in ("__dict__", "__func__", "__self__", "fget"))
-        return type(value), self._settings_then(value) if isinstance(value, Agent | Plan) else own, *held
+        if isinstance(value, Agent | Plan):
+            own = self._settings_then(value)
+        elif isinstance(value, GymnasiumEnv):  # it did not hold its compiled functions
+            own = {name: item for name, item in vars(value).items() if name not in ("_reset", "_step")}
+        return type(value), own, *held
 
     def _definition(self, value: Any) -> tuple[Any, ...]:
         if is_our_module(value.__module__) and (then := migrations.FORMAT_1_NAMES.get(stable_name(value) or "")):
