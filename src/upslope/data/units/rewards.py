@@ -17,7 +17,7 @@ from upslope.storage.names import stored_as
 SMALL_WAGE, LARGE_WAGE = 5.0, 10.0  # in deviations of the reward
 RECENT_STEPS = 300
 RARE = 1 / RECENT_STEPS  # the share of steps that terminate, below which a termination is a crash
-OPTIMISM, ONLINE_OPTIMISM = 2.0, 1.25  # deviations
+OPTIMISM, ONLINE_OPTIMISM = 2.0, 1.0  # deviations
 ORIGIN_STEPS = 10_000  # after which an online agent's origin is fixed
 DEVIATION_PER_DISTANCE = 1.5  # about what a bell curve or an exponential has
 NEVER = scalar(2**31)  # the length of an episode that does not terminate
