@@ -1,4 +1,6 @@
-PYTHON ?= python3
+# The version that the tests' libraries all have builds for, if it is installed.
+WANTED := python$(shell cat .python-version)
+PYTHON ?= $(shell $(WANTED) -c "" 2>/dev/null && echo $(WANTED) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test test-slow benchmark

@@ -20,19 +20,17 @@ from pathlib import Path
 from rows import ROWS
 
 HERE = Path(__file__).resolve().parent
-# One pip call for each list. PyTorch goes first, so that a CPU build is kept where pip finds one.
+# One pip call for each list.
 INSTALLS = {
     "sb3": [
-        ["torch==2.13.0"],
-        ["stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium[mujoco,box2d]", "ale-py", "opencv-python-headless"],
+        ["stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium[mujoco,box2d]", "ale-py", "opencv-python-headless"]
     ],
-    "mdp": [["quantecon==0.11.*", "mdpsolver"]],
+    "mdp": [["quantecon==0.13.*", "numba>=0.68", "mdpsolver"]],
     "rejax": [["rejax==0.1.3", "gymnax==0.0.9"]],
     "rltools": [["rltools[mkl]==2.2.1", "gymnasium"]],
     # MushroomRL's pins are for older libraries than it needs, so its requirements are named here.
     "mushroom": [
-        ["torch==2.13.0"],
-        ["scikit-learn", "tqdm", "matplotlib", "opencv-python-headless", "pygame"],
+        ["torch", "scikit-learn", "tqdm", "matplotlib", "opencv-python-headless", "pygame-ce"],
         ["--no-deps", "mushroom-rl==1.10.2"],
     ],
 }

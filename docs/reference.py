@@ -8,6 +8,7 @@ import functools
 import inspect
 import re
 import textwrap
+from annotationlib import Format
 from collections import defaultdict
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def commands():
 
 
 def called(name, function):
-    signature = inspect.signature(function)
+    signature = inspect.signature(function, annotation_format=Format.STRING)
     bare = [one.replace(annotation=one.empty) for one in signature.parameters.values()]
     bare = [one for one in bare if one.name not in ("self", "cls")]
     return f"{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"

@@ -9,10 +9,7 @@ from hypothesis import settings
 from upslope.compiling import programs
 
 # Most tests run a new program briefly, so they gain more from quick compiling than from quick code. Subprocesses too.
-# An unknown flag is fatal, and later versions of JAX may lack the second.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
-if jax.__version_info__ < (0, 11):
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 # Tests call JAX themselves, and their tolerances are the CPU's. training/test_gpu.py has a process of its own.
 jax.config.update("jax_platforms", "cpu")

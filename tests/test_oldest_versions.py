@@ -10,11 +10,18 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-EXTRAS = ("atari", "onnx", "tensorboard", "tune")  # the rest have no bound, or one that is their newest version
+EXTRAS = (
+    "atari",
+    "gymnax",
+    "onnx",
+    "tensorboard",
+    "tune",
+)  # the rest have no bound, or their newest version
 # Between them, these use every package.
 TESTS = (
     "tests/cli/test_commands.py",
     "tests/envs/test_atari.py",
+    "tests/envs/test_gymnax.py",
     "tests/envs/test_vector.py",
     "tests/common/test_machine.py",
     "tests/policy/test_exports.py",

@@ -13,7 +13,7 @@ class EnvError(UpslopeError):
 
     index = 0  # which of several environments
 
-    def at(self, count: int, step: int) -> "EnvError":
+    def at(self, count: int, step: int) -> EnvError:
         """The same error, saying which of `count` environments gave it, on which of its steps."""
         which = "The environment" if count == 1 else f"Environment {self.index} of {count} (counting from 0)"
         return EnvError(f"{which}, at its step {step:,}: {self}")

@@ -5,7 +5,7 @@ import sys
 
 import gymnasium
 import pytest
-from probes import DiscretePythonProbe, PythonProbe
+from probes import DiscretePythonProbe, PythonProbe, small, train
 
 import upslope
 from upslope.envs.builtin.pendulum import Pendulum
@@ -198,3 +198,14 @@ def test_an_id_that_the_user_registered_anew_is_theirs_and_has_no_recipe(folder,
     gymnasium.register(name, PythonProbe)
     assert isinstance(upslope.make(name).unwrapped, PythonProbe)
     assert not recipes.suited(Source(name), None)
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Annotated(PythonProbe):
+        def __init__(self, design: Design = None):  # noqa: F821
+            super().__init__()
+
+        def reset(self, *, seed=None, options: Options = None):  # noqa: F821
+            return super().reset(seed=seed)
+
+    assert train(Annotated, small(), stop_at=10).policy.origin.steps == 10

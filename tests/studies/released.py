@@ -63,12 +63,14 @@ def scripts_own():
 
 IDS = ["Pendulum-v1", "CartPole-v1", "ContinuousBandit-v0", "ContinuousMountainCar-v0", "SwingPendulum-v0"]
 IDS += ["PuddleWorld-v0", "Octopus-v0", "OctopusRoaming-v0", "LinearQuadratic-v0"]
+# An instance of the last holds matrices whose last bits depend on the build of LAPACK.
+EXACT = IDS[:-1]
 CONTINUOUS = ["DDPG", "TD3", "SAC", "PPO", "A2C", "Reinforce", "COPDACQ", "COPDACGQ", "DAC", "OPDAC"]
 CONTINUOUS += ["StochasticAC", "OffPAC", "COPDACB", "SACB"]
 # Studies that were stopped before their first run: environments and agents.
 UNSTARTED = {
     "ids": lambda: (["Pendulum-v1", *(f"upslope/{name}" for name in IDS)], upslope.A2C()),
-    "instances": lambda: ({name: upslope.make(f"upslope/{name}") for name in IDS}, upslope.A2C()),
+    "instances": lambda: ({name: upslope.make(f"upslope/{name}") for name in EXACT}, upslope.A2C()),
     "unlabelled": lambda: ([upslope.make("upslope/CartPole-v1"), upslope.make("valve.py:Valve"), mdp()], "dqn"),
     "wrapped": lambda: (gymnasium.make("upslope/Pendulum-v1"), upslope.A2C()),
     "mdps": lambda: ({"lake": MDP.from_env("FrozenLake-v1"), "env": mdp().as_env(50)}, upslope.QLearning()),

@@ -81,5 +81,5 @@ def test_a_truncated_entry_on_disk_is_replaced(only_these, monkeypatch, tmp_path
 def test_an_entry_whose_writer_was_killed_does_not_block_others(only_these, monkeypatch, tmp_path):
     monkeypatch.setenv("UPSLOPE_CACHE", str(tmp_path))
     (tmp_path / "jit_learn-0-cache").write_bytes(b"half")
-    run_in_a_fresh_program(), run_in_a_fresh_program()
-    assert ["lambda" in entry.name for entry in tmp_path.glob("*-cache")] == [True]
+    run_in_a_fresh_program()
+    assert len(list(tmp_path.glob("*lambda*-cache"))) == 1

@@ -7,7 +7,6 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import filelock
 import pytest
 from chores import Chore, train
 
@@ -91,17 +90,11 @@ def test_events_that_tensorboard_holds_are_disowned_on_resuming(tmp_path, monkey
 
 
 @pytest.mark.parametrize("number", [errno.ENOLCK, errno.EOPNOTSUPP])
-@pytest.mark.parametrize("looks_taken", [False, True])
-def test_a_file_system_without_locks_is_named_as_the_cause(number, looks_taken, tmp_path, monkeypatch):
+def test_a_file_system_without_locks_is_named_as_the_cause(number, tmp_path, monkeypatch):
     def no_locks(*_):
         raise OSError(number, os.strerror(number))
 
-    def time_out(*_, **__):  # as older versions of filelock do, whatever the error
-        raise filelock.Timeout("lock")
-
     monkeypatch.setattr(fcntl, "flock", no_locks)
-    if looks_taken:
-        monkeypatch.setattr(filelock.FileLock, "acquire", time_out)
     with pytest.raises(upslope.UpslopeError, match="file system has no locks"):
         train(Chore, out=tmp_path)
 

@@ -40,7 +40,7 @@ class Task(NamedTuple):
         num_envs: int,
         steps: int,
         channels: str | None = None,
-    ) -> "Task":
+    ) -> Task:
         return cls(Observations(observation_space, history, channels), Actions(action_space), num_envs, steps)
 
     @property

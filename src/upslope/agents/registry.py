@@ -48,7 +48,7 @@ def is_name(name: str) -> bool:
     return _key(name) in AGENTS
 
 
-def agent_class(name: str) -> "type[Agent]":
+def agent_class(name: str) -> type[Agent]:
     if not is_name(name):
         raise UpslopeError(
             f"{unknown('agent', name, AGENTS)} For your own, give its class: in Python, or on the command line as "
@@ -58,12 +58,12 @@ def agent_class(name: str) -> "type[Agent]":
     return getattr(importlib.import_module(f"upslope.agents.{spec.module}"), spec.class_name)
 
 
-def is_built_in(agent: "Agent") -> bool:
+def is_built_in(agent: Agent) -> bool:
     """A user's subclass is not, though it inherits the name."""
     return agent.name in AGENTS and type(agent) is agent_class(agent.name)
 
 
-def built_in_settings(agent: "Agent") -> set[str]:
+def built_in_settings(agent: Agent) -> set[str]:
     """The names of its settings, without those that a user's class adds."""
     ancestor = next(cls for cls in type(agent).__mro__ if cls.__module__.startswith("upslope."))
     return {field.name for field in dataclasses.fields(ancestor)}

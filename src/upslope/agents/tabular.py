@@ -75,7 +75,7 @@ class TableAgent(Agent):
         if len(layout.categories) == layout.frame_size:
             coding: Index | Tiles = Index(Sizes(layout.categories * layout.history))
             rows = math.prod(layout.categories) ** layout.history
-        elif not layout.images and np.isfinite([low, high]).all():
+        elif not layout.images and np.isfinite(np.stack([low, high])).all():
             coding = tile_coding(low, high, TILINGS, TILES, TILE_ROWS, rng)
             rows = coding.rows
         else:

@@ -98,5 +98,5 @@ class ObservedRange:
     def _rounding(self) -> NumpyArray:
         return np.spacing(np.maximum(abs(self.least), abs(self.greatest)).astype(np.float32))
 
-    def _described(self, i: int) -> str:
+    def _described(self, i: np.intp) -> str:
         return f"Entry {i} of {self.part.called()} ran from {self.least[i]:.12g} to {self.greatest[i]:.12g}"

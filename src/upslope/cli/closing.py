@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from upslope.training.scoring.closing import Closing
 
 
-def scores(result: "Evaluation") -> dict[str, float]:
+def scores(result: Evaluation) -> dict[str, float]:
     return {
         "mean_return": result.mean,
         "std_return": result.std,
@@ -21,7 +21,7 @@ def scores(result: "Evaluation") -> dict[str, float]:
     }
 
 
-def score_line(result: "Evaluation") -> str:
+def score_line(result: Evaluation) -> str:
     count = len(result.returns)
     mean = return_text(result.mean, result.std)
     if count == 1:
@@ -29,12 +29,12 @@ def score_line(result: "Evaluation") -> str:
     return f"Mean return {mean} ± {result.std:.3g} over {count:,} episodes{_cut_off_note(result)}."
 
 
-def _cut_off_note(result: "Evaluation") -> str:
+def _cut_off_note(result: Evaluation) -> str:
     which = "" if len(result.returns) == 1 else f"{result.capped:,} of them "
     return f", {which}cut off unfinished at {result.lengths.max():,} steps" if result.capped else ""
 
 
-def report(answer: Answer, run: "Run", options: dict[str, Any]) -> None:
+def report(answer: Answer, run: Run, options: dict[str, Any]) -> None:
     """`options` are the flags that the run does not remember, which the command to continue it must repeat."""
     from upslope.policy.policy import POLICY_FILE
     from upslope.training.saving.folder import BEST_FILE, CURVE_FILE
@@ -69,7 +69,7 @@ def report(answer: Answer, run: "Run", options: dict[str, Any]) -> None:
     ]
 
 
-def _closing(run: "Run") -> "Closing | None":
+def _closing(run: Run) -> Closing | None:
     from upslope.training.scoring.closing import closing_scores
 
     if not run.metrics or run.metrics[-1]["eval_return"] is None:  # evaluation is off, or has no copy to use
@@ -80,7 +80,7 @@ def _closing(run: "Run") -> "Closing | None":
         return None
 
 
-def _tell_latest(answer: Answer, run: "Run") -> None:
+def _tell_latest(answer: Answer, run: Run) -> None:
     from upslope.training.run import latest_evaluation, latest_return_text
 
     if text := latest_return_text(run.metrics, run.plan.eval_every):
@@ -90,7 +90,7 @@ def _tell_latest(answer: Answer, run: "Run") -> None:
         )
 
 
-def _tell_scores(answer: Answer, run: "Run", closing: "Closing") -> None:
+def _tell_scores(answer: Answer, run: Run, closing: Closing) -> None:
     from upslope.training.saving.folder import BEST_FILE
 
     answer.data |= scores(closing.last)

@@ -15,12 +15,12 @@ def names_code(text: str | None) -> bool:
     return text is not None and (":" in text or text.endswith(".py"))
 
 
-def resolve(text: str | None) -> "type[Agent] | str | None":
+def resolve(text: str | None) -> type[Agent] | str | None:
     """The user's class if `text` names one. A built-in agent stays a name, so that it takes its recipe."""
     return load_class(text) if text and names_code(text) else text
 
 
-def load_class(text: str) -> "type[Agent]":
+def load_class(text: str) -> type[Agent]:
     from upslope.envs.loading import files, naming
 
     place, colon, name = text.rpartition(":")

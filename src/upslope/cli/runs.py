@@ -151,7 +151,7 @@ def evaluate(
             answer.lines.append(f"Video: {video}")
 
 
-def _report(answer: Answer, start: "Callable[[], Run]", flags: dict[str, str | None]) -> None:
+def _report(answer: Answer, start: Callable[[], Run], flags: dict[str, str | None]) -> None:
     """Train, and say how it went, even after Ctrl-C. `flags` are those that `upslope resume` must be given again."""
     try:
         run = start()

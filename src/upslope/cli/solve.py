@@ -72,7 +72,7 @@ def solve(
         ]
 
 
-def _open(source: str, discount: float, env_args: dict[str, Any]) -> "MDP":
+def _open(source: str, discount: float, env_args: dict[str, Any]) -> MDP:
     from upslope.tabular import MDP
 
     suffix = Path(source).suffix.lower()
@@ -87,7 +87,7 @@ def _open(source: str, discount: float, env_args: dict[str, Any]) -> "MDP":
     return MDP.from_env(source, discount, **env_args)
 
 
-def _describe(mdp: "MDP", solution: "Solution", actions: list[Any], tolerance: float) -> list[str]:
+def _describe(mdp: MDP, solution: Solution, actions: list[Any], tolerance: float) -> list[str]:
     digits = min(max(math.floor(-math.log10(max(tolerance, solution.error_bound)) + 1e-9), 0), 12)
     shown = range(mdp.num_states if mdp.num_states <= MOST_ROWS else MOST_ROWS // 4)
     values = [f"{solution.values[state]:z.{digits}f}" for state in shown]

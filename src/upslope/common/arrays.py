@@ -5,27 +5,25 @@ One compiled call costs more than a small network's whole forward pass in NumPy.
 """
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-NumpyArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+type NumpyArray = np.ndarray[Any, np.dtype[Any]]
 
 if TYPE_CHECKING:
     import jax
 
-    Array: TypeAlias = NumpyArray | jax.Array
+    type Array = NumpyArray | jax.Array
     """Of either library. A state is NumPy's when it is made or stored, and JAX's while it is trained."""
 else:
     Array = np.ndarray  # a saved policy runs without JAX
 
-SameArray = TypeVar("SameArray", bound=Array)
-"""For a function whose result is of its argument's library."""
 
-Scalar: TypeAlias = float | Array
+type Scalar = float | Array
 """An agent's float settings are Python's numbers outside a compiled function, and arrays inside one."""
 
-Tree: TypeAlias = Any
+type Tree = Any
 """Arrays nested in tuples, dicts and modules, in a structure that the code at hand need not know."""
 
 
@@ -51,7 +49,7 @@ def all_finite(x: Array) -> bool:
     """For float32 NumPy arrays. On a short one, Python's own sum takes a third of the time of any NumPy call."""
     if x.ndim == 1 and x.size < 32:
         return math.isfinite(sum(x.tolist()))
-    return bool(np.count_nonzero(np.isfinite(x)) == x.size)
+    return bool(np.count_nonzero(np.isfinite(np.asarray(x))) == x.size)
 
 
 def clip(x: Array, low: Scalar, high: Scalar) -> Array:

@@ -3,13 +3,13 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from upslope.errors import UpslopeError, unknown
 
-Check: TypeAlias = Callable[[str, Any], Any]
+type Check = Callable[[str, Any], Any]
 """Called with the setting's name and its value."""
 
 

@@ -11,9 +11,8 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-# JAX's warnings about a damaged entry, and about one whose writer was killed before it could date it.
+# JAX's warning about a damaged entry.
 UNREADABLE = r"Error reading persistent compilation cache entry for '(.+?)'"
-UNDATED = r"Error writing persistent compilation cache entry .*FileNotFoundError.*-atime'"
 
 
 def cache_folder() -> str:
@@ -60,7 +59,7 @@ def _mending(folder: Path) -> Iterator[None]:
                 return
         show(message, *where, **how)
 
-    warnings.filterwarnings("always", f"{UNREADABLE}|{UNDATED}")
+    warnings.filterwarnings("always", UNREADABLE)
     warnings.showwarning = mend_or_show
     try:
         yield
@@ -71,16 +70,10 @@ def _mending(folder: Path) -> Iterator[None]:
 
 def _remove_damaged(folder: Path, warning: str) -> bool:
     """An entry is a pair of files, KEY-cache and KEY-atime. The second is written whenever the first is used."""
-
-    def keys(pattern: str) -> set[str]:
-        return {file.name.rpartition("-")[0] for file in folder.glob(pattern)}
-
-    damaged = set()
-    if re.match(UNDATED, warning):
-        damaged = keys("*-cache") - keys("*-atime")
-    elif (program := re.match(UNREADABLE, warning)) and (named := keys(f"{program[1]}-*-atime")):
-        damaged = {max(named, key=lambda key: int.from_bytes((folder / f"{key}-atime").read_bytes(), "little"))}
-    for key in damaged:
-        (folder / f"{key}-cache").unlink(missing_ok=True)
-        (folder / f"{key}-atime").unlink(missing_ok=True)
-    return bool(damaged)
+    program = re.match(UNREADABLE, warning)
+    if not (program and (dates := list(folder.glob(f"{program[1]}-*-atime")))):
+        return False
+    latest = max(dates, key=lambda date: int.from_bytes(date.read_bytes(), "little"))
+    latest.with_name(latest.name.removesuffix("atime") + "cache").unlink(missing_ok=True)
+    latest.unlink(missing_ok=True)
+    return True

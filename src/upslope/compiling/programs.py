@@ -46,7 +46,7 @@ class Jitted:
     go, and those still needed come back from the disk cache. The user's own programs are not touched.
     """
 
-    everyone: ClassVar["weakref.WeakSet[Jitted]"] = weakref.WeakSet()
+    everyone: ClassVar[weakref.WeakSet[Jitted]] = weakref.WeakSet()
     programs = 0  # that they hold between them
 
     def __init__(self, function: Callable[..., Any], **arguments: Any) -> None:
@@ -135,7 +135,7 @@ class Frozen(eqx.Module):
     key_kind: str = eqx.field(static=True)
 
     @classmethod
-    def of(cls, env: Env) -> "Frozen":
+    def of(cls, env: Env) -> Frozen:
         arrays, rest = eqx.partition(env, eqx.is_array)
         leaves, structure = jax.tree.flatten(rest)
         traced = _calls[0] if _calls else {}

@@ -40,7 +40,7 @@ def key_data(seed: int) -> Array:
     return np.stack([_sequence(seed, purpose).generate_state(2) for purpose in Purpose])
 
 
-def key(data: Array, purpose: Purpose, index: Array) -> "jax.Array":
+def key(data: Array, purpose: Purpose, index: Array) -> jax.Array:
     """The key for an absolute step or an episode, whatever the chunking.
 
     Philox, because JAX's default generator compiles to loops that cost an online agent most of its step.

@@ -19,7 +19,7 @@ class Priorities(NamedTuple):
     highest: Array  # ever given, which is what a new transition starts with
 
     @classmethod
-    def empty(cls, size: int, largest_size: int) -> "Priorities":
+    def empty(cls, size: int, largest_size: int) -> Priorities:
         """The depth suits `largest_size`, so that growing the buffer only adds zeros."""
         levels: list[Array] = []
         while not levels or largest_size > 1:
@@ -27,7 +27,7 @@ class Priorities(NamedTuple):
             levels.append(np.zeros((size, BRANCHES), np.float32))
         return cls(tuple(levels), scalar(1))
 
-    def set(self, places: Array, values: Array) -> "Priorities":
+    def set(self, places: Array, values: Array) -> Priorities:
         """A place that is given twice keeps the larger value."""
         highest, levels = jnp.maximum(self.highest, values.max()), []
         for depth, old in enumerate(self.levels):

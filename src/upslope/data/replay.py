@@ -47,7 +47,7 @@ class Images(NamedTuple):
     final_number: Array  # [rows, environments]: counts from 1, and is 0 where the step was not cut off
     finals_written: Array  # of shape [1], which lets runs side by side differ in it and still share their counters
 
-    def add(self, rows: Array, frames: Array, next_frames: Array, cut_off: Array) -> "Images":
+    def add(self, rows: Array, frames: Array, next_frames: Array, cut_off: Array) -> Images:
         number = (self.finals_written[0] + jnp.cumsum(cut_off.ravel(), dtype=jnp.int32)) * cut_off.ravel()
         written, size = self.finals_written + cut_off.sum(dtype=jnp.int32), len(self.finals)
         where = jnp.where(number > jnp.maximum(written[0] - size, 0), (number - 1) % size, size)
@@ -72,7 +72,7 @@ class Replay(NamedTuple):
     @classmethod
     def empty(
         cls, capacity: int, num_envs: int, layout: ObservationLayout, action_size: int, options: int = 0
-    ) -> "Replay":
+    ) -> Replay:
         """With room for `capacity` steps of each environment."""
         length, plain = capacity + layout.history, ObservationLayout(reals=layout.frame_size - layout.pixels)
 
@@ -98,12 +98,12 @@ class Replay(NamedTuple):
             )
         return cls(rows(length), np.zeros((), np.int32), images, None, layout)
 
-    def prioritised(self, largest_capacity: int) -> "Replay":
+    def prioritised(self, largest_capacity: int) -> Replay:
         length, num_envs = self.rows.reward.shape
         largest = (largest_capacity + self.layout.history) * num_envs
         return self._replace(priorities=Priorities.empty(length * num_envs, largest))
 
-    def trimmed(self) -> "Replay":
+    def trimmed(self) -> Replay:
         """Of a buffer in NumPy, views of the rows that have been written."""
         rows, images = jax.tree.map(lambda x: x[: int(self.written)], self.rows), self.images
         if images:
@@ -111,7 +111,7 @@ class Replay(NamedTuple):
             images = Images(frames, images.finals[: images.finals_written[0]], numbers, images.finals_written)
         return self._replace(rows=rows, images=images)
 
-    def add(self, rollout: Transition) -> "Replay":
+    def add(self, rollout: Transition) -> Replay:
         """With a rollout written over the oldest rows."""
         (length, num_envs), pixels = rollout.reward.shape, self.layout.pixels
         images, priorities = None, None

@@ -37,7 +37,7 @@ class Transition(NamedTuple):
     @classmethod
     def zeros(
         cls, length: int, num_envs: int, layout: ObservationLayout, action_size: int, options: int = 0
-    ) -> "Transition":
+    ) -> Transition:
         def zeros(dtype: type, *shape: int) -> Array:
             return np.zeros((length, num_envs, *shape), dtype)
 
@@ -59,12 +59,12 @@ class Transition(NamedTuple):
         """Which steps are not gaps."""
         return self.episode_step != GAP
 
-    def without(self, *fields: str) -> "Transition":
+    def without(self, *fields: str) -> Transition:
         """With None for these fields, so that they take no room where it is kept."""
         dropped: dict[str, Any] = dict.fromkeys(fields)
         return self._replace(**dropped)
 
-    def with_clipped_rewards(self) -> "Transition":
+    def with_clipped_rewards(self) -> Transition:
         """Each reward's sign in its place."""
         return self._replace(
             reward=jnp.sign(self.reward), extras=self.extras | {REWARD_REMAINDER: jnp.zeros_like(self.reward)}

@@ -1,7 +1,7 @@
 """The interface of a compiled environment."""
 
 import abc
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -10,7 +10,7 @@ from gymnasium import spaces
 from upslope.common.arrays import Array, NumpyArray, Scalar, Tree
 from upslope.errors import UpslopeError
 
-EnvStep: TypeAlias = tuple[Tree, Scalar, Array | bool]
+type EnvStep = tuple[Tree, Scalar, Array | bool]
 """The next state, the reward and whether the episode terminated."""
 
 

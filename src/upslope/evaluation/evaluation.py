@@ -31,13 +31,13 @@ LARGEST_CAP = 2**31 - 1
 CAP_KEY = "episode_cap"  # in a policy's `origin.env`
 USUAL_FPS = 30  # for a video
 
-Episode = tuple[float, int, bool]
+type Episode = tuple[float, int, bool]
 """Its return and length, and whether it ended."""
 
-Rng = np.random.Generator | None
+type Rng = np.random.Generator | None
 """What a policy samples its choices with. With None it takes the likeliest."""
 
-OnPicture = Callable[[Any], None]
+type OnPicture = Callable[[Any], None]
 """Called with each picture of the first episode."""
 
 

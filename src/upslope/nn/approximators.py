@@ -53,7 +53,7 @@ class NetworkFunction(eqx.Module):
     normalise: bool = eqx.field(static=True)
 
     @classmethod
-    def of(cls, network: Network, normalise: bool) -> tuple["NetworkFunction", Array]:
+    def of(cls, network: Network, normalise: bool) -> tuple[NetworkFunction, Array]:
         layout = WeightLayout.of(network)
         return cls(layout, len(network) == 1 and isinstance(network[0], Dense), normalise), layout.pack(network)
 

@@ -10,18 +10,18 @@ in a file's values. Only Conv, Tiles, Index, Lookup and OneHot have code of thei
 
 import functools
 import itertools
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from upslope.common.arrays import Array, NumpyArray, SameArray, Scalar, ceil_div, clip, computed_once, library, row
+from upslope.common.arrays import Array, NumpyArray, Scalar, ceil_div, clip, computed_once, library, row
 from upslope.nn.symbolic import Symbol
 from upslope.storage.names import stored_as
 
 NORM_FLOOR = 0.01  # added to the mean square
 ZERO = np.zeros((), np.float32)  # NumPy takes as long to convert a Python number as to apply a small layer
 
-Network: TypeAlias = tuple[Any, ...]
+type Network = tuple[Any, ...]
 """Layers, applied in order. Each is callable on an array."""
 
 
@@ -29,7 +29,7 @@ class Sizes(tuple[int, ...]):
     """Whole numbers that are part of a layer's structure, and not of its weights."""
 
 
-def forward(network: Network, x: SameArray) -> SameArray:
+def forward[SameArray: Array](network: Network, x: SameArray) -> SameArray:
     """Apply each layer in turn, to a NumPy or a JAX array."""
     for layer in network:
         x = layer(x)

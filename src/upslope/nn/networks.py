@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,7 +22,7 @@ ACTIVATIONS = {"tanh": Tanh(), "sigmoid": Sigmoid(), "relu": Relu()}
 FILTERS = (32, 64, 64)
 PIECE = 2**20  # numbers in a batch; one of more is taken in pieces, as its patches would fill the memory
 
-Factory: TypeAlias = Callable[[int, int, jax.Array], Any]
+type Factory = Callable[[int, int, jax.Array], Any]
 """`factory(inputs, outputs, key)` returns an Equinox module that maps one vector to another."""
 
 
@@ -121,7 +121,7 @@ class UserModule(eqx.Module):
     outputs: int = eqx.field(static=True)
 
     @classmethod
-    def build(cls, given: Any, role: str, inputs: int, outputs: int = -1, seed: int = 0) -> "UserModule":
+    def build(cls, given: Any, role: str, inputs: int, outputs: int = -1, seed: int = 0) -> UserModule:
         """`given` is a factory or, for the role "features", the function itself, with any number of outputs."""
         module = given if role == "features" else given(inputs, outputs, jax.random.key(seed))
         arrays, rest = eqx.partition(module, eqx.is_array)
@@ -146,7 +146,7 @@ class UserModule(eqx.Module):
             raise UpslopeError(f"The {role} must return {wanted}, but returns shape {found}.")
         return cls(weights, skeleton, role, inputs, found[0])
 
-    def holding(self, weights: list[Array]) -> "UserModule":
+    def holding(self, weights: list[Array]) -> UserModule:
         if [weight.shape for weight in weights] != [weight.shape for weight in self.weights]:
             raise UpslopeError(f"The {self.role} module has other shapes than the one that was saved.")
         return eqx.tree_at(lambda layer: layer.weights, self, weights)

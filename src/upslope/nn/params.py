@@ -21,7 +21,7 @@ class WeightLayout:
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, network: Tree) -> "WeightLayout":
+    def of(cls, network: Tree) -> WeightLayout:
         leaves, structure = jax.tree.flatten(network)
         return cls(structure, tuple(np.shape(leaf) for leaf in leaves))
 
@@ -50,7 +50,7 @@ class Params(NamedTuple):
     layout: WeightLayout | None
 
     @classmethod
-    def of(cls, network: Tree) -> "Params":
+    def of(cls, network: Tree) -> Params:
         """A copy of a network's weights."""
         small = sum(np.size(leaf) for leaf in jax.tree.leaves(network)) <= LARGEST_VECTOR
         return cls(None, WeightLayout.of(network) if small else None).repacked(network)
@@ -62,6 +62,6 @@ class Params(NamedTuple):
     def unpacked(self) -> Tree:
         return self.layout.unpack(self.values) if self.layout else self.values
 
-    def repacked(self, arrays: Tree) -> "Params":
+    def repacked(self, arrays: Tree) -> Params:
         """Other numbers in the network's shape, such as its gradient, kept as these are."""
         return Params(self.layout.pack(arrays) if self.layout else arrays, self.layout)

@@ -20,8 +20,8 @@ FUNCTIONS = ("abs", "arcsinh", "exp", "floor", "log", "maximum", "minimum", "sin
 CONDITIONS = ("less", "less_equal", "logical_and", "logical_or", "logical_not")
 
 
-def _operator(op: str, swapped: bool = False) -> Callable[..., "Symbol"]:
-    def method(*operands: Any) -> "Symbol":
+def _operator(op: str, swapped: bool = False) -> Callable[..., Symbol]:
+    def method(*operands: Any) -> Symbol:
         return elementwise(op, *(reversed(operands) if swapped else operands))
 
     return method
@@ -53,7 +53,7 @@ class Symbol:
     __abs__ = _operator("abs")
 
     @classmethod
-    def input(cls, size: int) -> "Symbol":
+    def input(cls, size: int) -> Symbol:
         return cls("input", (), (size,))
 
     @property
@@ -68,16 +68,16 @@ class Symbol:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.bool_ if self.op in CONDITIONS else np.float32)
 
-    def __array_namespace__(self) -> "Namespace":
+    def __array_namespace__(self) -> Namespace:
         return Namespace()
 
     def __bool__(self) -> bool:
         raise TypeError("an export cannot hold a Python branch on its input; use `where`")
 
-    def __neg__(self) -> "Symbol":
+    def __neg__(self) -> Symbol:
         return -1.0 * self
 
-    def __getitem__(self, key: Any) -> "Symbol":
+    def __getitem__(self, key: Any) -> Symbol:
         match key:
             case (types.EllipsisType(), slice(step=None) as columns):
                 first, end, _ = columns.indices(self.shape[-1])
@@ -85,7 +85,7 @@ class Symbol:
                 return Symbol("slice", (_numbers(self),), shape, (math.prod(self.shape[:-1]), self.shape[-1], first))
         raise TypeError("an export holds only slices of the form x[..., first:end]")
 
-    def reshape(self, *shape: int) -> "Symbol":
+    def reshape(self, *shape: int) -> Symbol:
         """With more than one axis, a symbol can only be sliced and reshaped again."""
         rest = self.size // abs(math.prod(shape))
         shape = tuple(rest if length == -1 else length for length in shape)
@@ -93,24 +93,24 @@ class Symbol:
             raise ValueError(f"{self.size} numbers cannot have the shape {shape}")
         return Symbol("reshape", (_numbers(self),), shape)
 
-    def dot(self, matrix: Any) -> "Symbol":
+    def dot(self, matrix: Any) -> Symbol:
         if matrix.ndim != 2 or matrix.shape[:1] != self.shape or not matrix.size:
             raise ValueError(f"expected shape ({self.size}, any), not {matrix.shape}")
         return Symbol("dot", (_numbers(self),), matrix.shape[1:], np.asarray(matrix, np.float32))
 
     __matmul__ = dot
 
-    def sum(self, axis: int, keepdims: bool = False) -> "Symbol":
+    def sum(self, axis: int, keepdims: bool = False) -> Symbol:
         if axis != -1 or not keepdims or self.ndim != 1:
             raise TypeError("an export holds only sums and means with axis=-1 and keepdims=True")
         if not self.size:
             raise ValueError("it sums no numbers")
         return Symbol("sum", (_numbers(self),), (1,))
 
-    def mean(self, axis: int, keepdims: bool = False) -> "Symbol":
+    def mean(self, axis: int, keepdims: bool = False) -> Symbol:
         return self.sum(axis, keepdims) / self.size
 
-    def depends_on(self, other: "Symbol") -> bool:
+    def depends_on(self, other: Symbol) -> bool:
         return self is other or any(isinstance(part, Symbol) and part.depends_on(other) for part in self.inputs)
 
 

@@ -1,7 +1,7 @@
 """A network together with its optimiser."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,6 @@ from upslope.nn.params import Params
 from upslope.storage.names import stored_as
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
-
-State = TypeVar("State")
 
 
 @stored_as("weights", "adam_mean", "adam_square", "updates", "loss")
@@ -27,7 +25,7 @@ class TrainState(NamedTuple):
     loss: Array  # before the latest update
 
     @classmethod
-    def of(cls, network: Tree) -> "TrainState":
+    def of(cls, network: Tree) -> TrainState:
         """For a network in NumPy, before its first update."""
         params = Params.of(network)
         zeros = jax.tree.map(np.zeros_like, params)
@@ -39,13 +37,13 @@ class TrainState(NamedTuple):
 
     def minimise(
         self, loss: Callable[[Tree], Array], learning_rate: Scalar, max_norm: Scalar | None = None
-    ) -> "TrainState":
+    ) -> TrainState:
         """One step down `loss(network)`. A gradient that is longer than `max_norm` is first shortened to that."""
         return self.minimise_with_aux(lambda network: (loss(network), None), learning_rate, max_norm)[0]
 
     def minimise_with_aux(
         self, loss: Callable[[Tree], tuple[Array, Tree]], learning_rate: Scalar, max_norm: Scalar | None = None
-    ) -> tuple["TrainState", Tree]:
+    ) -> tuple[TrainState, Tree]:
         """The same, for a function that returns its loss and something more."""
         (value, aux), gradient = jax.value_and_grad(loss, has_aux=True)(self.network)
         gradient = self.params.repacked(gradient)
@@ -53,7 +51,7 @@ class TrainState(NamedTuple):
             gradient = _clip_by_global_norm(gradient, max_norm)
         return self._adam_step(gradient, learning_rate)._replace(loss=value), aux
 
-    def _adam_step(self, gradient: Params, learning_rate: Scalar) -> "TrainState":
+    def _adam_step(self, gradient: Params, learning_rate: Scalar) -> TrainState:
         # In the paper's faster order, the corrections for bias are two scalars, which leaves one division a weight.
         # Optax's step makes three, and takes 1.3 to 1.7 times as long on JAX 0.12. Importing it takes 0.1 s too.
         updates = self.updates + 1
@@ -75,7 +73,7 @@ def soft_update(target: Params, source: Params, rate: Scalar) -> Params:
     return jax.tree.map(lambda old, new: old + rate * (new - old), target, source)
 
 
-def periodically(period: int, count: Array, change: Callable[[State], State], state: State) -> State:
+def periodically[State](period: int, count: Array, change: Callable[[State], State], state: State) -> State:
     """`change(state)` if `count` is a multiple of `period`, and otherwise `state`."""
     if period == 1:
         return change(state)

@@ -29,7 +29,7 @@ COLUMNS = 3
 MOST_RUNS = 30
 MOST_MAPPED = 4  # runs whose policies get maps
 
-Panel = Callable[[Any], None]
+type Panel = Callable[[Any], None]
 """Draws on the axes that it is given."""
 
 

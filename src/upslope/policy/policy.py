@@ -33,7 +33,7 @@ class Origin:
     env: dict[str, Any] = field(default_factory=dict)  # its name, its id if it has one, and its arguments
 
     @classmethod
-    def checked(cls, stored: dict[str, Any]) -> "Origin":
+    def checked(cls, stored: dict[str, Any]) -> Origin:
         origin = document.from_fields(cls, **stored)
         args, unstored = origin.env.get("args", {}), origin.env.get("unstored", [])
         words = [origin.agent, origin.env.get("name", ""), *unstored]
@@ -274,7 +274,7 @@ class Policy:
         }
 
     @classmethod
-    def from_document(cls, stored: dict[str, Any], like: Any) -> "Policy":
+    def from_document(cls, stored: dict[str, Any], like: Any) -> Policy:
         observations, actions, heads, usual_masks, mask_from = document.parts(stored, like)
         return cls(observations, actions, heads, Origin.checked(stored["origin"]), usual_masks, mask_from)
 

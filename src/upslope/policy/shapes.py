@@ -25,7 +25,7 @@ class Vector(NamedTuple):
     layout: ObservationLayout | None = None  # if it is the observation itself
 
     @classmethod
-    def of(cls, layout: ObservationLayout) -> "Vector":
+    def of(cls, layout: ObservationLayout) -> Vector:
         return cls(layout.size, layout=layout)
 
 

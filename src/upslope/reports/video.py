@@ -17,7 +17,7 @@ from upslope.storage.files import replacing
 
 FASTEST_GIF = 50  # pictures a second; browsers slow down any that are faster
 
-Writer = Generator[None, NumpyArray | None, None]
+type Writer = Generator[None, NumpyArray | None]
 """It is sent pictures and then None. One that is closed before that leaves no file."""
 
 

@@ -5,7 +5,7 @@ import time
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import tomli_w
@@ -22,10 +22,10 @@ PLAY_OFF_SEEDS = range(1003, 1015)  # for the finalists of a sweep with several 
 FINALISTS = 3  # from each round
 CANDIDATES = 24  # in a round, for every series of every benchmark
 
-Settings: TypeAlias = dict[str, Any]
+type Settings = dict[str, Any]
 """An agent's name under "agent", and its settings."""
 
-Results: TypeAlias = dict[str, list[Member]]
+type Results = dict[str, list[Member]]
 """The runs of each series."""
 
 

@@ -27,7 +27,7 @@ class BoxAction(NamedTuple):
     half_range: NumpyArray
 
     @classmethod
-    def of(cls, path: Path, box: spaces.Box, anchored: bool) -> "BoxAction":
+    def of(cls, path: Path, box: spaces.Box, anchored: bool) -> BoxAction:
         low, high = limits(box)
         bounded = np.isfinite(low) & np.isfinite(high)
         # Exploring round zero would never reach a range such as 273 to infinity.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from upslope.common.arrays import Array, SameArray, library
+from upslope.common.arrays import Array, library
 from upslope.spaces.memory import FrameStack, Memory
 
 
@@ -42,12 +42,12 @@ class ObservationLayout:
     def dtype(self) -> Any:
         return np.uint8 if self.pixels == self.frame_size else np.float32
 
-    def first(self, frame: SameArray) -> SameArray:
+    def first[SameArray: Array](self, frame: SameArray) -> SameArray:
         """The observation that opens an episode."""
         memory = self.memory
         return frame if memory is None else library(frame).concatenate([memory.initial(frame), frame], -1)
 
-    def push(self, obs: Array, action: Array, frame: SameArray) -> SameArray:
+    def push[SameArray: Array](self, obs: Array, action: Array, frame: SameArray) -> SameArray:
         """The observation after `obs`, once the agent's `action` has led to `frame`."""
         memory = self.memory
         return frame if memory is None else library(frame).concatenate([memory.step(obs, action), frame], -1)

@@ -14,7 +14,7 @@ NO_LIMIT = 1e30  # environments often write "unbounded" as the largest float
 MOST_VALUES = 2**24  # of one discrete entry: float32 holds its index exactly
 MOST_DISCRETE_ENTRIES = 2**16
 
-Path = tuple[str | int, ...]
+type Path = tuple[str | int, ...]
 
 
 def leaves(space: spaces.Space[Any], path: Path = ()) -> Iterator[tuple[Path, Any]]:

@@ -29,7 +29,7 @@ class Part(NamedTuple):
     starts: NumpyArray | None
 
     @classmethod
-    def of(cls, path: Path, space: Any, channels: str | None) -> "Part":
+    def of(cls, path: Path, space: Any, channels: str | None) -> Part:
         if isinstance(space, spaces.Box):
             return cls(path, space, image_axes(space, channels), None, None)
         return cls(path, space, None, *counts_and_starts(space))
@@ -174,7 +174,7 @@ class Observations:
                     frame = self._joined(values, None)
                 if all_finite(frame):
                     return frame
-            return self._joined(list(map(self._checked, self.parts, values)), -1)
+            return self._joined(list(map(self._checked, self.parts, values, strict=True)), -1)
         except UpslopeError:
             raise
         except (TypeError, ValueError, LookupError) as error:

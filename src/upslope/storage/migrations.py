@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-Document = dict[str, Any]
-Arrays = dict[str, Any]
+type Document = dict[str, Any]
+type Arrays = dict[str, Any]
 
 # Settings that an earlier run or study may lack, with the values that give what its agent did then.
 ADDED_SETTINGS: dict[str, dict[str, Any]] = {"sac": {"actor_delay": 1, "noise_correlation": 0.0}}

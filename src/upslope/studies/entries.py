@@ -28,7 +28,7 @@ from upslope.training.tasks import new_task
 CURVE_POINTS = 10
 LEAST_BETWEEN_POINTS = 100  # steps
 
-AgentLike = Agent | type[Agent] | str | Mapping[str, Any] | None
+type AgentLike = Agent | type[Agent] | str | Mapping[str, Any] | None
 """A name, an object, or settings as a TOML file holds them, with the name under `agent`."""
 
 
@@ -64,7 +64,7 @@ class Entry:
         of_run = {name for name in CHECKS if getattr(self.plan, name) != getattr(usual, name)}
         return of_run | _changed_settings(self.plan.agent).keys()
 
-    def changed(self, label: str, changes: Mapping[str, Any]) -> "Entry":
+    def changed(self, label: str, changes: Mapping[str, Any]) -> Entry:
         plan = dataclasses.replace(self.plan, agent=dataclasses.replace(self.plan.agent, **changes))
         return dataclasses.replace(self, agent=label, plan=plan, changes=changes)
 

@@ -12,7 +12,7 @@ from upslope.common import checks
 from upslope.errors import UpslopeError
 from upslope.nn.approximators import DENSE_CAUTION
 
-Domain = tuple[Any, Any] | list[Any]
+type Domain = tuple[Any, Any] | list[Any]
 """A pair (low, high), or a list of choices."""
 
 

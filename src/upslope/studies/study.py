@@ -17,7 +17,7 @@ from upslope.studies.saving.study_folder import StudyFolder
 
 MOST_SEEDS = 1_000
 
-OnRun = Callable[[Result], object]
+type OnRun = Callable[[Result], object]
 
 
 class Study:

@@ -78,7 +78,7 @@ class MDP:
         self.grid: Grid | None = None  # if it came from a grid world
 
     @classmethod
-    def from_env(cls, env: Any, discount: float = 0.99, **env_args: Any) -> "MDP":
+    def from_env(cls, env: Any, discount: float = 0.99, **env_args: Any) -> MDP:
         """The MDP of an environment that lists its transitions in `P`, as Gymnasium's toy-text ones do."""
         from upslope.tabular.readers import from_gymnasium
 
@@ -88,13 +88,13 @@ class MDP:
         return mdp
 
     @classmethod
-    def from_csv(cls, path: str | os.PathLike[str], discount: float = 0.99, start: Any = None) -> "MDP":
+    def from_csv(cls, path: str | os.PathLike[str], discount: float = 0.99, start: Any = None) -> MDP:
         """A file with the columns state, action, next_state, probability and reward. `start` is a state's label."""
         from upslope.tabular.readers import from_csv
 
         return cls(**from_csv.read(path, start), discount=discount)
 
-    def as_env(self, max_episode_steps: int | None = None) -> "TabularEnv":
+    def as_env(self, max_episode_steps: int | None = None) -> TabularEnv:
         """A compiled environment whose observations and actions are the indices of states and actions."""
         from upslope.tabular.env import TabularEnv, usual_time_limit
 

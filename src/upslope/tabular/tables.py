@@ -1,6 +1,6 @@
 """Turning what a user passes into arrays of a known shape."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -8,7 +8,7 @@ from scipy import sparse
 from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 
-Sparse: TypeAlias = Any  # a SciPy CSR array
+type Sparse = Any  # a SciPy CSR array
 
 SUM_TOLERANCE = 1e-5  # wide enough for float32, and for probabilities typed to six places
 
@@ -17,7 +17,7 @@ def numbers(name: str, value: Any, shape: tuple[int, ...] | None = None) -> Nump
     """A float64 copy of `value`."""
     try:
         table = np.array(value).astype(np.float64, casting="same_kind", copy=False)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UpslopeError(f"{name} must be a rectangular array of real numbers.") from None
     if shape is not None and table.shape != shape:
         raise UpslopeError(f"{name} must have shape {shape}, not {table.shape}.")

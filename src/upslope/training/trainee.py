@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import TracebackType
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -24,14 +24,12 @@ from upslope.training.settings.plan import AgentChoice
 from upslope.training.signals import deferred
 from upslope.training.trainer import Trainer
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def _on_its_device(method: Method) -> Method:
+def _on_its_device[Method: Callable[..., Any]](method: Method) -> Method:
     """The caller's own JAX code runs between calls, so each call chooses the run's device anew."""
 
     @functools.wraps(method)
-    def placed(self: "Trainee", *arguments: Any, **options: Any) -> Any:
+    def placed(self: Trainee, *arguments: Any, **options: Any) -> Any:
         with device.on(self._trainer.device_name):
             return method(self, *arguments, **options)
 

@@ -35,7 +35,7 @@ FEWEST_RATES = 5  # before which their median may be of compiling, and the time 
 USUAL_INTERVAL, LONGEST_INTERVAL = 30.0, 50.0  # seconds between checkpoints; the longest leaves time to write one
 LARGE_STATE, LARGEST_KEPT_IN_MEMORY = 100_000_000, 2**24  # bytes
 
-Hook = Callable[[dict[str, Any]], object]
+type Hook = Callable[[dict[str, Any]], object]
 
 
 def next_chunk(chunk: int, taken: int, seconds: float) -> int:

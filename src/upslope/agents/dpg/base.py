@@ -26,7 +26,7 @@ from upslope.storage.names import stored_as
 # Beyond these, `auto` prefers a network. A limit so large is nearly always a stand-in for none.
 MOST_TILED_DIMENSIONS, LOOSE_LIMIT = 4, 1e5
 
-NewFunction = Callable[..., tuple[TileFunction | NetworkFunction, Array]]
+type NewFunction = Callable[..., tuple[TileFunction | NetworkFunction, Array]]
 """`new(role, outputs)` returns an approximator and its first weights."""
 
 
@@ -142,7 +142,8 @@ class OnlineAgent(Agent):
         return tile_coding(*task.observations.limits(), self.tilings, self.tiles, self.table_size, rng)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
-        size, coding = task.layout.size, Network()
+        size = task.layout.size
+        coding: Network = ()
         if self.approximator == "tiles":
             coding = (self._tile_coding(task, rng),)
         elif self.features:

@@ -26,7 +26,7 @@ from upslope.storage.names import stored_as
 STEPS_REMEMBERED = 10_000  # by the scales of targets and advantages, which so follow the policy as it improves
 LAST_RATE = 0.1  # the share of the step size that is left at the end of its schedule
 
-Policy = tuple[Network, Array]
+type Policy = tuple[Network, Array]
 """The actor's network, and the log deviation of each continuous entry."""
 
 

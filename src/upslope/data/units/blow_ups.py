@@ -29,11 +29,11 @@ class BlowUps(NamedTuple):
     highest_share: Array
 
     @classmethod
-    def empty(cls, num_envs: int) -> "BlowUps":
+    def empty(cls, num_envs: int) -> BlowUps:
         zero = scalar(0)
         return cls(Mean(), np.zeros(num_envs, np.float32), zero, Mean(), zero)
 
-    def update(self, rollout: Transition, best_reward: Array) -> tuple["BlowUps", Array, Array]:
+    def update(self, rollout: Transition, best_reward: Array) -> tuple[BlowUps, Array, Array]:
         """Also returns which steps lie outside the opening range, and which of those are part of a blow-up."""
         cost = jnp.where(rollout.real, jnp.maximum(best_reward - rollout.reward, 0), 0)
         nearness_to_start = (cost > 0) / (1.0 + jnp.abs(rollout.episode_step)) ** 2

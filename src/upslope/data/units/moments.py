@@ -16,11 +16,11 @@ class Mean(NamedTuple):
     weight: Array = scalar(0)
     mean: Array = scalar(0)
 
-    def recent(self, count: int) -> "Mean":
+    def recent(self, count: int) -> Mean:
         """With the past weighing no more than `count` samples."""
         return self._replace(weight=jnp.minimum(self.weight, count))
 
-    def update(self, samples: Array, weights: Array) -> "Mean":
+    def update(self, samples: Array, weights: Array) -> Mean:
         weights = weights.astype(jnp.float32)
         total = self.weight + weights.sum()
         return Mean(total, self.mean + (weights * (samples - self.mean)).sum() / jnp.maximum(total, 1e-30))
@@ -35,14 +35,14 @@ class Moments(NamedTuple):
     variance: Array
 
     @classmethod
-    def empty(cls, *shape: int) -> "Moments":
+    def empty(cls, *shape: int) -> Moments:
         return cls(np.zeros((), np.float32), np.zeros(shape, np.float32), np.zeros(shape, np.float32))
 
-    def recent(self, count: int) -> "Moments":
+    def recent(self, count: int) -> Moments:
         """With the past weighing no more than `count` samples."""
         return self._replace(weight=jnp.minimum(self.weight, count))
 
-    def update(self, samples: Array, weights: Array) -> "Moments":
+    def update(self, samples: Array, weights: Array) -> Moments:
         weights = weights.astype(jnp.float32)
         total = self.weight + weights.sum()
         shares = (weights / jnp.maximum(total, 1e-30)).reshape(-1, *[1] * self.mean.ndim)

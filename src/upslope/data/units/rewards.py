@@ -57,7 +57,7 @@ class Rewards(NamedTuple):
     endings: Mean = Mean()  # the share of recent steps that terminated
     hazard: Array = scalar(0)  # the lowest that has been, so that a bad spell does not blur what was learnt
 
-    def measure(self, rollout: Transition) -> tuple["Rewards", Transition]:
+    def measure(self, rollout: Transition) -> tuple[Rewards, Transition]:
         """Take in a rollout's extremes. Also returns it with its rewards measured from the datum."""
         real, length, first = rollout.real, rollout.episode_step + 1.0, self.longest == 0
         datum = jnp.where(first, jnp.where(real, rollout.reward, -jnp.inf).max(), self.datum)
@@ -71,7 +71,7 @@ class Rewards(NamedTuple):
         )
         return seen, rollout._replace(reward=reward)
 
-    def include(self, reward: Array, counted: Array) -> "Rewards":
+    def include(self, reward: Array, counted: Array) -> Rewards:
         moments = self.moments.update(reward.ravel(), counted.ravel())
         distance = self.distance.update(jnp.where(counted, jnp.abs(reward - moments.mean), 0), counted)
         # An origin that went on rising with the mean would keep undoing the values already learnt.
@@ -79,7 +79,7 @@ class Rewards(NamedTuple):
         origin = jnp.where(fixed, self.origin, moments.mean + ONLINE_OPTIMISM * jnp.sqrt(moments.variance))
         return self._replace(origin=origin, moments=moments, distance=distance)
 
-    def include_endings(self, rollout: Transition) -> "Rewards":
+    def include_endings(self, rollout: Transition) -> Rewards:
         endings = self.endings.recent(RECENT_STEPS).update(rollout.terminated.astype(jnp.float32), rollout.real)
         settled = self.endings.weight >= RECENT_STEPS
         hazard = jnp.where(settled, jnp.minimum(self.hazard, endings.mean), endings.mean)

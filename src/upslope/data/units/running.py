@@ -39,10 +39,10 @@ class PixelRange(NamedTuple):
     brightest: Array
 
     @classmethod
-    def empty(cls, channels: int) -> "PixelRange":
+    def empty(cls, channels: int) -> PixelRange:
         return cls(np.full(channels, 255, np.float32), np.zeros(channels, np.float32))
 
-    def update(self, image: Array) -> "PixelRange":
+    def update(self, image: Array) -> PixelRange:
         pixels = image.reshape(-1, len(self.darkest))
         return PixelRange(jnp.minimum(self.darkest, pixels.min(0)), jnp.maximum(self.brightest, pixels.max(0)))
 
@@ -65,7 +65,7 @@ class Units(NamedTuple):
     layout: ObservationLayout
 
     @classmethod
-    def empty(cls, layout: ObservationLayout, num_envs: int) -> "Units":
+    def empty(cls, layout: ObservationLayout, num_envs: int) -> Units:
         """Before anything has been seen."""
         obs, pixel_ranges = (
             Moments.empty(layout.history * layout.reals),
@@ -81,7 +81,7 @@ class Units(NamedTuple):
         watch_stability: bool = True,
         optimistic: bool = True,
         online: bool = False,
-    ) -> tuple["Units", Transition]:
+    ) -> tuple[Units, Transition]:
         """Take in a rollout. Also returns it with rewards that `scale` applies to.
 
         An agent that uses neither `sample_weight` nor `largest_error` is quicker without `watch_stability`.
@@ -101,7 +101,9 @@ class Units(NamedTuple):
             obs = obs.update(readings, (rollout.real & ~blown).ravel())
             if watch_stability:
                 all_obs = all_obs.update(readings, rollout.real.ravel())
-        pixel_ranges = tuple(map(PixelRange.update, self.pixel_ranges, self.layout.newest_images(rollout.obs)))
+        pixel_ranges = tuple(
+            map(PixelRange.update, self.pixel_ranges, self.layout.newest_images(rollout.obs), strict=True)
+        )
         scale = rewards.scale(discount, optimistic=optimistic, online=online)
         return Units(obs, all_obs, pixel_ranges, rewards, blow_ups, scale, self.layout), rollout
 

@@ -13,7 +13,7 @@ from upslope.spaces.observations import MASK
 
 METHOD = "action_masks"  # sb3-contrib's name
 
-MaskGetter = Callable[[list[int]], list[Any]]
+type MaskGetter = Callable[[list[int]], list[Any]]
 """Gives the masks of the sub-environments at these indices of a vector environment."""
 
 

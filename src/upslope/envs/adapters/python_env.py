@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import inspect
 import math
 from typing import Any
 
@@ -10,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from upslope.common.arrays import Array, NumpyArray
+from upslope.common.signatures import signature
 from upslope.envs.adapters import atari, masks
 from upslope.errors import EnvError, UpslopeError
 from upslope.spaces.actions import Actions
@@ -19,7 +19,7 @@ LARGEST_REWARD = 1e30  # agents learn in float32, and sum rewards
 LONGEST_RECORD = 30_000  # steps of one episode kept for replay after a pause
 EMPTY_MASK = "the action mask allows no action, but the episode has not ended."
 
-Record = dict[str, Any] | None
+type Record = dict[str, Any] | None
 """What brings a new instance to where this one is: its saved state, or its episode's start and actions."""
 
 
@@ -49,7 +49,7 @@ class StepReader:
     def reward(self, reward: Any) -> float:
         try:
             reward = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise EnvError(f"the reward must be one number, not {reward!r}.") from None
         if -LARGEST_REWARD <= reward <= LARGEST_REWARD:
             return reward
@@ -229,7 +229,7 @@ def require_modern_resets(env: Any, given_options: bool) -> None:
     for depth, layer in enumerate(layers(env)):
         keywords = {"seed": 0, "options": None} if depth > 0 or given_options else {"seed": 0}
         try:
-            inspect.signature(layer.reset).bind(**keywords)
+            signature(layer.reset).bind(**keywords)
         except TypeError:
             raise UpslopeError(
                 f"{type(layer).__name__} needs reset(self, *, seed=None, options=None), as in Gymnasium. "

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-Place = list[str | int]
+type Place = list[str | int]
 """The keys and indices that lead to a value."""
 
 

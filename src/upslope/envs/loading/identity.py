@@ -21,7 +21,7 @@ class Definition(NamedTuple):
     file: Path | None
 
     @classmethod
-    def of(cls, factory: Any) -> "Definition":
+    def of(cls, factory: Any) -> Definition:
         if isinstance(factory, functools.partial):
             name, file = cls.of(factory.func)
             held = [*factory.args, *factory.keywords, *factory.keywords.values()]

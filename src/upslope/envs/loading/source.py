@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium
 
 from upslope.common import checks
+from upslope.common.signatures import signature
 from upslope.envs.adapters import atari
 from upslope.envs.loading import arguments, files, naming
 from upslope.envs.loading.identity import Definition
@@ -75,7 +76,7 @@ class Source:
                 raise UpslopeError("env_args cannot be applied to an environment that is already built.")
 
     @classmethod
-    def reopen(cls, env: Any, env_args: Mapping[str, Any] | None, label: Mapping[str, Any]) -> "Source":
+    def reopen(cls, env: Any, env_args: Mapping[str, Any] | None, label: Mapping[str, Any]) -> Source:
         """`env` if given, else the one in a stored `label`, if opening it runs no code of a file's choosing.
 
         The label's arguments carry over to the environment that it names, and to no other.
@@ -115,7 +116,7 @@ class Source:
 
     def _takes(self, names: list[str]) -> bool:
         try:
-            inspect.signature(self._factory or gymnasium.make).bind_partial(**dict.fromkeys(names))
+            signature(self._factory or gymnasium.make).bind_partial(**dict.fromkeys(names))
         except TypeError:
             return False
         return True
@@ -127,11 +128,11 @@ class Source:
             label["definition"] = self._definition.stored()
         return label
 
-    def rendering(self) -> "Source":
+    def rendering(self) -> Source:
         """The same environment, built so that `render` returns pictures if it takes a `render_mode`."""
         if self.instance is not None:
             return self
-        if self._factory is not None and "render_mode" not in inspect.signature(self._factory).parameters:
+        if self._factory is not None and "render_mode" not in signature(self._factory).parameters:
             return self
         return Source(self.given, {**self.env_args, "render_mode": "rgb_array"})
 
@@ -206,7 +207,7 @@ class Source:
         if self._factory is None:
             return _checked(self._make_registered())
         try:
-            inspect.signature(self._factory).bind(**self.env_args)
+            signature(self._factory).bind(**self.env_args)
         except TypeError as error:
             raise UpslopeError(f"Cannot build {self.name}: {error}. Arguments go in --env-arg or env_args.") from None
         return _checked(self._factory(**self.env_args))
@@ -260,7 +261,7 @@ def _checked(env: Any) -> Any:
         checks.optional(checks.whole(1))("max_episode_steps", env.max_episode_steps)
     else:
         try:
-            inspect.signature(getattr(env, "unwrapped", env).reset).bind(seed=0)
+            signature(getattr(env, "unwrapped", env).reset).bind(seed=0)
         except TypeError:
             raise UpslopeError(
                 "The environment needs reset(self, *, seed=None, options=None), as in Gymnasium."

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from upslope.envs.adapters.python_env import PythonEnv, Record
 from upslope.errors import EnvError
 from upslope.spaces.actions import Actions
 
-PerEnv: TypeAlias = Any
+type PerEnv = Any
 """One environment's number or flag, or a sequence with one for each environment."""
 
-VectorStep: TypeAlias = tuple[NumpyArray, PerEnv, PerEnv, PerEnv, NumpyArray | None]
+type VectorStep = tuple[NumpyArray, PerEnv, PerEnv, PerEnv, NumpyArray | None]
 """The true next frames, the rewards, `terminated`, `truncated`, and the action masks if any environment gave one."""
 
-EpisodeStart: TypeAlias = tuple[NumpyArray, NumpyArray | None] | None
+type EpisodeStart = tuple[NumpyArray, NumpyArray | None] | None
 """An episode's first frame and mask; None if the environment spends its next step on the reset."""
 
 

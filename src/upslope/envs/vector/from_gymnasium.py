@@ -121,7 +121,7 @@ class GymnasiumVectorEnv(VectorEnv):
         observations = self._reader.observations
         try:
             return observations.encode(obs).reshape(self.count, observations.layout.frame_size)
-        except (UpslopeError, ValueError):  # go through them singly, to name the one at fault
+        except UpslopeError, ValueError:  # go through them singly, to name the one at fault
             for i, one in enumerate(iterate(self.env.observation_space, obs)):
                 call_for_env(i, self._reader.frame, one)
             raise EnvError(f"the observations are not a batch of {self.count}.") from None

@@ -108,7 +108,7 @@ class WorkerVectorEnv(SeparateEnvs):
             for i, given in arguments.items():
                 self._pipes[i].send((method, given))
             results = {i: self._pipes[i].recv() for i in arguments}
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             raise UpslopeError("A worker process died: its environment crashed, or it was killed.") from None
         for i, result in results.items():
             if isinstance(result, EnvError):

@@ -35,7 +35,7 @@ class MemoryTrace(NamedTuple):
     next_state: Symbol
 
     @classmethod
-    def of(cls, memory: Memory, policy: Exported) -> "MemoryTrace":
+    def of(cls, memory: Memory, policy: Exported) -> MemoryTrace:
         layout = policy.observations.layout
         inputs: list[Any] = [Symbol.input(size) for size in (layout.frame_size, layout.size, policy.actions.size)]
         frame, obs, action = inputs

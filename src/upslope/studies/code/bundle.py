@@ -30,7 +30,7 @@ class CodeBundle:
     digest: str
 
     @classmethod
-    def of(cls, value: Any, name: str, fingerprint: Fingerprint) -> "CodeBundle":
+    def of(cls, value: Any, name: str, fingerprint: Fingerprint) -> CodeBundle:
         try:
             pickled = pickling.dumps(value)
         except Exception as error:
@@ -78,7 +78,7 @@ class EnvBundle:
     factory: str  # what follows the file's name
 
     @classmethod
-    def of(cls, source: Source) -> "EnvBundle":
+    def of(cls, source: Source) -> EnvBundle:
         source.require_portable()
         arguments = sorted(source.env_args.items())
         text = source.given if isinstance(source.given, str) else ""
@@ -107,5 +107,5 @@ def entry_module(spec: Any) -> ModuleType | None:
         return None
     try:
         return importlib.import_module(spec.entry_point.partition(":")[0])
-    except (ImportError, gymnasium.error.DependencyNotInstalled):
+    except ImportError, gymnasium.error.DependencyNotInstalled:
         return None  # building it comes next, and says what is missing

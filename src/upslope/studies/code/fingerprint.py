@@ -29,7 +29,7 @@ class Fingerprint(NamedTuple):
     files: Files  # the user's own, which the object needs
 
     @classmethod
-    def of(cls, value: Any, named_file: Path | None = None) -> "Fingerprint":
+    def of(cls, value: Any, named_file: Path | None = None) -> Fingerprint:
         code = UserCode()
         if named_file:
             code.add_file(named_file.parent, named_file)

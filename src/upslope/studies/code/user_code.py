@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-Files = dict[tuple[Path, str], bytes]
+type Files = dict[tuple[Path, str], bytes]
 """Contents, by the folder that a file is imported from and its path within that."""
 
 _NOT_THE_USERS = [Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[2]]

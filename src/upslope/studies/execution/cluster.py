@@ -31,7 +31,7 @@ class Cluster:
         self._pending: dict[Any, Job] = {}
 
     @classmethod
-    def at(cls, address: str) -> "Cluster":
+    def at(cls, address: str) -> Cluster:
         if not ray.is_initialized():
             _join(address)
             return cls(disconnect=True)

@@ -73,11 +73,11 @@ class Result:
     policy: Policy | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, job: Job, **found: Any) -> "Result":
+    def of(cls, job: Job, **found: Any) -> Result:
         return cls(job.env, job.agent, job.seed, job.key, **found)
 
     @classmethod
-    def lost(cls, job: Job) -> "Result":
+    def lost(cls, job: Job) -> Result:
         return cls.of(job, error=f"Its worker died {ATTEMPTS} times: it crashed, ran out of memory or was killed.")
 
     @property

@@ -35,14 +35,14 @@ class LocalRay:
             self._driver.start()
         theirs.close()
 
-    def run(self, jobs: "list[Job]") -> "Iterator[Result]":
+    def run(self, jobs: list[Job]) -> Iterator[Result]:
         try:
             self._pipe.send(jobs)
             for _ in jobs:
                 if isinstance(answer := cloudpickle.loads(self._pipe.recv_bytes()), UpslopeError):
                     raise answer
                 yield answer
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise UpslopeError("The local Ray stopped. Leave ray out, and the study uses plain processes.") from None
 
     def close(self) -> None:

@@ -69,7 +69,7 @@ class Comparison:
     settings: dict[str, dict[str, dict[str, Any]]]  # by environment, then agent
 
     @classmethod
-    def of(cls, entries: list[Entry], runs: list[Result], episodes: int) -> "Comparison":
+    def of(cls, entries: list[Entry], runs: list[Result], episodes: int) -> Comparison:
         settings: dict[str, dict[str, dict[str, Any]]] = {}
         for entry in entries:
             settings.setdefault(entry.env, {})[entry.agent] = entry.settings

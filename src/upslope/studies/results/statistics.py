@@ -60,7 +60,7 @@ def p_value(ours: NumpyArray, theirs: NumpyArray) -> float:
     seeds = ours.shape[-1]
 
     def lead(*by_env: NumpyArray, axis: int) -> NumpyArray:
-        return np.abs(sum(ranks[..., :seeds].sum(axis) for ranks in by_env))
+        return np.abs(np.sum([ranks[..., :seeds].sum(axis) for ranks in by_env], axis=0))
 
     test = scipy.stats.permutation_test(
         tuple(_centred_ranks(ours, theirs)),

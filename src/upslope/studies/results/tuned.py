@@ -51,7 +51,7 @@ class Tuned:
     check: Comparison  # of the winner and the defaults, on fresh seeds
 
     @classmethod
-    def of(cls, winner: Entry, best: Trial, trials: list[Trial], check: Comparison) -> "Tuned":
+    def of(cls, winner: Entry, best: Trial, trials: list[Trial], check: Comparison) -> Tuned:
         settings = {name: value for name, value in winner.plan.settings().items() if name not in SET_BY_THE_STUDY}
         return cls(winner.plan.agent, settings, winner.env_bundle.label["args"], best, trials, check)
 

@@ -28,7 +28,10 @@ def upgraded(about: dict[str, Any], identity: Identity, folder: Path) -> dict[st
     names: dict[str, list[str]] = {}
     for settings in stored:
         names[settings["agent"]] = sorted({*names.get(settings["agent"], ()), *settings})
-    new = old | {"environments": list(labels), "settings": list(map(_with_later_settings, stored, identity.entries))}
+    new = old | {
+        "environments": list(labels),
+        "settings": list(map(_with_later_settings, stored, identity.entries, strict=False)),
+    }
     remembered = about["remembered"] | {REMEMBERED: {ENVS_CODE: old[ENVS_CODE], "settings": names}}
     old_space = ast.literal_eval(old.get("search space", "{}"))
     if identity.usual_space and _low_ends(old_space) == _low_ends(identity.usual_space):

@@ -178,7 +178,7 @@ def _is_all_in_its_dict(value: Any) -> bool:
     try:
         reduced: list[Any] = [*value.__reduce_ex__(4), None]
         _, arguments, state, *items = reduced
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     names = getattr(value, "__dict__", {}).keys()
     held = state is None or (isinstance(state, dict) and state.keys() <= names)

@@ -121,7 +121,7 @@ def number(cell: str, mark: str | None) -> float:
     numerator, slash, denominator = text.replace(",", ".").partition("/")
     try:
         value = float(numerator) / (float(denominator) if slash else 1) / (100 if cell.endswith("%") else 1)
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         value = math.nan
     if not math.isfinite(value):
         raise ValueError("is not a finite number")

@@ -10,7 +10,7 @@ from upslope.errors import UpslopeError
 
 LARGEST_TABLE = 2**26  # states times actions
 
-Outcome = tuple[int, int, int, float, float, bool]
+type Outcome = tuple[int, int, int, float, float, bool]
 """State, action, next state, probability, reward, and whether the episode ends."""
 
 

@@ -34,7 +34,7 @@ def accumulate(chain: Sparse, gains: NumpyArray, *, roughly: bool = False) -> Nu
         # The system is diagonally dominant, so it needs no pivoting.
         factors = linalg.splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         return factors.solve(gains)
-    except (np.linalg.LinAlgError, RuntimeError):
+    except np.linalg.LinAlgError, RuntimeError:
         return np.full(size, np.nan)
 
 

@@ -16,7 +16,7 @@ TIE_BREAK = 1e-9  # the worth of a step nearer, as a fraction of the error that 
 FEWEST_STATES = 2000  # below this, solving exactly is as quick
 
 
-def sweeps_for(backup: Backup, tolerance: float) -> "OrderedSweeps | None":
+def sweeps_for(backup: Backup, tolerance: float) -> OrderedSweeps | None:
     """None if the MDP is too small, or its paths too short, for order to help."""
     mdp = backup.mdp
     if mdp.num_states < FEWEST_STATES:

@@ -26,7 +26,7 @@ class TableFormat(NamedTuple):
     columns: tuple[Column, ...]
 
     @classmethod
-    def of(cls, rollout: Transition) -> "TableFormat":
+    def of(cls, rollout: Transition) -> TableFormat:
         arrays, structure = jax.tree.flatten(rollout)
         return cls(structure, tuple(Column(array.dtype, array.shape[2:]) for array in arrays))
 

@@ -26,12 +26,12 @@ class EpisodeTotals(NamedTuple):
     total: Array  # the summed returns of the episodes that ended since the last row of metrics
     episodes: Array
 
-    def add(self, step: Transition) -> "EpisodeTotals":
+    def add(self, step: Transition) -> EpisodeTotals:
         running = jnp.where(step.episode_step <= 0, 0, self.running) + step.reward
         ended = step.terminated | step.truncated
         return EpisodeTotals(running, self.total + jnp.where(ended, running, 0), self.episodes + ended)
 
-    def cleared(self) -> "EpisodeTotals":
+    def cleared(self) -> EpisodeTotals:
         return EpisodeTotals(self.running, np.zeros(self.total.shape, np.float32), np.zeros(self.total.shape, np.int32))
 
 
@@ -43,7 +43,7 @@ class MasksSeen(NamedTuple):
     needed: Array | None  # with discrete actions, whether a mask forbade something that `offered` does not foretell
 
     @classmethod
-    def empty(cls, task: Task) -> "MasksSeen":
+    def empty(cls, task: Task) -> MasksSeen:
         layout, options = task.layout, task.actions.options
         if not options:
             return cls(None, None)
@@ -52,7 +52,7 @@ class MasksSeen(NamedTuple):
             return cls(np.zeros((layout.categories[0], options), bool), np.zeros((), bool))
         return cls(None, np.zeros((), bool))
 
-    def add(self, rollout: Transition) -> "MasksSeen":
+    def add(self, rollout: Transition) -> MasksSeen:
         if self.needed is None:
             return self
         real = rollout.real[..., None]

@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 import shutil
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -33,7 +32,7 @@ LOCK_FILE = ".lock"
 RUN_FILES = (SETTINGS_FILE, METRICS_FILE, POLICY_FILE, BEST_FILE, checkpoint.CHECKPOINT_FILE, CURVE_FILE)
 ESSENTIAL_FILES = (checkpoint.CHECKPOINT_FILE, POLICY_FILE, BEST_FILE)
 LAST_TRIES, SECONDS_BETWEEN_TRIES = 10, 0.3  # at the last save, for a file that another program holds
-NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextmanager
@@ -62,29 +61,15 @@ def locked(path: Path, holder: str) -> filelock.BaseFileLock:
         lock = filelock.FileLock(path / LOCK_FILE, thread_local=False)
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        _require_locks(path)
         raise UpslopeError(f"Another {holder} is writing to {path}.") from None
-    except OSError as error:
-        _require_locks(path)
-        raise UpslopeError(f"Cannot use {path} as a {holder} folder: {error}") from None
-    return lock
-
-
-def _require_locks(path: Path) -> None:
-    """Ask the file system itself. To filelock, one with no locks can look like a lock that is taken."""
-    if sys.platform == "win32":
-        return
-    import fcntl
-
-    try:
-        with (path / LOCK_FILE).open("a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
         if error.errno in NO_LOCKS:
             raise UpslopeError(
                 f"Cannot lock {path}: its file system has no locks ({error.strerror}), as some network drives do not. "
                 f"Choose a folder on a local disk, or mount this one with locks."
             ) from None
+        raise UpslopeError(f"Cannot use {path} as a {holder} folder: {error}") from None
+    return lock
 
 
 class Folder:

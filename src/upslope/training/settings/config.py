@@ -23,7 +23,7 @@ def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
             raise UpslopeError(f"{flag} takes name=value, not {pair!r}.")
         try:
             parsed[name] = ast.literal_eval(text.title() if text.lower() in ("true", "false", "none") else text)
-        except (ValueError, SyntaxError, TypeError):
+        except ValueError, SyntaxError, TypeError:
             parsed[name] = text
     return parsed
 

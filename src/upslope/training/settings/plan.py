@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from upslope.agents.base import Agent
 from upslope.agents.registry import agent_class
@@ -11,7 +11,7 @@ from upslope.errors import UpslopeError
 
 OWN_MODULE = "your own module"  # stored in place of a setting that is code
 
-AgentChoice: TypeAlias = Agent | type[Agent] | str | None
+type AgentChoice = Agent | type[Agent] | str | None
 """An object, a class, a built-in's name, or None to leave the choice to the settings."""
 
 # The settings that belong to the run, and not to its agent.

@@ -30,7 +30,7 @@ def find(env_id: str | None, agent: str | None) -> dict[str, Any]:
     return {"agent": name, **by_agent[name]} if name in by_agent else {}
 
 
-def suited(source: "Source", agent: str | None) -> dict[str, Any]:
+def suited(source: Source, agent: str | None) -> dict[str, Any]:
     """The recipe for an environment as it was given. Arguments rule one out, except for a built-in environment."""
     as_tuned = source.standard and (not source.env_args or source.id in ENVIRONMENTS)
     return find(source.id, agent) if as_tuned else {}
