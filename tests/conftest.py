@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import signal
 
@@ -19,6 +20,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Tracing a program again costs more than holding it.
 programs.MOST_PROGRAMS = 150
+gc.set_threshold(100_000)  # as the command line does
 
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -28,10 +30,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_compile_cache(tmp_path_factory):
-    """One cache for the session and its subprocesses, and none of the user's."""
-    base = tmp_path_factory.getbasetemp()
-    os.environ["UPSLOPE_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+def private_compile_cache(pytestconfig):
+    """The tests and their subprocesses share a cache that is not the user's. `pytest --cache-clear` empties it."""
+    os.environ["UPSLOPE_CACHE"] = str(pytestconfig.cache.mkdir("programs"))
 
 
 @pytest.fixture

@@ -47,4 +47,4 @@ def test_the_oldest_versions_work(tmp_path):
         subprocess.run([python, "-m", *arguments], cwd=ROOT, env=variables, check=True)
 
     run("pip", "install", "--quiet", "--editable", ".", *oldest, "hypothesis", "onnxruntime", "pytest")
-    run("pytest", "-q", "-p", "no:cacheprovider", *TESTS)
+    run("pytest", "-q", "-o", f"cache_dir={tmp_path / 'cache'}", *TESTS)

@@ -110,6 +110,7 @@ def test_table_updates_match_the_textbook(name):
     np.testing.assert_allclose(policy.q(np.arange(16)), q, atol=1e-5)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_sarsa_keeps_away_from_the_cliff_and_q_learning_does_not():
     def length(name):
         policy = train("CliffWalking-v1", name, steps=40_000, settings={"exploration_steps": 0, "horizon": 4}).policy

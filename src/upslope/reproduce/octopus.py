@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
@@ -38,7 +39,7 @@ def _hold(env: programs.Frozen, keys: Array, constants: Array, episodes: int) ->
         outcome = compiled_evaluation.episodes(
             (Dense(no_weights, action),), env, (observations, actions), keys, episodes, thawed.max_episode_steps
         )
-        return outcome[0].mean(), outcome[1].mean()
+        return jnp.mean(outcome[0]), jnp.mean(outcome[1])
 
     return jax.lax.map(one, constants)
 

@@ -167,7 +167,7 @@ def _evaluate(setup: compiled.Setup, state: RunState, episodes: int, caps: Array
             episodes,
             jnp.where(finite, cap, 0),
         )
-        return returns.mean(), lengths.mean(), (~ended).sum(), finite
+        return jnp.mean(returns), jnp.mean(lengths), (~ended).sum(), finite
 
     return jax.vmap(one, (_setup_axes(), _axes(state), 0))(setup, state, caps)
 

@@ -58,7 +58,8 @@ class BanditAgent(Agent):
         return Heads((), (Dense(state.ignore, state.theta),))
 
     def diagnostics(self, state: State) -> dict[str, Array]:
-        return {"noise": self.behaviour(state)[1].mean()}
+        noise = self.behaviour(state)[1]
+        return {"noise": library(noise).mean(noise)}
 
 
 class COPDACB(BanditAgent):

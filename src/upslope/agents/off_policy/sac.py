@@ -55,7 +55,8 @@ def soft_target(
     alpha: Scalar,
 ) -> Float[Array, " batch"]:
     """y = r + γ (min Q′ᵢ(s′, a′) − α log π(a′|s′)), with a′ ~ π: equations 3 and 5."""
-    return reward + discount * (next_q - alpha * next_log_prob)
+    soft_value = next_q - alpha * next_log_prob
+    return reward + discount * soft_value
 
 
 def critic_loss(errors: list[Float[Array, " batch"]], weight: Float[Array, " batch"]) -> Float[Array, ""]:
@@ -67,7 +68,7 @@ def actor_loss(
     q: Float[Array, " batch"], log_prob: Float[Array, " batch"], alpha: Scalar, weight: Float[Array, " batch"]
 ) -> Float[Array, ""]:
     """J_π = mean (α log π(a|s) − min Qᵢ(s, a)), with a reparameterised: equation 9."""
-    return (weight * (alpha * log_prob - q)).mean()
+    return jnp.mean(weight * (alpha * log_prob - q))
 
 
 def temperature_loss(

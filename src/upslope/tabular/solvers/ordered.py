@@ -61,7 +61,7 @@ class OrderedSweeps:
         if not self.begun:
             values = values + backup.low / (1 - mdp.discount)
         # Leave alone the states that have settled, as long as all those nearer have too.
-        unsettled = abs(backup.change.take(self.order)) >= min(self.settled, abs(backup.change).max())
+        unsettled = abs(backup.change.take(self.order)) >= min(self.settled, float(abs(backup.change).max()))
         nearest = self.distance[unsettled].min() - BLOCKS if self.begun else 0
         values = values.take(self.order)
         self.begun = True
