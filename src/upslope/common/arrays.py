@@ -5,6 +5,7 @@ One compiled call costs more than a small network's whole forward pass in NumPy.
 """
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,3 +66,10 @@ def computed_once(x: Tree) -> Tree:
     import jax
 
     return jax.lax.optimization_barrier(x)
+
+
+def in_one_kernel[Result](work: Callable[[], Result]) -> Result:
+    """For long arithmetic on few numbers. XLA would split it into dozens of kernels, at 10 ms each to compile."""
+    from jax.experimental.xla_metadata import xla_metadata_call
+
+    return xla_metadata_call(work, xla_cpu_small_call=True, inlineable=False)()

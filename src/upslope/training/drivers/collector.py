@@ -21,6 +21,7 @@ from upslope.envs.adapters.python_env import Record
 from upslope.envs.vector.compiled import EnvStates
 from upslope.errors import diverged
 from upslope.spaces.actions import Actions
+from upslope.training.drivers.packing import Packed, Packing
 from upslope.training.drivers.rollout_table import RolloutTable, TableFormat
 from upslope.training.drivers.state import LearnerState, RunState, copied, on_device, on_host, update_step
 
@@ -29,14 +30,14 @@ FEWEST_THREADED = 200_000  # weights; BLAS keeps smaller products to one thread 
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_update(agent_structure: Any, learner_structure: Any, table_format: TableFormat, small: bool) -> Any:
-    """`update_step` on flat lists and one table, which cost less to pass than trees."""
+def _compiled_update(agent_structure: Any, packing: Packing, table_format: TableFormat, small: bool) -> Any:
+    """`update_step` on flat lists, a packed state and one table, which cost less to pass than trees."""
 
     @programs.jit(small=small, donate_argnames="learner")
-    def learn(rates: list[Array], keys: Array, learner: list[Array], table: Array) -> tuple[list[Array], Tree]:
-        agent, before = agent_structure.unflatten(rates), learner_structure.unflatten(learner)
+    def learn(rates: list[Array], keys: Array, learner: Packed, table: Array) -> tuple[Packed, Tree]:
+        agent, before = agent_structure.unflatten(rates), packing.unpack(learner)
         after = update_step(agent, before, table_format.rollout(table), table_format.steps(table), keys)
-        return jax.tree.leaves(after), agent.behaviour(after.agent)
+        return packing.pack(after), agent.behaviour(after.agent)
 
     return learn
 
@@ -63,15 +64,16 @@ class Collector:
         self.count, self.layout, self.actions = task.num_envs, task.layout, task.actions
         self._table = RolloutTable(state.rollout, filled=steps // self.count % agent.horizon)
 
-        self._structure: Any
-        self._learner, self._structure = jax.tree.flatten(on_device(state.learner))
+        learner = on_device(state.learner)
+        self._packing = Packing.of(learner)
+        self.learner = learner
         self._rates, self._keys = programs.with_array_rates(agent), jax.device_put(streams.key_data(seed))
         self._rate_leaves, agent_structure = jax.tree.flatten(self._rates)
         self._latest = copied(agent.behaviour(state.learner.agent))
         self._behaviour = state.behaviour if agent.overlap else self._latest
         weights = programs.weights_in(self._latest)
         small = weights <= programs.SMALL_NETWORK
-        self._learn = _compiled_update(agent_structure, self._structure, self._table.format, small)
+        self._learn = _compiled_update(agent_structure, self._packing, self._table.format, small)
         self._act = _on_one_thread(agent.act) if weights >= FEWEST_THREADED and agent.overlap else agent.act
 
         def own(array: Array) -> Any:
@@ -84,11 +86,12 @@ class Collector:
 
     @property
     def learner(self) -> LearnerState:
-        return self._structure.unflatten(self._learner)
+        return self._packing.unpack(Packed(np.array(self._learner.small), self._learner.others))
 
     @learner.setter
     def learner(self, learner: LearnerState) -> None:
-        self._learner = jax.tree.leaves(learner)
+        small, others = self._packing.pack(learner, np)
+        self._learner = Packed(on_device(small), others)
 
     def state(self) -> RunState:
         noise_state, obs, episode_step, mask = self._by_environment()
