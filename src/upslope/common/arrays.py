@@ -69,7 +69,10 @@ def computed_once(x: Tree) -> Tree:
 
 
 def in_one_kernel[Result](work: Callable[[], Result]) -> Result:
-    """For long arithmetic on few numbers. XLA would split it into dozens of kernels, at 10 ms each to compile."""
+    """For long arithmetic on few numbers. For a CPU, XLA would make dozens of kernels, at 10 ms each to compile."""
+    import jax
     from jax.experimental.xla_metadata import xla_metadata_call
 
+    if getattr(jax.config.jax_default_device, "platform", None) != "cpu":
+        return work()
     return xla_metadata_call(work, xla_cpu_small_call=True, inlineable=False)()
