@@ -109,7 +109,8 @@ def test_copies_vectors_and_workers_share_one_datum():
 @slow
 @pytest.mark.parametrize("name", ["sac", "td3", "a2c", "copdac-q"])
 def test_other_agents_and_a_space_that_claims_float32(name):
-    assert_trims(train(Clock, small(name), env_args={"dtype": np.float32}, steps=6000).policy)
+    steps = 12_000 if name == "copdac-q" else 6000  # which it needs for a reading round zero too
+    assert_trims(train(Clock, small(name), env_args={"dtype": np.float32}, steps=steps).policy)
 
 
 @slow

@@ -17,8 +17,9 @@ from upslope.training.drivers.collector import Collector
 TWO_DEVICES = """
 import jax, upslope
 from chores import Chore, CompiledChore, train
+from upslope.evaluation import compiled_evaluation
 from upslope.studies import many
-from upslope.training import compiled_evaluation, trainer
+from upslope.training import trainer
 
 jax.config.update("jax_default_device", jax.devices()[1])
 used, attend, episodes = set(), trainer.Trainer.attend, compiled_evaluation._episodes

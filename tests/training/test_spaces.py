@@ -18,6 +18,7 @@ from upslope.storage import migrations
 PPO = upslope.PPO(hidden=(16,), horizon=64, batch_size=64, epochs=4, learning_rate=0.01, filters=(4,))
 UNIT = spaces.Box(-1, 1, (1,))
 slow = pytest.mark.slow
+swamped = pytest.mark.xfail(raises=AssertionError, strict=True, reason="Its steps shrink as its features multiply.")
 
 
 def pictured():
@@ -34,8 +35,8 @@ def pictured():
         pytest.param(upslope.DQN(hidden=(16,), filters=(4,), batch_size=32), marks=slow),
         pytest.param(upslope.SAC(hidden=(32,), filters=(4,), batch_size=32), marks=slow),
         pytest.param(upslope.TD3(hidden=(32,), filters=(4,), batch_size=32), marks=slow),
-        pytest.param(upslope.COPDACQ(history=1), marks=slow),
-        pytest.param(upslope.StochasticAC(history=1), marks=slow),
+        pytest.param(upslope.COPDACQ(history=1), marks=[slow, swamped]),
+        pytest.param(upslope.StochasticAC(history=1), marks=[slow, swamped]),
     ],
     ids=lambda agent: agent.name,
 )

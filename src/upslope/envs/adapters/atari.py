@@ -86,5 +86,5 @@ def restore_emulator(env: Any, state: Any) -> None:
     env.reset(seed=0)
     try:
         env.unwrapped.ale.restoreState(ale_py.ALEState(state.tobytes()))
-    except (RuntimeError, ValueError, MemoryError) as error:
+    except (RuntimeError, ValueError, MemoryError, SystemError) as error:  # the last is any unknown C++ exception
         raise UpslopeError(f"The checkpoint's emulator state does not fit this game ({error}).") from None
