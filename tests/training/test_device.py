@@ -25,7 +25,7 @@ jax.config.update("jax_default_device", jax.devices()[1])
 used, attend, episodes = set(), trainer.Trainer.attend, compiled_evaluation._episodes
 
 def note(tree):
-    used.update(one.id for leaf in jax.tree.leaves(tree) for one in leaf.devices())
+    used.update(one.id for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array) for one in leaf.devices())
     return tree
 
 trainer.Trainer.attend = lambda self: note(self.driver.learner) and attend(self)
@@ -38,6 +38,7 @@ with upslope.Trainee(Chore.observation_space, Chore.action_space, steps=400, pro
     trainee.observe(0, 1.0)
 advance = many._advance
 many._advance = lambda *arguments: note(advance(*arguments))
+many._advance.lower = advance.lower
 upslope.train_many(CompiledChore(length=2), [(upslope.QLearning(), 0)], steps=64, evaluations=2)
 assert used == {0}, used
 used.clear()

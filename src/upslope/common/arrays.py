@@ -5,7 +5,6 @@ One compiled call costs more than a small network's whole forward pass in NumPy.
 """
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -66,13 +65,3 @@ def computed_once(x: Tree) -> Tree:
     import jax
 
     return jax.lax.optimization_barrier(x)
-
-
-def in_one_kernel[Result](work: Callable[[], Result]) -> Result:
-    """For long arithmetic on few numbers. For a CPU, XLA would make dozens of kernels, at 10 ms each to compile."""
-    import jax
-    from jax.experimental.xla_metadata import xla_metadata_call
-
-    if getattr(jax.config.jax_default_device, "platform", None) != "cpu":
-        return work()
-    return xla_metadata_call(work, xla_cpu_small_call=True, inlineable=False)()

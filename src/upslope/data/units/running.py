@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array, Scalar, in_one_kernel, library
+from upslope.common.arrays import Array, Scalar, library
 from upslope.data.transition import Transition
 from upslope.data.units.blow_ups import BlowUps
 from upslope.data.units.moments import Moments
@@ -87,14 +87,6 @@ class Units(NamedTuple):
         An agent that uses neither `sample_weight` nor `largest_error` is quicker without `watch_stability`.
         `optimistic` and `online` are for `Rewards.scale`.
         """
-        units, reward = in_one_kernel(lambda: self._measured(rollout, discount, watch_stability, optimistic, online))
-        images = self.layout.newest_images(rollout.obs)
-        pixel_ranges = tuple(map(PixelRange.update, self.pixel_ranges, images, strict=True))
-        return units._replace(pixel_ranges=pixel_ranges), rollout._replace(reward=reward)
-
-    def _measured(
-        self, rollout: Transition, discount: Scalar, watch_stability: bool, optimistic: bool, online: bool
-    ) -> tuple[Units, Array]:
         rewards, rollout = self.rewards.measure(rollout)
         if online:  # plain gradient steps diverge on whatever the statistics leave out
             blow_ups, outside, blown = self.blow_ups, *np.zeros((2, *rollout.reward.shape), bool)
@@ -109,8 +101,11 @@ class Units(NamedTuple):
             obs = obs.update(readings, (rollout.real & ~blown).ravel())
             if watch_stability:
                 all_obs = all_obs.update(readings, rollout.real.ravel())
+        pixel_ranges = tuple(
+            map(PixelRange.update, self.pixel_ranges, self.layout.newest_images(rollout.obs), strict=True)
+        )
         scale = rewards.scale(discount, optimistic=optimistic, online=online)
-        return Units(obs, all_obs, self.pixel_ranges, rewards, blow_ups, scale, self.layout), rollout.reward
+        return Units(obs, all_obs, pixel_ranges, rewards, blow_ups, scale, self.layout), rollout
 
     @property
     def unstable(self) -> Array:

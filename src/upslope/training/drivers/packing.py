@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import xla_metadata_call
 
-from upslope.common.arrays import Array, Tree, in_one_kernel
+from upslope.common.arrays import Array, Tree
 
 LARGEST_PACKED = 16  # numbers
 
@@ -34,8 +35,11 @@ class Packing(NamedTuple):
 
     def unpack(self, packed: Packed) -> Tree:
         vector, others = packed.small, iter(packed.others)
-        on_host = isinstance(vector, np.ndarray)
-        small = iter(self._split(vector) if on_host else in_one_kernel(lambda: self._split(vector)))
+        split = self._split
+        if not isinstance(vector, np.ndarray) and getattr(jax.config.jax_default_device, "platform", None) == "cpu":
+            # One kernel, and not one for each slice. This is no way to join sums: XLA fails on a large one.
+            split = xla_metadata_call(split, xla_cpu_small_call=True, inlineable=False)
+        small = iter(split(vector))
         return self.structure.unflatten([next(others if shape is None else small) for shape in self.shapes])
 
     def _split(self, vector: Array) -> list[Array]:
