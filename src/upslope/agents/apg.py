@@ -16,9 +16,9 @@ from jaxtyping import Float
 
 from upslope.agents.base import ModelAgent, Task
 from upslope.agents.hazard import Hazard
-from upslope.agents.settings import by_task, linear_schedule, setting
+from upslope.agents.settings import annealed, by_task, linear_schedule, setting
 from upslope.common import checks
-from upslope.common.arrays import Array, Scalar
+from upslope.common.arrays import Array, Scalar, scalar
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.data.units.moments import Mean
 from upslope.data.units.running import Units
@@ -26,11 +26,14 @@ from upslope.errors import UpslopeError
 from upslope.nn import networks as nn
 from upslope.nn.distributions import uniform_and_normal
 from upslope.nn.layers import Heads, Network, Tanh, forward
-from upslope.nn.train_state import TrainState
+from upslope.nn.soap import Soap
+from upslope.nn.train_state import length
 from upslope.spaces.actions import Actions
 from upslope.storage.names import stored_as
 
 LAST_RATE = 0.01  # the share of the step size, and of the noise, that is left at the end of their schedule
+CHATTER = 2.0  # the weight of a squared move
+WARM_UP = 30  # updates over which the step size rises, while the optimiser knows little
 
 
 def policy_gradient_objective(
@@ -42,17 +45,18 @@ def policy_gradient_objective(
 
 def unit_length(gradient: Network) -> Network:
     """A gradient that is zero, or has overflowed, gives zero."""
-    length = jnp.sqrt(sum((leaf**2).sum() for leaf in jax.tree.leaves(gradient)))
-    return jax.tree.map(lambda leaf: jnp.where((length > 0) & (length < jnp.inf), leaf / length, 0), gradient)
+    norm = length(gradient)
+    return jax.tree.map(lambda leaf: jnp.where((norm > 0) & (norm < jnp.inf), leaf / norm, 0), gradient)
 
 
-@stored_as("actor", "hazard", "units", "squash", "agreement")
+@stored_as("actor", "hazard", "units", "squash", "agreement", "progress")
 class State(NamedTuple):
-    actor: TrainState
+    actor: Soap
     hazard: Hazard
     units: Units
     squash: Network  # what holds the actor's output within the actions' limits, if they have any
     agreement: Array  # the length of the copies' mean direction: 1 if all point the same way, and 0 if none has any
+    progress: Array  # through the schedule, from 0 to 1
 
 
 class APG(ModelAgent):
@@ -62,11 +66,11 @@ class APG(ModelAgent):
     usual_steps: ClassVar[int] = 5_000_000
     usual_envs: ClassVar[int] = 16
 
-    discount: float = setting(0.99, checks.fraction, "Weight of the next step's value (γ)")
-    learning_rate: float = setting(0.005, checks.number(0), "Adam's first step size")
+    discount: float = setting(0.998, checks.fraction, "Weight of the next step's value (γ)")
+    learning_rate: float = setting(0.008, checks.number(0), "The first step size")
     anneal_steps: float = by_task(checks.number(0), "Steps over which that and the noise fade: the budget; 0 for never")
     noise: float = setting(0.01, checks.number(0), "The first deviation of exploration, in half action ranges")
-    smoothing: float = setting(0.3, checks.number(0), "The price of a move of half the range, in typical rewards")
+    smoothing: float = setting(0.5, checks.number(0), "The price of moving an actuator, in typical rewards")
     hidden: tuple[int, ...] = setting((32,), checks.widths, "Widths of the hidden layers")
     horizon: int = setting(100, checks.whole(1, 100_000), "Steps in a rollout, which is as far as a gradient goes back")
 
@@ -75,8 +79,11 @@ class APG(ModelAgent):
         steps_at_stake = 1 / jnp.maximum(1 - self.discount, 1 / self.horizon)
         at_stake = jax.lax.stop_gradient(Mean().update(rollout.reward, ~rollout.terminated).mean) * steps_at_stake
         risk = at_stake * state.hazard.rates(state.units, rollout.next_obs).sum()
-        moves = jnp.abs(jnp.diff(rollout.action, axis=0)).mean(-1) * (rollout.episode_step[1:] > 0)
-        return rollout.reward.sum() - risk - self.smoothing * state.units.scale.unit * moves.sum()
+        # Chatter is a trap from the start. Small moves are priced only later, or a policy on a nearly flat reward would
+        # learn just to keep still.
+        moves = rollout.moves(state.units.layout)
+        roughness = (CHATTER * moves**2 + state.progress**2 * moves).mean(-1).sum()
+        return rollout.reward.sum() - risk - self.smoothing * state.units.scale.unit * roughness
 
     def gradient_decay(self) -> Scalar:
         return self.discount
@@ -90,15 +97,17 @@ class APG(ModelAgent):
             gradient = jax.grad(lambda policy: policy_gradient_objective(forward(policy, x), action_gradient))
             return unit_length(gradient(state.actor.network))
 
-        mean = jax.tree.map(lambda copies: copies.mean(0), jax.vmap(direction, 1)(x, action_gradient))
+        directions = jax.vmap(direction, 1)(x, action_gradient)
         # The first rollout was played before anything was known of the plant's units.
-        rate = self.learning_rate * self._fading(step - rollout.reward.size) * (state.units.obs.weight > 0)
-        actor = state.actor.descend(jax.tree.map(jnp.negative, mean), rate)
-        agreement = jnp.sqrt(sum((leaf**2).sum() for leaf in jax.tree.leaves(mean)))
-        return State(actor, state.hazard.learn(units, rollout, key), units, state.squash, agreement)
-
-    def _fading(self, step: Array) -> Array:
-        return jnp.where(self.anneal_steps > 0, linear_schedule(1, LAST_RATE, self.anneal_steps, step), 1)
+        rate = (
+            self.learning_rate
+            * annealed(LAST_RATE, self.anneal_steps, step - rollout.reward.size)
+            * (state.units.obs.weight > 0)
+        )
+        rate *= jnp.minimum(1, state.actor.updates / WARM_UP)
+        actor, hazard = state.actor.ascend(directions, rate), state.hazard.learn(units, rollout, key)
+        agreement = length(jax.tree.map(lambda copies: copies.mean(0), directions))
+        return State(actor, hazard, units, state.squash, agreement, linear_schedule(0, 1, self.anneal_steps, step))
 
     # The rest of the Agent interface.
 
@@ -108,10 +117,10 @@ class APG(ModelAgent):
         return self.with_defaults(anneal_steps=task.steps)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
-        actor = TrainState.of(nn.with_shortcut(self.hidden, task.layout.feature_size, task.actions.size, rng))
+        actor = Soap.of(nn.with_shortcut(self.hidden, task.layout.feature_size, task.actions.size, rng))
         squash = () if task.actions.unbounded() else (Tanh(),)
         units = Units.empty(task.layout, task.num_envs)
-        return State(actor, Hazard.empty(task.layout, rng), units, squash, np.zeros((), np.float32))
+        return State(actor, Hazard.empty(task.layout, rng), units, squash, scalar(0), scalar(0))
 
     def steps_before_update(self, task: Task) -> int:
         return 2 * self.horizon * task.num_envs
@@ -121,7 +130,7 @@ class APG(ModelAgent):
 
     def draw_noise(self, key: jax.Array, num_envs: int, actions: Actions, step: Array) -> Array:
         _, normal = uniform_and_normal(jax.random.bits(key, (num_envs, actions.size), jnp.uint32))
-        return self.noise * self._fading(step) * normal
+        return self.noise * annealed(LAST_RATE, self.anneal_steps, step) * normal
 
     def act(
         self, behaviour: tuple[Network, Network], noise_state: Array, obs: Array, noise: Array, step: int | Array

@@ -29,12 +29,12 @@ UPDATES, LEARNING_RATE, HIDDEN = 16, 0.03, (16,)
 class Hazard(NamedTuple):
     classifier: TrainState  # gives the log odds
     endings: Array  # a ring of the latest observations at which episodes terminated
-    written: Array  # endings so far; of shape [1], so that runs side by side may differ in it
+    written: Array  # endings so far
 
     @classmethod
     def empty(cls, layout: ObservationLayout, rng: np.random.Generator) -> Hazard:
         network = nn.Architecture(HIDDEN, "tanh", last_gain=0.1).network(layout.present_size, 1, rng)
-        return cls(TrainState.of(network), np.zeros((ENDINGS_KEPT, layout.size), np.float32), np.zeros(1, np.int32))
+        return cls(TrainState.of(network), np.zeros((ENDINGS_KEPT, layout.size), np.float32), np.zeros((), np.int32))
 
     def rates(self, units: Units, obs: Array) -> Array:
         """−log(1 − p), which is about the chance p where that is small. It is zero until an episode has terminated."""
@@ -59,7 +59,7 @@ class Hazard(NamedTuple):
 
             return classifier.minimise(loss, LEARNING_RATE)
 
-        updates = jnp.where(written[0] > 0, UPDATES, 0)
+        updates = jnp.where(written > 0, UPDATES, 0)
         return Hazard(jax.lax.fori_loop(0, updates, improve, self.classifier), endings, written)
 
 

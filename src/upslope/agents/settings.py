@@ -39,3 +39,8 @@ def linear_schedule(first: Scalar, last: Scalar, length: Scalar, step: Scalar) -
     # Optax's cannot take its length from a sweep.
     remaining = jnp.maximum(1 - step / jnp.maximum(length, 1), 0)
     return last + (first - last) * remaining
+
+
+def annealed(last: float, length: Scalar, step: Scalar) -> Array:
+    """A factor that falls from 1 to `last` over `length` steps. With a length of 0 it stays at 1."""
+    return jnp.where(length > 0, linear_schedule(1, last, length, step), 1)

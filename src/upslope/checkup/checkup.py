@@ -159,7 +159,7 @@ def _check_actions(report: Checkup, actions: Actions) -> None:
             f"Action entry {unbounded[0]} lacks a limit, so it is explored on a scale of 1, and agents that "
             f"need limits will refuse it. Give the space the actuator's real low and high."
         )
-    widths = np.array([2 * half for part in actions.ranges for half in part.half_range])
+    widths = 2 * actions.half_ranges
     if widths.max(initial=0) > WIDEST_ACTION:
         report.faults.append(
             f"Action entry {widths.argmax()} has a range of {widths.max():.3g}, and agents explore all of it. "

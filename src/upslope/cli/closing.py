@@ -1,10 +1,11 @@
 """What `upslope train` and `resume` say at the end."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from upslope.cli.output import Answer
 from upslope.cli.shell import command
-from upslope.reports.numbers import return_text
+from upslope.reports.numbers import finite, return_text
 
 if TYPE_CHECKING:
     from upslope.evaluation.evaluation import Evaluation
@@ -51,7 +52,9 @@ def report(answer: Answer, run: Run, options: dict[str, Any]) -> None:
         _tell_scores(answer, run, closing)
     else:
         _tell_latest(answer, run)
-    policy = run.out / (BEST_FILE if closing and closing.best_is_better else POLICY_FILE)
+    if run.verdict:
+        answer.data |= {"beats_baseline": run.beats_baseline, "verdict": finite(dataclasses.asdict(run.verdict))}
+    policy = run.out / (BEST_FILE if closing and closing.best_is_better and not run.verdict else POLICY_FILE)
     answer.data["policy"] = str(policy)
     flags = {
         "--env": None if run.source.id == run.source.name else run.source.name,
@@ -63,6 +66,7 @@ def report(answer: Answer, run: Run, options: dict[str, Any]) -> None:
         if value:
             words += [flag, value]
     answer.lines += [
+        *([str(run.verdict)] if run.verdict else []),
         f"Policy: {policy}",
         f"Curve:  {run.out / CURVE_FILE}",
         f"To {'continue' if run.paused else 'train for longer'}: {command(*words)}",

@@ -31,8 +31,10 @@ def _imported(text: str, what: str, example: str) -> tuple[Any, str, str]:
     return files.import_file(Path(place)) if place.endswith(".py") else naming.import_module(place), place, name
 
 
-def load_controller(text: str) -> Any:
+def load_controller(text: str | None) -> Any:
     """The controller that `text` names or, if that needs no arguments, the one that calling it makes."""
+    if text is None:
+        return None
     module, place, name = _imported(text, "your controller", "make_pid")
     if not hasattr(module, name):
         raise unknown(f"name in {place}:", name, [key for key, value in vars(module).items() if callable(value)])

@@ -36,17 +36,28 @@ Track = Annotated[
     typer.Option(metavar="READING=SET_POINT", help="A reading that should follow another, each by name or number."),
 ]
 
+BASELINE_HELP = "Your own controller, as file.py:name or module:name: a function of the observation, or its maker."
+BaselineName = Annotated[str | None, typer.Option(help=BASELINE_HELP)]
+
 
 def train(
     env: Annotated[str, typer.Argument(help=ENV_HELP)],
     agent: AgentName = None,
     steps: Annotated[int | None, typer.Option(help="The budget of environment steps.")] = None,
-    seconds: Annotated[float | None, typer.Option(help="A budget of wall time, in place of --steps.")] = None,
+    seconds: Annotated[float | None, typer.Option(help="A budget of wall time.")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes every random choice. [default: 0]")] = None,
     changes: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting.")] = None,
     config_file: Annotated[Path | None, typer.Option("--config", help="A TOML file of settings.")] = None,
     env_arg: EnvArgs = None,
     track: Track = None,
+    baseline: BaselineName = None,
+    residual: Annotated[
+        float | None, typer.Option(help="The furthest that an action may be from the baseline's.")
+    ] = None,
+    move_cost: Annotated[
+        float | None, typer.Option(help="The reward to give up for each unit that an action moves.")
+    ] = None,
+    rate_limit: Annotated[float | None, typer.Option(help="The most by which an action may change in a step.")] = None,
     workers: Annotated[int | None, typer.Option(help="Run this many copies, each in a process of its own.")] = None,
     until_return: Annotated[float | None, typer.Option(help="Stop once evaluation reaches this.")] = None,
     eval_env: EvalEnv = None,
@@ -76,6 +87,10 @@ def train(
                     settings=settings,
                     env_args=env_args,
                     track=config.parse_track(track),
+                    baseline=own_code.load_controller(baseline),
+                    residual=residual,
+                    move_cost=move_cost,
+                    rate_limit=rate_limit,
                     workers=workers,
                     until_return=until_return,
                     eval_env=eval_env,
@@ -85,6 +100,7 @@ def train(
                 ),
                 {
                     "--agent": agent if own_code.names_code(agent) else None,
+                    "--baseline": baseline,
                     "--eval-env": eval_env,
                     "--device": device or settings.get("device"),
                 },
@@ -98,6 +114,7 @@ def resume(
     agent: Annotated[
         str | None, typer.Option(help="Needed if the run's agent is your own: file.py:Class or module:Class.")
     ] = None,
+    baseline: BaselineName = None,
     steps: Annotated[int | None, typer.Option(help="A new total budget.")] = None,
     replay_episode: Annotated[
         bool,
@@ -119,6 +136,7 @@ def resume(
                 env,
                 env_args=env_args,
                 steps=steps,
+                baseline=own_code.load_controller(baseline),
                 like=own_code.load_class(agent) if agent else None,
                 replay_episode=replay_episode,
                 eval_env=eval_env,
@@ -126,7 +144,7 @@ def resume(
                 stop_at=stop_at,
                 tensorboard=tensorboard,
             ),
-            {"--agent": agent, "--eval-env": eval_env, "--device": device},
+            {"--agent": agent, "--baseline": baseline, "--eval-env": eval_env, "--device": device},
         )
 
 
@@ -134,6 +152,9 @@ def evaluate(
     policy: PolicyPath,
     env: OtherEnv = None,
     env_arg: EnvArgs = None,
+    baseline: Annotated[
+        str | None, typer.Option(help="For a policy trained with --residual, the controller that it corrects.")
+    ] = None,
     episodes: Annotated[int, typer.Option(help="Episodes to average.")] = 100,
     seed: Annotated[int, typer.Option(help="Fixes the episodes' starts.")] = 0,
     max_steps: MaxSteps = None,
@@ -145,7 +166,7 @@ def evaluate(
     with answering(as_json) as answer:
         env_args = config.parse_pairs(env_arg or [], "--env-arg")
         result = upslope.evaluate(
-            upslope.load(policy.expanduser()),
+            upslope.load(policy.expanduser(), baseline=own_code.load_controller(baseline)),
             env,
             episodes,
             seed=seed,

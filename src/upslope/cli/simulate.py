@@ -2,26 +2,24 @@
 
 import dataclasses
 import itertools
-import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import upslope
 from upslope.cli import own_code
 from upslope.cli.output import Json, answering
-from upslope.cli.runs import EnvArgs, MaxSteps, OtherEnv, PolicyPath, Track
+from upslope.cli.runs import BaselineName, EnvArgs, MaxSteps, OtherEnv, PolicyPath, Track
+from upslope.reports.numbers import finite
 from upslope.training.settings import config
-
-BASELINE_HELP = "The controller to beat, as file.py:name or module:name: a function of the observation, or its maker."
 
 
 def simulate(
     policy: PolicyPath,
     env: OtherEnv = None,
     env_arg: EnvArgs = None,
-    baseline: Annotated[str | None, typer.Option(help=BASELINE_HELP)] = None,
+    baseline: BaselineName = None,
     track: Track = None,
     episodes: Annotated[int, typer.Option(help="Episodes that each controller plays.")] = 20,
     seed: Annotated[int, typer.Option(help="Fixes the episodes.")] = 0,
@@ -39,10 +37,11 @@ def simulate(
         beside = policy if policy.is_dir() else policy.parent
         names = (beside / f"simulation-{number}" for number in itertools.count(1))
         out = out or next(name for name in names if not name.exists())
+        controller = own_code.load_controller(baseline)
         result = upslope.simulate(
-            upslope.load(policy),
+            upslope.load(policy, baseline=controller),
             env,
-            baseline=own_code.load_controller(baseline) if baseline else None,
+            baseline=controller,
             track=config.parse_track(track),
             episodes=episodes,
             seed=seed,
@@ -51,14 +50,9 @@ def simulate(
             out=out,
         )
         answer.data = {
-            "figures": [{**figure._asdict(), "values": _finite(figure.values)} for figure in result.figures],
-            "verdict": result.verdict and _finite(dataclasses.asdict(result.verdict)),
+            "figures": [{**figure._asdict(), "values": finite(figure.values)} for figure in result.figures],
+            "verdict": result.verdict and finite(dataclasses.asdict(result.verdict)),
             "beats_baseline": result.beats_baseline,
             "out": str(out),
         }
         answer.lines = [str(result), f"Wrote {', '.join(FILES)} in {out}"]
-
-
-def _finite(values: dict[str, float]) -> dict[str, Any]:
-    """JSON has neither NaN nor infinity."""
-    return {name: value if math.isfinite(value) else None for name, value in values.items()}

@@ -75,5 +75,16 @@ def widths(name: str, value: Any) -> tuple[int, ...]:
     return tuple(whole(1, 16_384)(f"each width in {name}", width) for width in listed)
 
 
+def one_or_each(check: Check) -> Check:
+    """One value, or a list with one for each entry of something."""
+
+    def checked(name: str, value: Any) -> Any:
+        if isinstance(value, list | tuple | np.ndarray):
+            return tuple(check(f"each number in {name}", item) for item in np.ravel(np.array(value, object)).tolist())
+        return check(name, value)
+
+    return checked
+
+
 positive = number(0, exclusive="low")
 fraction = number(0, 1)

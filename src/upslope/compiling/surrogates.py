@@ -4,7 +4,7 @@
   which wraps an angle or interpolates in a table, has the right slope already, and keeps it.
 - A jump in the reward, such as a penalty for passing a limit, gets the slope of a logistic curve around it.
 
-Code within JAX's own loops is left as it is.
+Code within JAX's own loops gets no such slopes.
 """
 
 import functools
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxpr_as_fun
 
 from upslope.common.arrays import Array, Tree
 
@@ -90,7 +90,8 @@ def _evaluate(closed: Any, inputs: list[Value], is_of_reward: Callable[[int], bo
 
 def _apply(equation: Any, operands: list[Value], of_reward: bool) -> list[Value]:
     primitive, name = equation.primitive, equation.primitive.name
-    function = functools.partial(primitive.bind, **primitive.get_bind_params(equation.params))
+    params = equation.params | ({"jaxpr": _recomputed(equation.params["jaxpr"])} if name == "scan" else {})
+    function = functools.partial(primitive.bind, **primitive.get_bind_params(params))
     arrays, varying = [one.array for one in operands], [one for one in operands if one.root is not None]
     rescales = len(varying) == 1 and name in RESCALINGS + ROUNDINGS
     root = varying[0].root if rescales else _new_root(equation, operands) if varying else None
@@ -107,6 +108,11 @@ def _apply(equation: Any, operands: list[Value], of_reward: bool) -> list[Value]
     if of_reward and counterpart is not None:
         result += _with_slope_of(counterpart, jnp.zeros_like(result))
     return [Value(result, root, rounded=rescales and varying[0].rounded)]
+
+
+def _recomputed(body: Any) -> Any:
+    """A loop's body, such as an integrator's, that is run again for its derivative, in place of being recorded."""
+    return jax.make_jaxpr(jax.checkpoint(jaxpr_as_fun(body), prevent_cse=False))(*body.in_avals)
 
 
 def _new_root(equation: Any, operands: list[Value]) -> int:

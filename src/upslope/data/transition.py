@@ -25,7 +25,7 @@ class Transition(NamedTuple):
     """
 
     obs: Array
-    action: Array  # as the agent chose it, before any limit was applied
+    action: Array  # as the agent chose it, before any limit or actuation was applied
     reward: Array
     next_obs: Array  # the true successor, never the first observation of the next episode
     terminated: Array
@@ -59,6 +59,14 @@ class Transition(NamedTuple):
     def real(self) -> Array:
         """Which steps are not gaps."""
         return self.episode_step != GAP
+
+    def moves(self, layout: ObservationLayout) -> Array:
+        """How far each actuator moved at each step of a rollout. An episode's first action is no move."""
+        if layout.filters:  # which hold what was really applied
+            moves = layout.filters.last_action(self.next_obs) - layout.filters.last_action(self.obs)
+        else:
+            moves = jnp.diff(self.action, axis=0, prepend=self.action[:1])
+        return jnp.abs(moves) * (self.episode_step > 0)[..., None]
 
     def without(self, *fields: str) -> Transition:
         """With None for these fields, so that they take no room where it is kept."""

@@ -8,6 +8,7 @@ import gymnasium
 
 from upslope.envs.adapters.python_env import layers
 from upslope.envs.loading.source import spaces_of
+from upslope.errors import UpslopeError
 from upslope.spaces.signals import Signals
 
 
@@ -24,6 +25,21 @@ class Description(NamedTuple):
         dt = next((layer.dt for layer in stack if hasattr(layer, "dt")), None)
         is_time = isinstance(dt, numbers.Real) and 0 < float(dt) < math.inf  # an environment may use the name otherwise
         return cls(_signals(stack, 0, "observation"), _signals(stack, 1, "action"), float(dt or 0) if is_time else None)
+
+    @classmethod
+    def stored(cls, env: Any) -> dict[str, Any]:
+        """As plain data, with only the names that the environment gave. Any that do not fit are no reason to stop."""
+        try:
+            about = cls.of(env)
+        except UpslopeError:
+            return {}
+        sides = {"observation": about.readings, "action": about.actions}
+        names = {
+            what: [one.label for one in side]
+            for what, side in sides.items()
+            if any(one.name != one.key for one in side)
+        }
+        return {key: value for key, value in {"signals": names, "dt": about.dt}.items() if value}
 
 
 def _signals(stack: list[Any], side: int, what: str) -> Signals:

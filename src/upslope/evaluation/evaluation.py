@@ -18,15 +18,15 @@ from upslope.common.arrays import NumpyArray
 from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
 from upslope.envs.adapters.python_env import PythonEnv, StepReader, time_limits
-from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
+from upslope.envs.loading.source import Source, is_compiled, is_vector
 from upslope.envs.vector.autoreset import Autoreset
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import EnvError, UpslopeError
-from upslope.evaluation.episodes import Controller, plant_of, play, require_controller
+from upslope.evaluation.episodes import plant_of, play, require_controller
+from upslope.policy.controllers import Controller
 from upslope.policy.policy import Policy
 from upslope.reports.numbers import return_text
 from upslope.reports.video import checked_path, filming
-from upslope.spaces.nested import require_same
 
 EPISODE_CAP = 10_000  # steps, for an environment that declares no time limit, unless training saw long episodes
 LARGEST_CAP = 2**31 - 1
@@ -105,10 +105,7 @@ def evaluate(
     with ExitStack() as stack:
         instance = stack.enter_context((source if path is None else source.rendering()).opened())
         watch = None if path is None else stack.enter_context(filming(path, _frames_per_second(instance)))
-        if isinstance(policy, Policy):
-            result = score(policy, instance, episodes, seed, max_steps, watch=watch, sample=sample)
-        else:
-            result = _score_controller(policy, instance, episodes, seed, max_steps, watch)
+        result = score(policy, instance, episodes, seed, max_steps, watch=watch, sample=sample)
     if result.capped and max_steps is None:
         warnings.warn(result.cap_notice(), stacklevel=2)
     return result
@@ -123,18 +120,25 @@ def source_for(policy: Controller, env: Any, env_args: Mapping[str, Any] | None)
 
 
 def _score_controller(
-    controller: Controller, env: Any, episodes: int, seed: int, max_steps: int | None, watch: OnPicture | None
+    controller: Controller,
+    env: Any,
+    episodes: int,
+    seed: int,
+    cap: int,
+    watch: OnPicture | None,
+    allowance: float,
+    deadline: float,
 ) -> Evaluation:
     plant: Any = plant_of(env)
-    cap = max_steps or cap_for(controller, env)
 
     def film() -> None:
         if watch:
             watch(env.render(plant.state) if is_compiled(env) else _rendered(env))
 
     played: list[Episode] = []
-    for episode in range(episodes):
-        one = play(controller, "controller", plant, seed, episode, cap, None if played else film)
+    while not played or (len(played) < episodes and allowance > 0 and time.monotonic() < deadline):
+        one = play(controller, "controller", plant, seed, len(played), cap, None if played else film)
+        allowance -= len(one.rewards)
         played.append((sum(one.rewards), len(one.rewards), one.ended))
     return _evaluation(played)
 
@@ -145,7 +149,7 @@ def _evaluation(played: list[Episode]) -> Evaluation:
 
 
 def score(
-    policy: Policy,
+    policy: Controller,
     env: Any,
     episodes: int,
     seed: int,
@@ -156,9 +160,10 @@ def score(
     sample: bool = False,
 ) -> Evaluation:
     """Evaluate on an open environment. A Python one begins no new episode after `allowance` steps or `seconds`."""
-    require_same(policy.observation_space, spaces_of(env)[0], "observation")
-    require_same(policy.action_space, spaces_of(env)[1], "action")
-    cap = max_steps or cap_for(policy, env)
+    require_controller(policy, "policy", env)
+    cap, deadline = max_steps or cap_for(policy, env), time.monotonic() + seconds
+    if not isinstance(policy, Policy) or policy.is_correction:
+        return _score_controller(policy, env, episodes, seed, cap, watch, allowance, deadline)
     if is_compiled(env):
         from upslope.evaluation import compiled_evaluation
 
@@ -167,7 +172,6 @@ def score(
             for state in compiled_evaluation.first_episode(policy, env, seed, cap, sample):
                 watch(env.render(state))
         return Evaluation(returns, lengths, int((~ended).sum()))
-    deadline = time.monotonic() + seconds
     play_next: Callable[..., list[Episode]]
     if is_vector(env):
         reader = StepReader(policy.observations, policy.actions)

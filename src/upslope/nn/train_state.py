@@ -65,8 +65,12 @@ class TrainState(NamedTuple):
         return TrainState(params, mean, square, updates, self.loss)
 
 
+def length(gradient: Tree) -> Array:
+    return jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)))
+
+
 def _clip_by_global_norm(gradient: Params, max_norm: Scalar) -> Params:
-    norm = jnp.sqrt(sum(jnp.vdot(leaf, leaf) for leaf in jax.tree.leaves(gradient)))
+    norm = length(gradient)
     return jax.tree.map(lambda leaf: leaf * jnp.minimum(1, max_norm / (norm + 1e-12)), gradient)
 
 

@@ -23,7 +23,16 @@ from upslope.training.saving.folder import METRICS_FILE, SETTINGS_FILE
 from upslope.training.settings import config
 
 FORMATS = (".png", ".svg", ".pdf")
-NOT_DIAGNOSTICS = ("step", "seconds", "episodes", "updates", "train_return", "eval_return", "eval_capped")
+NOT_DIAGNOSTICS = (
+    "step",
+    "seconds",
+    "episodes",
+    "updates",
+    "train_return",
+    "eval_return",
+    "eval_capped",
+    curve.BASELINE_COLUMN,
+)
 TITLES = {"temperature": "Entropy weight"}  # SAC's α, which a reader would take for the plant's temperature
 COLUMNS = 3
 MOST_RUNS = 30
@@ -141,6 +150,8 @@ def _returns(opened: list[RunData], axes: Any) -> None:
     values = _series(axes, opened, "train_return", alpha=0.3, linewidth=1)
     values += _series(axes, opened, "eval_return", marker="o", markersize=4)
     curve.mark_cut_off(axes, [row for one in opened for row in one.metrics])
+    for i, one in enumerate(opened):
+        values += curve.mark_baseline(axes, one.metrics, color=colour(i))
     if axes.get_legend_handles_labels()[0]:
         axes.legend(frameon=False)
     curve.fit_returns(axes, values)

@@ -11,6 +11,7 @@ from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.nn.layers import LAYERS, Beside, Heads, Network, Sizes, stored_kind
 from upslope.policy import shapes
+from upslope.policy.actuation import Actuation
 from upslope.policy.shapes import require
 from upslope.spaces.actions import Actions
 from upslope.spaces.layout import ObservationLayout
@@ -92,6 +93,31 @@ def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Hea
     shapes.check(from_fields(Heads, **networks, **scalars), observations.layout, actions, usual_masks)
     networks = {name: tuple(_with_code(layer, like) for layer in head) for name, head in networks.items()}
     return observations, actions, from_fields(Heads, **networks, **scalars), usual_masks, mask_from
+
+
+def of_actuation(actuation: Actuation | None) -> dict[str, Any] | None:
+    if actuation is None:
+        return None
+    return {"base": _described(actuation.base), "residual": actuation.residual, "rate_limit": actuation.rate_limit}
+
+
+def actuation(stored: dict[str, Any] | None, observations: Observations, actions: Actions) -> Actuation | None:
+    """The inverse of `of_actuation`."""
+    if stored is None:
+        return None
+    found = Actuation(observations.layout, _rebuilt(stored["base"], 1), stored["residual"], stored["rate_limit"])
+    require(all(actions.limited), "its actuation needs actions with limits")
+    require(found.rate_limit is None or found.layout.filters, "its rate limit needs memory")
+    if found.base or found.residual is not None or found.rate_limit is None:
+        given = shapes.through(found.base, shapes.Vector(found.layout.size))
+        require(given == shapes.Vector(actions.size), f"its baseline gives {given.width} numbers")
+    for limit in (found.residual, found.rate_limit):
+        require(
+            limit is None or (shapes.checked_shape(limit, (actions.size,)) and limit.min() >= 0), "a limit is negative"
+        )
+    pair = isinstance(observations.space, spaces.Tuple) and len(observations.space) == 2
+    require(found.residual is None or pair, "it does not observe its baseline")
+    return found
 
 
 def _observations(stored: dict[str, Any], history: int, actions: Actions) -> Observations:

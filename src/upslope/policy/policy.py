@@ -1,6 +1,7 @@
 """A trained policy: raw observations in, members of the action space out. It runs on NumPy alone."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from upslope.errors import UpslopeError
 from upslope.nn.features import needs_doubles
 from upslope.nn.layers import Heads, Network, forward
 from upslope.policy import document
+from upslope.policy.actuation import Actuated, Actuation
+from upslope.policy.controllers import flat_action, require_callable, reset
 from upslope.policy.export import export
 from upslope.policy.export.exported import Exported
 from upslope.policy.shapes import require
@@ -36,7 +39,9 @@ class Origin:
     def checked(cls, stored: dict[str, Any]) -> Origin:
         origin = document.from_fields(cls, **stored)
         args, unstored = origin.env.get("args", {}), origin.env.get("unstored", [])
-        words = [origin.agent, origin.env.get("name", ""), *unstored]
+        names = [name for listed in origin.env.get("signals", {}).values() for name in listed]
+        require(type(origin.env.get("dt", 1.0)) is float, "its origin is malformed")
+        words = [*names, origin.agent, origin.env.get("name", ""), *unstored]
         sound = type(origin.steps) is int and isinstance(args, dict) and all(isinstance(word, str) for word in words)
         require(sound, "its origin is malformed")
         return origin
@@ -56,13 +61,24 @@ class Policy:
         origin: Origin,
         usual_masks: NumpyArray | None = None,
         mask_from: str | None = None,
+        actuation: Actuation | None = None,
     ) -> None:
+        if actuation:  # its values are of the agent's outputs, which no caller sees
+            heads = heads._replace(q=None, value=None, advantage=None)
         self.observations, self.actions, self.heads, self.origin = observations, actions, heads, origin
         self.observation_space, self.action_space = observations.space, actions.space
         # For Discrete observations, the mask that each had in training. Nothing was learnt of the actions it ruled out.
         self.usual_masks = usual_masks
         self.mask_from = mask_from  # "caller" or "observation", if it cannot act without a mask
+        self.actuation = actuation
         self.network: Network = (*heads.features, *heads.action)
+        if actuation:
+            self.network = (Actuated(self.network, actuation),)
+        # A correction's observations are pairs: the environment's own, and the action that `baseline` gives for it.
+        self.is_correction = actuation is not None and actuation.residual is not None
+        self.baseline: Callable[[Any], Any] | None = None
+        if self.is_correction:
+            self.observation_space = observations.space[0]
         self.rng = np.random.default_rng()  # what `sample=True` draws from
         # The last call's observation and action, as agents have them.
         self._previous: tuple[NumpyArray, Array] | None = None
@@ -72,7 +88,7 @@ class Policy:
 
     def __call__(self, obs: Any, action_mask: Any = None, *, sample: bool = False) -> Any:
         """The best action. With `sample`, each discrete choice is drawn from its `probabilities` instead."""
-        x = self._with_memory(self._frame(obs))
+        x = self._with_memory(self._frame(self._with_baseline(obs) if self.is_correction else obs))
         output = self._output(x)
         if sample:
             output = self._drawn(output, self.rng)
@@ -104,8 +120,9 @@ class Policy:
         return output + noise
 
     def reset(self) -> None:
-        """Forget the observations so far."""
+        """Forget the observations so far. A correction resets its baseline too."""
         self._previous = None
+        reset(self.baseline)
 
     def probabilities(self, obs: Any, action_mask: Any = None) -> NumpyArray:
         """The chance of each option under a stochastic policy; with several choices, one after another."""
@@ -121,6 +138,7 @@ class Policy:
         return self._with_offset(self._q(obs, action))
 
     def _q(self, obs: Any, action: Any) -> Any:
+        self._require_values()
         heads = self.heads
         features = forward(heads.features, self._peek(obs))
         network = heads.action if self.actions.choices and not heads.stochastic else heads.q
@@ -146,6 +164,7 @@ class Policy:
 
     def value(self, obs: Any, action_mask: Any = None) -> Any:
         """The estimated discounted return from `obs`: for action-value critics, `q` at the policy's action."""
+        self._require_values()
         x = self._peek(obs)
         if self.heads.value is not None:
             return self._with_offset(_number(forward((*self.heads.features, *self.heads.value), x)))
@@ -154,6 +173,18 @@ class Policy:
         if self.heads.stochastic:
             return _number((self.q(obs) * self.probabilities(obs, action_mask)).sum(-1, keepdims=True))
         return self.q(obs, self.actions.decode(self.actions.choose(self._output(x), self._mask(x, action_mask))))
+
+    def _require_values(self) -> None:
+        if self.actuation:
+            raise UpslopeError("A policy that was trained from a baseline, or with rate_limit, has no values.")
+
+    def _with_baseline(self, obs: Any) -> tuple[Any, NumpyArray]:
+        if self.baseline is None:
+            raise UpslopeError(
+                "This policy is a correction to a baseline, and files hold no code. Open it with "
+                "upslope.load(path, baseline=pid), or give --baseline."
+            )
+        return obs, flat_action(self.baseline, obs, self.actions)
 
     def _with_offset(self, values: Any) -> Any:
         offset = float(self.heads.offset)
@@ -259,37 +290,47 @@ class Policy:
             title=f"{origin.agent!a} after {origin.steps:,} steps on {origin.env.get('name')!a}",
             observations=observations,
             actions=self.actions,
-            network=self.network,
+            network=(*self.heads.features, *self.heads.action),
+            actuation=self.actuation,
             doubles=needs_doubles(observations.datum, self.heads.features, observations.layout),
             needs_mask=mask_input or self.mask_from == "caller",
             mask_in_observation=self.mask_from == "observation",
             usual_masks=self.usual_masks,
+            names=origin.env.get("signals", {}),
+            dt=origin.env.get("dt"),
         )
         export(exported, path)
 
     def document(self) -> dict[str, Any]:
         return {
             **document.of(self.observations, self.actions, self.heads, self.usual_masks, self.mask_from),
+            "actuation": document.of_actuation(self.actuation),
             "origin": document.to_fields(self.origin),
         }
 
     @classmethod
     def from_document(cls, stored: dict[str, Any], like: Any) -> Policy:
         observations, actions, heads, usual_masks, mask_from = document.parts(stored, like)
-        return cls(observations, actions, heads, Origin.checked(stored["origin"]), usual_masks, mask_from)
+        actuation = document.actuation(stored.get("actuation"), observations, actions)
+        return cls(observations, actions, heads, Origin.checked(stored["origin"]), usual_masks, mask_from, actuation)
 
 
-def load(path: str | os.PathLike[str], like: Any = None) -> Policy:
+def load(path: str | os.PathLike[str], like: Any = None, *, baseline: Callable[[Any], Any] | None = None) -> Policy:
     """Open a policy file, or the policy in a run folder.
 
     A policy trained with your own modules needs `like`: an agent with the same `actor` and `critic`.
+    One trained with `residual` needs the `baseline` that it corrects. Any other stands alone, and ignores it.
     """
     if not isinstance(path, str | os.PathLike):
         raise UpslopeError(f"load needs the path of a policy file or a run folder, not {path!r}.")
     place = Path(path).expanduser()
     file = place / POLICY_FILE if os.path.isdir(place) else place
     with files.reading(file, "policy") as stored:
-        return Policy.from_document(migrations.policy(stored, stored["version"]), like)
+        policy = Policy.from_document(migrations.policy(stored, stored["version"]), like)
+    if policy.is_correction and baseline is not None:
+        require_callable(baseline, "baseline")
+        policy.baseline = baseline
+    return policy
 
 
 def _as_sentence(error: UpslopeError) -> UpslopeError:

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+BASELINE_COLUMN = "baseline_return"  # of the metrics, in a run that has a baseline
+BASELINE: dict[str, Any] = {"label": "baseline", "color": "#444444", "linestyle": "--"}
 SERIES: dict[str, dict[str, Any]] = {
     "train_return": {"label": "training episodes", "color": "#9ecae1", "marker": ".", "markersize": 3},
     "eval_return": {"label": "evaluation", "color": "#08519c", "marker": "o", "markersize": 4},
@@ -46,6 +48,7 @@ def draw(metrics: list[dict[str, Any]], title: str, path: Path) -> None:
             axes.plot(*zip(*points, strict=True), **style)
             values += [value for _, value in points]
     mark_cut_off(axes, metrics)
+    values += mark_baseline(axes, metrics)
     axes.ticklabel_format(axis="y", useOffset=False)
     fit_returns(axes, values)
     if axes.lines:
@@ -61,6 +64,14 @@ def draw(metrics: list[dict[str, Any]], title: str, path: Path) -> None:
 def mark_cut_off(axes: Any, metrics: list[dict[str, Any]]) -> None:
     if cut := [(row["step"], row["eval_return"]) for row in metrics if row.get("eval_capped")]:
         axes.plot(*zip(*cut, strict=True), **CUT_OFF)
+
+
+def mark_baseline(axes: Any, metrics: list[dict[str, Any]], **style: Any) -> list[float]:
+    """Returns what it drew. The line starts at step 0, so that one evaluation shows too."""
+    points = [(row["step"], row[BASELINE_COLUMN]) for row in metrics if row.get(BASELINE_COLUMN) is not None]
+    if points:
+        axes.plot(*zip((0, points[0][1]), *points, strict=True), **BASELINE | style)
+    return [value for _, value in points]
 
 
 def literal(text: str) -> str:

@@ -14,9 +14,10 @@ from upslope.common import checks
 from upslope.envs.description import Description
 from upslope.errors import UpslopeError
 from upslope.evaluation import episodes as playing
-from upslope.evaluation.episodes import Controller, Trajectory
+from upslope.evaluation.episodes import Trajectory
 from upslope.evaluation.evaluation import cap_for, source_for
 from upslope.evaluation.verdict import Verdict
+from upslope.policy.controllers import Controller
 from upslope.policy.policy import Policy
 from upslope.reports.numbers import return_text
 from upslope.simulation import figures, picture

@@ -129,7 +129,16 @@ class Actions:
         spans = [np.subtract(*limits(part.space)) for part in self.ranges]
         return np.flatnonzero(np.isinf(np.concatenate([[], *spans]))).tolist()
 
-    @property
+    @cached_property
+    def centres(self) -> NumpyArray:
+        """Of the continuous entries, as are `half_ranges`."""
+        return np.concatenate([[], *(part.centre for part in self.ranges)])
+
+    @cached_property
+    def half_ranges(self) -> NumpyArray:
+        return np.concatenate([[], *(part.half_range for part in self.ranges)])
+
+    @cached_property
     def limited(self) -> tuple[bool, ...]:
         """For each entry of an agent's action, whether `decode` holds it within ±1."""
         unbounded = set(self.unbounded())

@@ -74,6 +74,10 @@ class Filters(NamedTuple):
     def size(self) -> int:
         return sum(self.widths)
 
+    def last_action(self, obs: Array) -> Array:
+        first = sum(self.widths[:3])
+        return obs[..., first : first + len(self.limited)]
+
     def initial(self, frame: Array) -> Array:
         """As if the plant had rested at this frame, with its actions in the middle of their ranges."""
         xp, (errors, _, *rest) = library(frame), self.widths

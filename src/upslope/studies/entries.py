@@ -116,7 +116,7 @@ def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: 
             if plan.until_return is not None:
                 raise UpslopeError("A study gives every run its whole budget, so it cannot use until_return.")
             require_model(plan.agent, builder.first)
-            filters = filters_for(plan, builder.first)
+            filters = filters_for(plan, builder.first, spaces_of(builder.first))
             task = new_task(plan.agent, spaces_of(builder.first), plan.num_envs, budget, filters=filters)
             plan.agent.ready_for(task).init(task, np.random.default_rng(0))  # refuses now what no worker could do
             found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, bundle))

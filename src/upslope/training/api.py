@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,13 @@ from upslope.agents.base import Agent
 from upslope.common import checks
 from upslope.compiling import programs
 from upslope.compiling.device import CPU, on
-from upslope.envs.loading.source import ExternalEnv, Source, is_compiled
+from upslope.envs.loading.source import ExternalEnv, Source
 from upslope.errors import UpslopeError
+from upslope.policy.controllers import Controller
 from upslope.reports.progress import Progress
-from upslope.training import timing
+from upslope.training import choosing, timing
+from upslope.training.baseline.contest import Baseline
+from upslope.training.baseline.start import BaselineStart
 from upslope.training.builder import RunBuilder
 from upslope.training.run import Interrupted, Run
 from upslope.training.saving import checkpoint
@@ -42,6 +45,10 @@ def train(
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
     track: Mapping[Any, Any] | None = None,
+    baseline: Controller | None = None,
+    residual: float | Sequence[float] | None = None,
+    move_cost: float | Sequence[float] | None = None,
+    rate_limit: float | Sequence[float] | None = None,
     num_envs: int | None = None,
     workers: int | None = None,
     eval_env: Any = None,
@@ -62,13 +69,20 @@ def train(
         agent: A name, which takes the environment's recipe if it has one; a class; or an object, used exactly as
             given.
         steps: The budget of environment steps; the recipe's, or the agent's usual one.
-        seconds: A budget of wall time, in place of `steps`. A short trial turns it into one of steps, which is saved.
+        seconds: A budget of wall time. A short trial turns it into one of steps, which is saved. With `steps` as
+            well, the time goes into more updates for each step.
         seed: Fixes every random choice; 0 by default.
         out: The run folder. Without it nothing is written, the compile cache aside.
         settings: Changes to the settings of an agent given by name or class, as `--set` makes them.
         env_args: Keyword arguments for building the environment.
         track: Maps each reading that should follow a set point to the reading that holds it, by number or by name.
             The policy then gets memory, with each error and its integral.
+        baseline: Your own controller: any function from an observation to an action, with `reset` if it has a state.
+            Training starts from it, and the run's `beats_baseline` says whether the policy ended up better.
+        residual: The furthest that any action may be from the baseline's. The policy is then a correction to it.
+        move_cost: The reward to give up for each unit by which an action changes from one step to the next.
+        rate_limit: The most by which an action may change in a step. This and the two above are in the action's own
+            units, as one number or one for each entry.
         num_envs: Copies of the environment to collect from.
         workers: The same, with each copy in a process of its own.
         eval_env: The environment to evaluate on; by default, another copy of `env`.
@@ -87,6 +101,9 @@ def train(
         steps=steps,
         seed=seed,
         track=track,
+        residual=residual,
+        move_cost=move_cost,
+        rate_limit=rate_limit,
         num_envs=num_envs,
         workers=workers,
         device=device,
@@ -96,42 +113,18 @@ def train(
     )
     stop_at = _check_stop("stop_at", stop_at)
     clock = None if seconds is None else timing.Clock(checks.positive("seconds", seconds), began)
+    start = None if baseline is None else BaselineStart(Baseline(baseline), clock.seconds if clock else math.inf)
+
+    def trainer_for(stack: ExitStack, given: dict[str, Any], **options: Any) -> Trainer:
+        return new_trainer(stack, env, agent, given, env_args=env_args, eval_env=eval_env, start=start, **options)
+
     if clock:
-        given = _timed(env, agent, given, env_args, clock, Progress(progress))
+        given = timing.filling(clock, given, isinstance(agent, Agent), trainer_for, Progress(progress))
     with ExitStack() as stack:
-        trainer = new_trainer(
-            stack, env, agent, given, out=out, env_args=env_args, eval_env=eval_env, progress=progress
-        )
-        trainer.deadline = clock.deadline if clock else math.inf
+        trainer = trainer_for(stack, given, out=out, progress=progress)
+        if clock:
+            trainer.deadline = clock.deadline - timing.closing_seconds(trainer)
         return trainer.train(stop_at, logging_hook(stack, trainer, on_metrics) if tensorboard else on_metrics)
-
-
-def _timed(
-    env: Any,
-    agent: AgentChoice,
-    given: dict[str, Any],
-    env_args: Mapping[str, Any] | None,
-    clock: timing.Clock,
-    progress: Progress,
-) -> dict[str, Any]:
-    """The settings, with the budget that fills the time."""
-    if "steps" in given:
-        raise UpslopeError("Give a budget of steps or of seconds, and not both.")
-    progress.say(f"Timing a short trial, to see how many steps fit in {clock.seconds:g} s.")
-    with ExitStack() as stack:
-        trial = new_trainer(
-            stack,
-            env,
-            agent,
-            given | {"eval_every": 0, "until_return": None},
-            out=None,
-            env_args=env_args,
-            progress=False,
-        )
-        steps, rate = timing.affordable_steps(trial, clock)
-    name, why = trial.plan.agent.name, trial.builder.why_agent
-    progress.say(f"{name}{why and f', {why},'} takes {rate:,.0f} steps a second here. {clock.left:.0f} s are left.")
-    return given | {"steps": steps} | ({"agent": name} if why else {})
 
 
 def resume(
@@ -141,6 +134,7 @@ def resume(
     steps: int | None = None,
     env_args: Mapping[str, Any] | None = None,
     eval_env: Any = None,
+    baseline: Controller | None = None,
     like: Agent | type[Agent] | None = None,
     replay_episode: bool = False,
     device: str | None = None,
@@ -157,6 +151,7 @@ def resume(
         steps: A new total budget.
         env_args: Needed only for arguments that a file cannot hold, such as arrays.
         eval_env: As for `train`.
+        baseline: For a folder, the run's baseline again. A run with `residual` needs it; any other, for a verdict.
         like: For a folder whose run used your own modules or class of agent, an agent with the same, or the class.
             It supplies only code: the settings are the run's.
         replay_episode: Restore your own environment by repeating the actions of the episode under way.
@@ -175,6 +170,7 @@ def resume(
             steps=steps,
             env_args=env_args,
             eval_env=eval_env,
+            baseline=baseline,
             like=like,
             replay_episode=replay_episode,
             device=device or CPU,
@@ -197,13 +193,14 @@ def new_trainer(
     out: str | os.PathLike[str] | None,
     env_args: Mapping[str, Any] | None = None,
     eval_env: Any = None,
+    start: BaselineStart | None = None,
     progress: bool,
 ) -> Trainer:
     """A run at step zero. `stack` closes what it opens."""
     given = dict(given)
     device = given.pop("device", CPU)  # no part of the plan: it says where the run is, not what it is
     with on(device):
-        builder = RunBuilder(Source(env, env_args), None if eval_env is None else Source(eval_env))
+        builder = RunBuilder(Source(env, env_args), None if eval_env is None else Source(eval_env), start)
         stack.callback(builder.close)
         plan, heading = planned(builder, agent, given)
     display = Progress(progress)
@@ -216,14 +213,13 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
     chosen = agent or given.get("agent")
     recipe = _recipe(builder.source, chosen, given) if isinstance(chosen, str | None) else {}
     settings = recipe | given
-    chosen_by_spaces = chosen is None and not recipe
-    if chosen_by_spaces:
-        settings["agent"], builder.why_agent = _suited_agent(builder, given)
+    if chosen is None and not recipe:
+        settings["agent"], builder.why_agent = choosing.choose_agent(builder, given)
     plan = make_plan(agent, settings)
     if not isinstance(chosen, Agent) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
         plan = make_plan(agent, {"discount": builder.first.discount} | settings)
     heading = f"Training {plan.agent.name}"
-    if chosen_by_spaces:
+    if builder.why_agent:
         heading += f", {builder.why_agent},"
     heading += f" on {builder.source.name} for {plan.steps:,} steps"
     if recipe:
@@ -231,20 +227,6 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
     elif "steps" not in given:
         heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
     return plan, f"{heading}."
-
-
-def _suited_agent(builder: RunBuilder, given: dict[str, Any]) -> tuple[str, str]:
-    """The agent for an environment that has no recipe, and why."""
-    by_spaces = builder.suited_agent(given.get("history"))
-    if not (given.get("track") and is_compiled(builder.first)):
-        return by_spaces, "which suits its spaces"
-    from upslope.training import choosing
-
-    if not choosing.may_suit_apg(builder.first, given):
-        return by_spaces, "which suits its spaces"
-    if fault := choosing.gradient_fault(builder.first, given):
-        return by_spaces, f"since {fault}"
-    return "apg", "which follows the environment's own gradient"
 
 
 def _recipe(source: Source, agent: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -271,6 +253,7 @@ def resumed_trainer(
     steps: int | None,
     env_args: Mapping[str, Any] | None = None,
     eval_env: Any = None,
+    baseline: Controller | None = None,
     like: Agent | type[Agent] | None,
     replay_episode: bool = False,
     device: str,
@@ -294,7 +277,14 @@ def resumed_trainer(
     else:
         source = Source.reopen(env, env_args, past.policy.origin.env)
         past.close()
-    builder = RunBuilder(source, past.eval_source if eval_env is None else Source(eval_env))
+    kept = past.baseline and (baseline is None or baseline == past.baseline.controller)
+    if not kept and plan.residual:
+        past.close()  # its open environment is driven by the other baseline
+    controller = past.baseline if kept else None if baseline is None else Baseline(baseline)
+    if controller:
+        controller.reset()  # the user may have called it since, so an episode under way has it catch up
+    start = BaselineStart(controller) if controller else None
+    builder = RunBuilder(source, past.eval_source if eval_env is None else Source(eval_env), start)
     stack.callback(builder.close)
     heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
     if past.steps + plan.num_envs > plan.steps:
@@ -349,6 +339,8 @@ def _trainer(
         builder.build(plan, past, replay_episode)
         progress.say(heading)
         progress.settings(in_use(builder.plan, builder.task) | ({} if device == CPU else {"device": device}))
+        if builder.start and not past:
+            progress.say(builder.start.notice(builder.plan))
         if builder.lost_episode:
             progress.say("The episode under way was not restored, so training resumes at a fresh one.")
         if builder.eval_notice:

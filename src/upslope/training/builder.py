@@ -3,26 +3,38 @@
 import dataclasses
 import functools
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from upslope.agents.base import Agent, ModelAgent, Task
-from upslope.agents.choice import suited_agent
-from upslope.common import checks
+from upslope.data.transition import Transition
 from upslope.envs.adapters.python_env import PythonEnv, StepReader
+from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
+from upslope.envs.description import Description
 from upslope.envs.loading.source import ExternalEnv, Source, is_compiled, is_vector, spaces_of
 from upslope.envs.vector.base import SerialVectorEnv, VectorEnv
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import UpslopeError
+from upslope.policy.actuation import Actuation
+from upslope.spaces.actions import Actions
 from upslope.spaces.nested import require_same
+from upslope.spaces.observations import Observations
 from upslope.storage.state import restore
-from upslope.training import memory, tasks
+from upslope.training import actuators, memory, tasks
+from upslope.training.baseline.corrected_env import CorrectedEnv, paired
+from upslope.training.baseline.start import BaselineStart
 from upslope.training.drivers import compiled, state
 from upslope.training.drivers.collector import Collector
+from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.stepping import SteppingDriver
 from upslope.training.run import Run
 from upslope.training.settings.plan import Plan
 
 NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a new environment each time."
+
+type Driver = Collector | compiled.CompiledDriver
+type Actuators = tuple[Actuation | None, MoveCost | None]
 
 
 def require_model(agent: Agent, env: Any) -> None:
@@ -36,10 +48,11 @@ def require_model(agent: Agent, env: Any) -> None:
 class RunBuilder:
     """Builds the environments and the driver for one call to `train` or `resume`. `close` closes what it opened."""
 
-    driver: Collector | compiled.CompiledDriver
+    driver: Driver
 
-    def __init__(self, source: Source, eval_source: Source | None) -> None:
+    def __init__(self, source: Source, eval_source: Source | None, start: BaselineStart | None = None) -> None:
         self.source, self.eval_source = source, eval_source
+        self.start, self.contest = start, start.contest if start else None
         self.eval_env: Any = None
         self.eval_notice: str | None = None  # why there is no copy to evaluate on, if opening one failed
         self.lost_episode = False
@@ -53,11 +66,18 @@ class RunBuilder:
         self._envs.append(self.source.make())
         return self._envs[0]
 
-    def suited_agent(self, history: Any = None) -> str:
-        history = checks.optional(checks.whole(1, 1_000))("history", history)
-        return suited_agent(*Task.of(*spaces_of(self.first), history, 1, 1)[:2])
-
     def build(self, plan: Plan, past: Run | None, replay_episode: bool) -> None:
+        self.plan, self.task, self.actuators = self.prepare(plan, past)
+        if self.contest and not past:
+            with self.judging_env() as env:
+                self.contest.open(env, self.plan)
+        self.driver = self._new_driver(past, replay_episode)
+        if plan.eval_every:
+            self._open_eval_env()
+        self.seconds_to_build = time.perf_counter() - self._began
+
+    def prepare(self, plan: Plan, past: Run | None = None) -> tuple[Plan, Task, Actuators]:
+        """The plan with all its settings filled in, and what follows from it."""
         if past and past.live and past.source is self.source:
             self._vector_env, past.live = past.live, None
             spaces = past.policy.observation_space, past.policy.action_space
@@ -66,25 +86,72 @@ class RunBuilder:
         if past:
             require_same(past.policy.observation_space, spaces[0], "observation")
             require_same(past.policy.action_space, spaces[1], "action")
-        self.task = self._task(plan, spaces, past)
-        self.plan = dataclasses.replace(plan, agent=plan.agent.ready_for(self.task))
-        self.driver = self._new_driver(past, replay_episode)
-        if plan.eval_every:
-            self._open_eval_env()
-        self.seconds_to_build = time.perf_counter() - self._began
-
-    def _task(self, plan: Plan, spaces: tuple[Any, Any], past: Run | None) -> Task:
+        actions = Actions(spaces[1])
+        actuators.require_suited(plan, actions)
+        if not self.start and (plan.residual or (plan.imitation_steps and not past)):
+            raise UpslopeError(
+                f"{'residual' if plan.residual else 'imitation_steps'} needs the controller that the policy starts "
+                f"from, and files hold no code. Give it with baseline, or --baseline."
+            )
+        if plan.residual:
+            spaces = paired(spaces[0], actions), spaces[1]
         # A loop of the user's own may have stopped before its first reading, and so have no datum yet.
-        if past and (past.steps or past.records):
-            return tasks.continued_task(past.policy, spaces, plan.num_envs, plan.steps)
-        env = self.first if is_compiled(self.first) else None
-        return tasks.new_task(plan.agent, spaces, plan.num_envs, plan.steps, env, memory.filters_for(plan, self.first))
+        if past and (past.steps or past.records or plan.imitation_steps):
+            task = tasks.continued_task(past.policy, spaces, plan.num_envs, plan.steps)
+            clone = past.policy.actuation.base if past.policy.actuation else ()
+        else:
+            plan = self.start.completed(plan, spaces) if self.start and not past else plan
+            filters = memory.filters_for(plan, self.first, spaces)
+            env = self.first if is_compiled(self.first) and not plan.residual else None
+            task, clone = tasks.new_task(plan.agent, spaces, plan.num_envs, plan.steps, env, filters), ()
+            if self.start and plan.imitation_steps:
+                plan.agent.ready_for(task)  # what it would refuse is refused before any step is taken
+                plan, task, clone = self.start.imitated(plan, task, self.first)
+        plan = dataclasses.replace(plan, agent=plan.agent.ready_for(task))
+        return plan, task, (actuators.actuation_for(plan, task, clone), actuators.move_cost_for(plan, task))
+
+    def give_memory(self, observations: Observations, first_steps: Transition) -> None:
+        """Go on with a new agent that sees these observations, and has been through the run's steps so far."""
+        before, layout, agent, seed = self.driver, self.task.layout, self.plan.agent, self.plan.seed
+        self.task = self.task._replace(observations=observations)
+        self.actuators = None, actuators.move_cost_for(self.plan, self.task)
+        self.driver = self._driver_at(state.initial(agent, self.task, seed), 0)
+        if isinstance(self.driver, Collector):
+            self.driver.relive(first_steps, layout, before.state().envs)
+        else:  # a compiled environment is simply played again
+            self.driver.advance(before.steps)
+        self.driver.learner = self.driver.learner._replace(totals=self._totals_after(before))
+
+    def _totals_after(self, before: Driver) -> state.EpisodeTotals:
+        """Episodes that a row of metrics has counted are not counted again."""
+        running = self.driver.learner.totals.running
+        return state.on_device(state.copied(before.learner.totals._replace(running=running)))
+
+    def signal_names(self, past: Run | None) -> dict[str, Any]:
+        """What a policy's origin holds of the environment's description, to label its exports."""
+        if past:
+            return {key: value for key, value in past.policy.origin.env.items() if key in ("signals", "dt")}
+        return Description.stored(self.first)
+
+    @contextmanager
+    def judging_env(self) -> Iterator[Any]:
+        """Where a policy and its baseline are compared, before training begins or once it has ended."""
+        members = self._vector_env.members if self._vector_env else self._envs
+        if self.eval_env is not None:
+            yield self.eval_env
+        elif members and not self.eval_source:  # there may be no second copy to be had
+            yield members[0]
+        else:
+            with (self.eval_source or self.source).opened() as env:
+                yield env
 
     def _fitted(self, plan: Plan, resuming: bool) -> Plan:
         """The plan, with as many environments as a vector environment holds."""
         if plan.workers and is_compiled(self.first):
             raise UpslopeError("A compiled environment needs no workers. Use num_envs for several copies.")
         require_model(plan.agent, self.first)
+        if self.start and is_vector(self.first):
+            raise UpslopeError("A baseline runs one plant at a time, so give a single environment, and not a vector.")
         if not is_vector(self.first):
             return plan
         count = self.first.num_envs
@@ -93,31 +160,45 @@ class RunBuilder:
             raise UpslopeError(f"This vector environment has {count} environments of its own, but the run has {asked}.")
         return dataclasses.replace(plan, num_envs=count)
 
-    def _new_driver(self, past: Run | None, replay_episode: bool) -> Collector | compiled.CompiledDriver:
-        agent, seed = self.plan.agent, self.plan.seed
-        steps = past.steps if past else 0
-        live = self._vector_env  # left open by a pause
-
-        def resumed(start: state.RunState) -> state.RunState:
-            return restore(start, past.arrays) if past else start
-
-        start = state.initial(agent, self.task, seed)
-        if not live and is_compiled(self.first):
-            setup = compiled.set_up(agent, self.task, self.first, seed)
-            return compiled.CompiledDriver(setup, resumed(compiled.started(setup, start)), steps)
-        start = resumed(start)  # a checkpoint that does not fit is refused before any worker starts
-        if isinstance(self.source.instance, ExternalEnv):
-            return Collector(agent, self.task, seed, start, steps)
-        self._vector_env = live or self._open_vector_env()
-        driver = SteppingDriver(agent, self.task, seed, start, steps, self._vector_env)
-        if not live:
+    def _new_driver(self, past: Run | None, replay_episode: bool) -> Driver:
+        start, live = (
+            state.initial(self.plan.agent, self.task, self.plan.seed),
+            self._vector_env,
+        )  # left open by a pause
+        if self._is_compiled():
+            return self._driver_at(start, past.steps if past else 0, past)
+        if past:
+            start = restore(start, past.arrays)  # a checkpoint that does not fit is refused before any worker starts
+        if not (live or isinstance(self.source.instance, ExternalEnv)):
+            self._vector_env = self._open_vector_env()
+        driver = self._driver_at(start, past.steps if past else 0)
+        if isinstance(driver, SteppingDriver) and not live:
             # A user's environment may drive real hardware, so its actions are repeated only on request.
-            restored = driver.begin(past.records if past else None, self.source.simulator or replay_episode)
+            may_replay = self.source.simulator or replay_episode or is_compiled(self.first)
+            restored = driver.begin(past.records if past else None, may_replay)
             self.lost_episode = past is not None and not restored
         return driver
 
+    def _driver_at(self, start: state.RunState, steps: int, past: Run | None = None) -> Driver:
+        agent, seed = self.plan.agent, self.plan.seed
+        if self._vector_env:
+            return SteppingDriver(self._vector_env, agent, self.task, seed, start, steps, *self.actuators)
+        if not self._is_compiled():
+            return Collector(agent, self.task, seed, start, steps, *self.actuators)
+        setup = compiled.set_up(agent, self.task, self.first, seed, *self.actuators)
+        start = compiled.started(setup, start)
+        return compiled.CompiledDriver(setup, restore(start, past.arrays) if past else start, steps)
+
+    def _is_compiled(self) -> bool:
+        """A baseline is Python, so a run that corrects one steps even a compiled environment from Python."""
+        return not self._vector_env and is_compiled(self.first) and not self.plan.residual
+
     def _open_vector_env(self) -> VectorEnv:
         codecs, count = self.task[:2], self.plan.num_envs
+        if self.plan.residual:
+            assert self.contest is not None
+            env = GymnasiumEnv(self.first) if is_compiled(self.first) else self._envs.pop()
+            return SerialVectorEnv([CorrectedEnv(env, *codecs, self.contest.baseline)])
         if is_vector(self.first):
             return GymnasiumVectorEnv(self._envs.pop(), StepReader(*codecs))
         if self.plan.workers:

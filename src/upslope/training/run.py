@@ -8,8 +8,10 @@ from upslope.agents.base import Agent
 from upslope.envs.loading.source import Source
 from upslope.envs.vector.base import VectorEnv
 from upslope.evaluation.evaluation import episode_cap
+from upslope.evaluation.verdict import Verdict
 from upslope.policy.policy import Policy
 from upslope.reports.numbers import return_text
+from upslope.training.baseline.contest import Baseline
 from upslope.training.settings.plan import Plan
 
 
@@ -32,6 +34,8 @@ class Run:
     source: Source | None = None
     eval_source: Source | None = None
     live: VectorEnv | None = None  # the environments, left open by a pause, mid-episode
+    baseline: Baseline | None = None
+    verdict: Verdict | None = None  # on `policy` against the baseline, once a run that has one is finished
 
     def __repr__(self) -> str:
         return (
@@ -56,6 +60,11 @@ class Run:
     def mean_return(self) -> float | None:
         """The latest evaluation's mean; with no environment to evaluate on, that of recent training episodes."""
         return latest_return(self.metrics, self.plan.eval_every)
+
+    @property
+    def beats_baseline(self) -> bool | None:
+        """Whether `policy` is better, on fresh episodes. None where they cannot tell, or there is no verdict."""
+        return self.verdict.beats_baseline if self.verdict else None
 
     @property
     def capped(self) -> int:

@@ -1,18 +1,28 @@
-"""From a budget of seconds to one of steps."""
+"""From a budget of seconds to settings that fill it."""
 
+import dataclasses
 import time
-from typing import NamedTuple
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
+from upslope.agents.off_policy.base import ReplayAgent
 from upslope.compiling import device
 from upslope.errors import UpslopeError
+from upslope.reports.progress import Progress
+from upslope.training.drivers import state
+from upslope.training.drivers.collector import Collector
 from upslope.training.trainer import Trainer
 
-TRIAL_SHARE = 0.03  # of the seconds, for measuring the rate
+TRIAL_SHARE = 0.02  # of the seconds, for measuring the rate
 TRAINING_SHARE = 0.95  # of those that are left; evaluation and saving take the rest
 LATEST = 1.08  # times the seconds: a run that has fallen behind ends then
 MOST_STEPS = 2_000_000_000
+MOST_UPDATES_PER_STEP = 8
+UPDATES_SHARE = 0.7  # of the seconds left, where the environment's own pace is unknown
 
 
 class Clock(NamedTuple):
@@ -28,25 +38,71 @@ class Clock(NamedTuple):
         return self.began + LATEST * self.seconds
 
 
-def affordable_steps(trial: Trainer, clock: Clock) -> tuple[int, float]:
-    """The budget that fills the time left, and the steps a second that a `trial` of the same run made."""
-    plan, driver = trial.plan, trial.driver
-    first_update, rollout = plan.agent.steps_before_update(trial.builder.task), plan.agent.horizon * plan.num_envs
+def filling(
+    clock: Clock, given: dict[str, Any], is_object: bool, new_trainer: Callable[..., Trainer], progress: Progress
+) -> dict[str, Any]:
+    """The settings, with the budget that fills the time or, if they have a budget, the updates that do.
 
-    def advance(steps: int) -> None:
-        driver.advance(driver.steps + steps)  # type: ignore[union-attr]
-        jax.block_until_ready(driver.learner)
+    `is_object` says that the agent is one, and so is to be used exactly as given.
+    """
+    progress.say(f"Timing a short trial, to see what fits in {clock.seconds:g} s.")
+    with ExitStack() as stack:
+        trial = new_trainer(stack, given | {"until_return": None}, out=None, progress=False)
+        with device.on(trial.device_name):
+            settings, pace = (
+                _more_updates(trial, clock, given, is_object) if "steps" in given else _more_steps(trial, clock)
+            )
+    name, why = trial.plan.agent.name, trial.builder.why_agent
+    progress.say(f"{name}{why and f', {why},'} {pace}. {max(clock.left, 0):.0f} s are left.")
+    return given | settings | ({"agent": name} if why else {})
 
-    with device.on(trial.device_name):
-        advance(first_update)
+
+def closing_seconds(trainer: Trainer) -> float:
+    """About what a verdict takes. A policy is slower to call than most baselines."""
+    return 2 * trainer.builder.contest.seconds if trainer.builder.contest else 0.0
+
+
+def _more_steps(trial: Trainer, clock: Clock) -> tuple[dict[str, Any], str]:
+    plan = trial.plan
+    least, rollout = plan.agent.steps_before_update(trial.builder.task), plan.agent.horizon * plan.num_envs
+    trial.start_trial(least)
+    ready = clock.seconds - clock.left
+    first, began = trial.driver.steps, time.perf_counter()
+    while clock.left > 0 and time.perf_counter() - began < TRIAL_SHARE * clock.seconds:
+        trial.driver.advance(trial.driver.steps + rollout * max(1, (trial.driver.steps - first) // rollout // 2))  # type: ignore[union-attr]
+        jax.block_until_ready(trial.driver.learner)
+    rate = (trial.driver.steps - first) / (time.perf_counter() - began)
+    steps = float(f"{min(rate * TRAINING_SHARE * (clock.left - closing_seconds(trial)), MOST_STEPS):.2g}")
+    if steps < 2 * least:
+        raise _too_short(clock, ready)
+    return {"steps": int(steps)}, f"takes {rate:,.0f} steps a second here"
+
+
+def _more_updates(trial: Trainer, clock: Clock, given: dict[str, Any], is_object: bool) -> tuple[dict[str, Any], str]:
+    """The budget's steps are all that the environment may be asked for, so the updates are timed on made-up ones."""
+    plan, task = trial.plan, trial.builder.task
+    if not isinstance(plan.agent, ReplayAgent) or "updates_per_step" in given or is_object:
+        return {}, "has no updates to add, so the seconds are only a limit"
+    agent = dataclasses.replace(plan.agent, warmup=0, updates_per_step=1.0)
+    learner = Collector(agent, task, plan.seed, state.initial(agent, task, plan.seed), 0)
+
+    def learn_a_rollout() -> float:
         began = time.perf_counter()
-        while clock.left > 0 and time.perf_counter() - began < TRIAL_SHARE * clock.seconds:
-            advance(rollout * max(1, (driver.steps - first_update) // rollout // 2))
-    rate = (driver.steps - first_update) / (time.perf_counter() - began)
-    steps = float(f"{min(rate * TRAINING_SHARE * clock.left, MOST_STEPS):.2g}")
-    if steps < 2 * first_update:
-        raise UpslopeError(
-            f"seconds={clock.seconds:g} leaves no time to learn: compiling and reaching the first update took "
-            f"{began - clock.began:.1f} s. Give more. What was compiled is kept, so a second try starts sooner."
-        )
-    return int(steps), rate
+        learner.relive(task.zeros(agent.horizon), task.layout, learner.state().envs)
+        jax.block_until_ready(learner.learner)
+        return time.perf_counter() - began
+
+    learn_a_rollout()  # which compiles
+    rate = agent.horizon * plan.num_envs / float(np.median([learn_a_rollout() for _ in range(5)]))
+    if clock.left <= 0:
+        raise _too_short(clock, clock.seconds - clock.left)
+    affordable = rate * UPDATES_SHARE * (clock.left - closing_seconds(trial)) / plan.steps
+    updates = float(f"{np.clip(affordable, 0.01, MOST_UPDATES_PER_STEP):.1g}")
+    return {"updates_per_step": updates}, f"makes {rate:,.0f} updates a second here, so {updates:g} for each step"
+
+
+def _too_short(clock: Clock, ready: float) -> UpslopeError:
+    return UpslopeError(
+        f"seconds={clock.seconds:g} leaves no time to learn: compiling and reaching the first update took "
+        f"{ready:.1f} s. Give more. What was compiled is kept, so a second try starts sooner."
+    )

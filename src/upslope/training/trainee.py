@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, Self, cast
@@ -55,10 +55,20 @@ class Trainee:
         out: str | os.PathLike[str] | None = None,
         settings: Mapping[str, Any] | None = None,
         track: Mapping[Any, Any] | None = None,
+        move_cost: float | Sequence[float] | None = None,
+        rate_limit: float | Sequence[float] | None = None,
         until_return: float | None = None,
         progress: bool = True,
     ) -> None:
-        given = api.merged(settings, steps=steps, seed=seed, track=track, until_return=until_return)
+        given = api.merged(
+            settings,
+            steps=steps,
+            seed=seed,
+            track=track,
+            move_cost=move_cost,
+            rate_limit=rate_limit,
+            until_return=until_return,
+        )
         with ExitStack() as stack:
             env = ExternalEnv(observation_space, action_space)
             self._begin(stack, api.new_trainer(stack, env, agent, given, out=out, progress=progress))
@@ -87,13 +97,16 @@ class Trainee:
             raise UpslopeError("A loop of your own drives one environment.")
         task = trainer.builder.task
         self._trainer = trainer
-        self._collector = trainer.driver
         self._reader = StepReader(task.observations, task.actions)
-        self._chosen: tuple[Array, Array] | None = None  # the action that awaits its outcome, and the noise's state
+        self._chosen: tuple[Array, Array, Array] | None = None  # what `choose` gave, while it awaits its outcome
         self._in_episode = False
         self._observed_mask = False  # whether the latest `observe` was given one
         self._open = True
         self._stack = stack.pop_all()
+
+    @property
+    def _collector(self) -> Collector:
+        return cast(Collector, self._trainer.driver)
 
     @property
     def steps(self) -> int:

@@ -14,14 +14,17 @@ import numpy as np
 
 from upslope.common.arrays import ceil_div
 from upslope.compiling import device
-from upslope.envs.loading.source import ExternalEnv
+from upslope.envs.loading.source import ExternalEnv, is_compiled
 from upslope.errors import DivergenceError, FileInUseError, UpslopeError, diverged
 from upslope.policy.policy import Origin, Policy
 from upslope.reports import curve
+from upslope.reports.curve import BASELINE_COLUMN
 from upslope.reports.progress import Progress
 from upslope.storage.state import named_arrays
-from upslope.training.builder import RunBuilder
+from upslope.training import memory
+from upslope.training.builder import Driver, RunBuilder
 from upslope.training.drivers.state import copied, on_device, on_host, policy_of
+from upslope.training.first_steps import FirstSteps
 from upslope.training.run import Interrupted, Run, has_reached, latest_return_text
 from upslope.training.saving import checkpoint
 from upslope.training.saving.checkpoint import CHECKPOINT_FILE
@@ -62,11 +65,13 @@ class Trainer:
         progress: Progress,
         device_name: str = device.CPU,
     ) -> None:
-        self.builder, self.plan, self.driver = builder, builder.plan, builder.driver
+        self.builder, self.plan = builder, builder.plan
         self.folder, self.progress, self.device_name = folder, progress, device_name
         self.metrics = list(past.metrics) if past else []
         self._evaluator = Evaluator(builder, past, progress)
         self._lengths = Lengths(builder, past)
+        self._first_steps = FirstSteps.of(builder, past)
+        self._signals = builder.signal_names(past)
         self.deadline = math.inf  # on `perf_counter`, when the budget is cut to the steps taken
         self._reached = False
         self._end = self.plan.steps // self.plan.num_envs * self.plan.num_envs
@@ -85,6 +90,10 @@ class Trainer:
             progress.say(f"The earlier one is kept as {folder.keep(given_up)}.")
         self._rates = collections.deque[float](maxlen=9)  # in steps a second
         self._rate_step, self._rate_time = self.driver.steps, time.perf_counter()  # where the next rate begins
+
+    @property
+    def driver(self) -> Driver:
+        return self.builder.driver
 
     def train(self, stop_at: int | None, hook: Hook | None) -> Run:
         """Advance to the budget, to `stop_at` or to `until_return`. However it ends, what is sound is saved."""
@@ -110,19 +119,48 @@ class Trainer:
             raise SystemExit(128 + signal.SIGTERM)
         if received or signals:
             raise Interrupted(run)
+        if not run.paused:
+            self._judge(run)
         return run
 
+    def start_trial(self, steps: int) -> None:
+        """Compile all that the run will need, by settling its memory and taking at least these steps."""
+        while self._first_steps:
+            self.driver.advance(self._first_steps.next_due(self.driver.steps))  # type: ignore[union-attr]
+            self._watch_first_steps(self._first_steps)
+        self.driver.advance(max(steps, self.driver.steps))  # type: ignore[union-attr]
+        jax.block_until_ready(self.driver.learner)
+        if is_compiled(self.builder.eval_env):
+            self._evaluator.evaluate(self.policy(), [{}])
+
+    def _judge(self, run: Run) -> None:
+        """The run is saved by now, so nothing that happens here can lose it."""
+        if not (contest := self.builder.contest):
+            return
+        try:
+            with device.on(self.device_name), self.builder.judging_env() as env:
+                run.verdict = contest.verdict(run.policy, env, self.plan)
+        except KeyboardInterrupt:
+            raise Interrupted(run) from None
+        except Exception as error:
+            vars(error).setdefault("run", run)
+            error.add_note(f"Training had finished. The run is in {run.out or "this exception's `run`"}.")
+            raise
+        self.progress.say(str(run.verdict))
+
     def _advance(self, stop_at: int | None, signals: list[int]) -> None:
-        driver, count, chunk = self.driver, self.plan.num_envs, 1
+        count, chunk = self.plan.num_envs, 1
         stop = self._end if stop_at is None else min(self._end, stop_at // count * count)
-        while driver.steps < stop and not signals and not self.finished:
-            before, began = driver.steps, time.perf_counter()
+        while self.driver.steps < stop and not signals and not self.finished:
+            before, began = self.driver.steps, time.perf_counter()
             if began > self.deadline:
                 self._cut_budget()
             due = min(self._next_log, self._next_evaluation, self._next_look)
-            driver.advance(min(before + chunk * count, due, stop))  # type: ignore[union-attr]
+            if self._first_steps:
+                due = min(due, self._first_steps.next_due(before))
+            self.driver.advance(min(before + chunk * count, due, stop))  # type: ignore[union-attr]
             self.attend()
-            chunk = next_chunk(chunk, (driver.steps - before) // count, time.perf_counter() - began)
+            chunk = next_chunk(chunk, (self.driver.steps - before) // count, time.perf_counter() - began)
 
     def _cut_budget(self) -> None:
         """Schedules keep their settings, so the saved budget repeats the run."""
@@ -139,6 +177,8 @@ class Trainer:
     def attend(self) -> None:
         """Do whatever is due at this step or this time."""
         steps = self.driver.steps
+        if self._first_steps and steps == self._first_steps.next_due(steps - 1):
+            self._watch_first_steps(self._first_steps)
         if steps == self._next_look:
             self._lengths.look()
             self._next_look = self._next_multiple(self._lengths.look_every)
@@ -159,6 +199,16 @@ class Trainer:
             self._save()
         if now > self._rate_time + RATE_SECONDS or steps == self._end:
             self._show_progress(steps, now)
+
+    def _watch_first_steps(self, first_steps: FirstSteps) -> None:
+        if not first_steps.take(self.driver.state().rollout, self.driver.steps):
+            return
+        self._first_steps, task = None, self.builder.task
+        if found := first_steps.finding():
+            observations = memory.suited_to_finding(task.observations, task.actions, found)
+            if observations is not task.observations:
+                self.builder.give_memory(observations, first_steps.steps)
+            self.progress.say(memory.notice(found, observations.layout))
 
     def _show_progress(self, steps: int, now: float) -> None:
         self._rates.append((steps - self._rate_step) / (now - self._rate_time))
@@ -199,6 +249,7 @@ class Trainer:
             "train_return": float(totals.total.sum(dtype=float)) / episodes if episodes else None,
             "eval_return": None,
             "eval_capped": None,
+            **({BASELINE_COLUMN: None} if self.builder.contest or BASELINE_COLUMN in (self.metrics or [{}])[0] else {}),
             **diagnostics,
         }
         self.metrics.append(row)
@@ -216,8 +267,12 @@ class Trainer:
         self._rate_time += time.perf_counter() - began  # the rate is of training alone
 
     def policy(self) -> Policy:
-        origin = Origin(self.plan.agent.name, self.driver.steps, self.builder.source.label() | self._lengths.record())
-        policy = policy_of(self.plan.agent, self.builder.task, on_host(self.driver.learner), origin)
+        builder = self.builder
+        origin = Origin(
+            self.plan.agent.name, self.driver.steps, builder.source.label() | self._signals | self._lengths.record()
+        )
+        policy = policy_of(self.plan.agent, builder.task, on_host(self.driver.learner), origin, builder.actuators[0])
+        policy.baseline = builder.contest.baseline if builder.contest and policy.is_correction else None
         self._require_finite(policy.heads)
         return policy
 
@@ -230,6 +285,7 @@ class Trainer:
     def _snapshot(self) -> Run:
         arrays, policy = named_arrays(self.driver.state()), self.policy()
         self._require_finite(checkpoint.agent_arrays(arrays))
+        arrays |= self._first_steps.arrays() if self._first_steps else {}
         return Run(
             self.plan,
             self.driver.steps,
@@ -243,6 +299,7 @@ class Trainer:
             self.driver.records(),
             self.builder.source,
             self.builder.eval_source,
+            baseline=self.builder.contest.baseline if self.builder.contest else None,
         )
 
     def _save(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from upslope.agents.base import Agent, Task
-from upslope.agents.settings import by_task, linear_schedule, setting
+from upslope.agents.settings import annealed, by_task, setting
 from upslope.common import checks
 from upslope.common.arrays import Array, Scalar, Tree, library, row, scalar
 from upslope.data.transition import Transition
@@ -227,8 +227,7 @@ class OnPolicyAgent(Agent):
         units = state.units
         if self.normalise:
             units, rollout = units.update(rollout, self.discount, watch_stability=False, optimistic=False)
-        annealed = linear_schedule(1, LAST_RATE, self.anneal_steps, step - rollout.reward.size)
-        rate = self.learning_rate * jnp.where(self.anneal_steps > 0, annealed, 1)
+        rate = self.learning_rate * annealed(LAST_RATE, self.anneal_steps, step - rollout.reward.size)
         state = state._replace(units=state.units._replace(scale=units.scale))
         state = self.update(state, rollout, units, rate, key)
         _, log_std = state.actor.network

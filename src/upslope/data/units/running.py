@@ -52,6 +52,17 @@ class PixelRange(NamedTuple):
         return Standardise(xp.tile(centre, pixels), xp.tile(spread, pixels))
 
 
+def standardiser(readings: Moments, layout: ObservationLayout) -> Standardise:
+    mean, xp = readings.mean, library(readings.mean)
+    deviation = xp.sqrt(readings.variance)
+    # What varies by no more than float32's rounding is a constant, and its rounding is not magnified.
+    # Its scale is that of the whole reading, of which a datum may have left only a little.
+    spread = xp.where(deviation > 1e-6 * xp.abs(mean), deviation, xp.maximum(xp.abs(mean) / LEFT_OVER, 1))
+    if layout.filters:  # past actions have their own unit: magnified, they would feed back on themselves
+        spread = xp.where(action_features(layout.filters), 1, spread)
+    return Standardise(mean, spread)
+
+
 @stored_as("obs", "all_obs", "shades", "rewards", "blow_ups", "scale", "layout")
 class Units(NamedTuple):
     """Running statistics of observations and rewards, and the scales that follow from them."""
@@ -133,15 +144,8 @@ class Units(NamedTuple):
         layout = self.layout
         if not standardised:
             return feature_layers(layout)
-        mean, xp = self.obs.mean, library(self.obs.mean)
-        deviation = xp.sqrt(self.obs.variance)
-        # What varies by no more than float32's rounding is a constant, and its rounding is not magnified.
-        # Its scale is that of the whole reading, of which a datum may have left only a little.
-        spread = xp.where(deviation > 1e-6 * xp.abs(mean), deviation, xp.maximum(xp.abs(mean) / LEFT_OVER, 1))
-        if layout.filters:  # past actions have their own unit: magnified, they would feed back on themselves
-            spread = xp.where(action_features(layout.filters), 1, spread)
         images = [
             seen.layer(layout.history * height * width)
             for seen, (height, width, _) in zip(self.pixel_ranges, layout.images, strict=True)
         ]
-        return feature_layers(layout, (Standardise(mean, spread), Compress(OBSERVATION_KNEE)), images)
+        return feature_layers(layout, (standardiser(self.obs, layout), Compress(OBSERVATION_KNEE)), images)

@@ -10,8 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from upslope.errors import UpslopeError
+from upslope.policy.actuation import Actuation
 from upslope.policy.export.c_code import C_TYPES, INDENT, Code, Printer, forward
-from upslope.policy.export.exported import Exported, MemoryTrace, finite_bounds
+from upslope.policy.export.exported import ActuationTrace, Exported, MemoryTrace, finite_bounds
 from upslope.policy.shapes import Vector
 from upslope.spaces.actions import BoxAction, DiscreteAction
 from upslope.spaces.nested import Path, counts_and_starts, leaves
@@ -70,7 +71,7 @@ def _places(space: Any) -> dict[Path, int]:
     return places
 
 
-def _listing(array: str, space: Any) -> list[str]:
+def _listing(array: str, space: Any, names: list[str] | None) -> list[str]:
     """What each entry of an array is, for the opening comment."""
     places = _places(space)
     lines = []
@@ -79,12 +80,14 @@ def _listing(array: str, space: Any) -> list[str]:
         low, high = _ends(leaf)
         keys = "".join(f"[{_for_comment(ascii(key))}]" for key in path)
         kind = "real" if leaf.dtype.kind == "f" else "whole"
-        if len(low) > MOST_ENTRIES_LISTED:
+        if len(low) > MOST_ENTRIES_LISTED and not names:
             span = f"{first}..{first + len(low) - 1}"
             lines.append(f"{array}[{span}]  {kind}, within {low.min()!s} to {high.max()!s}  {keys}")
             continue
         for i, index in enumerate(np.ndindex(leaf.shape)):
             entry = keys + "".join(f"[{axis}]" for axis in index) if keys or len(index) > 1 else ""
+            if names:
+                entry = _for_comment(ascii(names[first + i]))
             lines.append(f"{array}[{first + i}]  {kind}, {low[i]!s} to {high[i]!s}  {entry}")
     return [INDENT + line for line in lines]
 
@@ -113,6 +116,8 @@ class _Header:
     def signature(self, masked: bool = False) -> str:
         parameters = [f"{self.name}_memory *memory"] if self.remembered else []
         parameters.append(f"const {C_TYPES[self.observation_dtype.name]} *observation")
+        if self.policy.is_correction:
+            parameters.append("const float *baseline_action")
         if masked:
             parameters.append("const uint8_t *mask")
         parameters.append(f"{C_TYPES[self.action_dtype.name]} *action")
@@ -130,7 +135,15 @@ class _Header:
 
         lines = ["", f"{INDENT}{self.signature(self.policy.needs_mask)};"]
         lines += paragraph("It takes the raw observation and writes a legal action, in the environment's own units:")
-        lines += ["", *_listing("observation", policy.observations.space), *_listing("action", policy.actions.space)]
+        lines += ["", *_listing("observation", policy.observation_space, policy.names.get("observation"))]
+        lines += _listing("action", policy.actions.space, policy.names.get("action"))
+        if policy.dt:
+            lines += paragraph(f"Call it once a step. In training, a step took {policy.dt:g} units of time.")
+        if policy.is_correction:
+            lines += paragraph(
+                "The policy corrects a baseline. Run that on the same observation first, and pass its action, within "
+                "the same limits, as baseline_action. What is written is the whole action, and not the correction."
+            )
         lines += paragraph(
             "It returns 0, or 1 for a fault: a reading that is not finite, one so large that the network overflows, or "
             "a discrete one outside its space. The action is then still legal, but is not the policy's: each range "
@@ -163,7 +176,10 @@ class _Header:
 
     def interface(self) -> list[str]:
         name = self.name
-        sizes = {"OBSERVATION": self.layout.frame_size, "ACTION": self.actions.size}
+        sizes = {
+            "OBSERVATION": self.layout.frame_size - self.policy.is_correction * self.actions.size,
+            "ACTION": self.actions.size,
+        }
         if self.actions.choices:
             sizes["MASK"] = self.actions.options
         pieces = ["\n".join(f"#define {name.upper()}_{what}_SIZE {size}" for what, size in sizes.items())]
@@ -207,6 +223,8 @@ class _Header:
             if memory is not None:
                 self.read_memory(memory)
             output = forward(code, self.policy.network, x, Vector.of(self.layout))
+            if self.policy.actuation:
+                output = self.actuate(self.policy.actuation, output)
             code.each(self.actions.outputs, f"fault |= !{self.name}_finite({output}[i])")
         # A memory is given the action as `Actions.choose` has it. With no discrete choice, that is the output.
         chosen = output
@@ -216,6 +234,16 @@ class _Header:
         if memory is not None:
             self.write_memory(memory, chosen)
         code.add("return fault;")
+
+    def actuate(self, actuation: Actuation, output: str) -> str:
+        code, size, trace = self.code, self.actions.size, ActuationTrace.of(actuation, self.actions)
+        code.each(size, f"{code.buffer('output', size)}[i] = {output}[i]")
+        code.each(size, f"fault |= !{self.name}_finite(output[i])")
+        base = forward(code, actuation.base, "x", Vector.of(self.layout))
+        code.add("/* What reaches the actuator */")
+        printer = Printer(code, {trace.obs: ("x", 0), trace.base: (base, 0), trace.output: ("output", 0)})
+        printer.store(trace.action, code.buffer("applied", size))
+        return "applied"
 
     def read_memory(self, memory: MemoryTrace) -> None:
         self.code.add("/* The memory */")
@@ -260,7 +288,8 @@ class _Header:
         for part, span in seen.spans():
             if not part.size:
                 continue
-            value = f"observation[{places[part.path]} + i]"
+            is_baselines = self.policy.is_correction and part.path == (1,)
+            value = "baseline_action[i]" if is_baselines else f"observation[{places[part.path]} + i]"
             entry = f"x[{self.remembered + span.start} + i]"
             with code.block(f"for (i = 0; i < {part.size}; i++)"):
                 if seen.offsets[span].any():

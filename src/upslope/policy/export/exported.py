@@ -7,6 +7,7 @@ import numpy as np
 from upslope.common.arrays import NumpyArray
 from upslope.nn.layers import Network
 from upslope.nn.symbolic import Symbol, as_operand
+from upslope.policy.actuation import Actuation
 from upslope.spaces.actions import Actions
 from upslope.spaces.memory import Memory
 from upslope.spaces.observations import Observations
@@ -19,10 +20,23 @@ class Exported(NamedTuple):
     observations: Observations
     actions: Actions
     network: Network
+    actuation: Actuation | None
     doubles: NumpyArray  # for each real reading, whether its datum must be subtracted in float64
     needs_mask: bool  # from its caller
     mask_in_observation: bool
     usual_masks: NumpyArray | None
+    names: dict[str, list[str]]  # of the entries of an "observation" and an "action", where the environment gave any
+    dt: float | None
+
+    @property
+    def is_correction(self) -> bool:
+        return self.actuation is not None and self.actuation.residual is not None
+
+    @property
+    def observation_space(self) -> Any:
+        """The environment's own, without a baseline's action."""
+        space: Any = self.observations.space
+        return space[0] if self.is_correction else space
 
 
 class MemoryTrace(NamedTuple):
@@ -43,6 +57,23 @@ class MemoryTrace(NamedTuple):
         if any(state.shape != (memory.size,) for state in states):
             raise ValueError(f"{type(memory).__name__} must give states of {memory.size} numbers")
         return cls(frame, obs, action, *states)
+
+
+class ActuationTrace(NamedTuple):
+    """An actuation as an expression, and the inputs that it is written in."""
+
+    obs: Symbol
+    base: Symbol  # what its own network gives
+    output: Symbol
+    action: Symbol
+
+    @classmethod
+    def of(cls, actuation: Actuation, actions: Actions) -> ActuationTrace:
+        inputs: list[Any] = [Symbol.input(size) for size in (actuation.layout.size, actions.size, actions.size)]
+        obs, base, output = inputs
+        if actuation.base:
+            actuation = actuation._replace(base=(lambda _: base,))
+        return cls(obs, base, output, as_operand(actuation(obs, output)))
 
 
 def finite_bounds(box: Any) -> tuple[NumpyArray, NumpyArray]:

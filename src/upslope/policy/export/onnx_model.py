@@ -1,6 +1,7 @@
 """A policy as an ONNX model: its inputs and outputs, and the codecs between those and the network."""
 
 import importlib.metadata
+import json
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from onnx import ModelProto, helper
 
-from upslope.policy.export.exported import Exported, MemoryTrace, finite_bounds
+from upslope.policy.export.exported import ActuationTrace, Exported, MemoryTrace, finite_bounds
 from upslope.policy.export.onnx_graph import Graph, Printer, element_type, forward
 from upslope.policy.shapes import Vector
 from upslope.spaces.actions import BoxAction
@@ -66,6 +67,13 @@ class _Builder:
             valid = graph("And", valid, graph.all(graph.any(allowed, 2, keep=False)))
         output = forward(graph, self.policy.network, x, Vector.of(layout))
         valid = graph("And", valid, self.finite(output))
+        if actuation := self.policy.actuation:
+            trace, base = (
+                ActuationTrace.of(actuation, self.actions),
+                forward(graph, actuation.base, x, Vector.of(layout)),
+            )
+            output = Printer(graph, {trace.obs: x, trace.base: base, trace.output: output}).value(trace.action)
+            valid = graph("And", valid, self.finite(output))
         output = graph("Where", valid, output, 0.0)
         best = self.best(output, allowed) if self.actions.choices else ""
         self.add_actions(output, best, valid)
@@ -76,7 +84,7 @@ class _Builder:
             next_state = graph("Where", valid, Printer(graph, inputs).batched(memory.next_state), state)
             self.add_output("next_memory", next_state, np.float32, (layout.memory.size,))
         self.add_output("valid", valid, np.bool_, ())
-        return helper.make_model(
+        model = helper.make_model(
             helper.make_graph(graph.nodes, "policy", self.inputs, self.outputs, graph.constants),
             ir_version=IR_VERSION,
             opset_imports=[helper.make_opsetid("", OPSET)],
@@ -84,11 +92,16 @@ class _Builder:
             producer_version=_version(),
             doc_string=self.policy.title,
         )
+        about = {f"{what}_names": names for what, names in self.policy.names.items()} | {"dt": self.policy.dt}
+        helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items() if value})
+        return model
 
     def frame(self) -> tuple[str, str]:
         """The frame, which is zeros for a row that is no observation, and whether each row is one."""
         graph, seen = self.graph, self.policy.observations
-        names = _names("observation", seen.space)
+        names = _names("observation", self.policy.observation_space)
+        if self.policy.is_correction:
+            names = {(0, *path): name for path, name in names.items()} | {(1,): "baseline_action"}
         doubles = np.zeros(self.layout.frame_size, bool)
         doubles[seen.real_entries] = self.policy.doubles
         doubled = {part.path for part, span in seen.spans() if doubles[span].any()}

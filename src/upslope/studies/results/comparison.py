@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from upslope.common.arrays import NumpyArray
+from upslope.reports.numbers import finite
 from upslope.studies.entries import Entry
 from upslope.studies.execution.jobs import Result
 from upslope.studies.results import report, statistics
@@ -121,8 +122,8 @@ class Comparison:
     def data(self) -> dict[str, Any]:
         """For JSON, which has no infinity or NaN: those become None."""
         return {
-            "scores": [_finite(vars(score)) for score in self.scores],
-            "pairs": [_finite(vars(pair)) | {"verdict": pair.verdict} for pair in self.pairs],
+            "scores": [finite(vars(score)) for score in self.scores],
+            "pairs": [finite(vars(pair)) | {"verdict": pair.verdict} for pair in self.pairs],
             "runs": [_run_row(run) for run in self.runs],
             "failed": sum(run.error is not None for run in self.runs),
             "notes": self.notes,
@@ -214,7 +215,3 @@ def _caveats(runs: list[Result], episodes: int) -> Iterator[str]:
             f"{earlier:,} of {len(runs):,} runs are from an earlier upslope, whose agents may learn differently, and "
             f"which cut episodes with no time limit off at 10,000 steps unmarked. A new folder would repeat them."
         )
-
-
-def _finite(row: dict[str, Any]) -> dict[str, Any]:
-    return {key: None if isinstance(item, float) and not math.isfinite(item) else item for key, item in row.items()}

@@ -5,6 +5,7 @@ while the next rollout is collected. With one environment, values have no leadin
 """
 
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,10 +16,13 @@ import threadpoolctl
 from upslope.agents.base import Agent, Task
 from upslope.common.arrays import Array, NumpyArray, all_finite
 from upslope.compiling import programs, streams
-from upslope.data.transition import GAP
+from upslope.data.transition import GAP, REWARD_REMAINDER, Transition
 from upslope.envs.adapters.python_env import Record
 from upslope.envs.vector.compiled import EnvStates
 from upslope.errors import diverged
+from upslope.policy.actuation import Actuation
+from upslope.spaces.layout import ObservationLayout
+from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.packing import Packed
 from upslope.training.drivers.rollout_table import RolloutTable, TableFormat
 from upslope.training.drivers.state import LearnerState, RunState, copied, draw_noise, on_device, on_host, update_step
@@ -32,9 +36,11 @@ def _compiled_update(agent_structure: Any, table_format: TableFormat, small: boo
     """`update_step` on flat lists, a packed state and one table, which cost less to pass than trees."""
 
     @programs.jit(small=small, donate_argnames="learner")
-    def learn(rates: list[Array], keys: Array, learner: Packed, table: Array) -> tuple[Packed, Packed]:
+    def learn(
+        rates: list[Array], keys: Array, move_cost: MoveCost | None, learner: Packed, table: Array
+    ) -> tuple[Packed, Packed]:
         agent, before = agent_structure.unflatten(rates), learner.unpacked()
-        after = update_step(agent, before, table_format.rollout(table), table_format.steps(table), keys)
+        after = update_step(agent, before, table_format.rollout(table), table_format.steps(table), keys, move_cost)
         return Packed.of(after), Packed.of(agent.behaviour(after.agent))
 
     return learn
@@ -52,8 +58,18 @@ def _on_one_thread(act: Callable[..., Any]) -> Callable[..., Any]:
 class Collector:
     sound = True  # every step is checked before it is kept
 
-    def __init__(self, agent: Agent, task: Task, seed: int, state: RunState, steps: int) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        task: Task,
+        seed: int,
+        state: RunState,
+        steps: int,
+        actuation: Actuation | None = None,
+        move_cost: MoveCost | None = None,
+    ) -> None:
         self.agent, self.seed, self.steps = agent, seed, steps
+        self._actuation, self._move_cost = actuation, jax.device_put(move_cost)
         self.count, self.layout, self.actions = task.num_envs, task.layout, task.actions
         self._table = RolloutTable(state.rollout, filled=steps // self.count % agent.horizon)
 
@@ -120,21 +136,22 @@ class Collector:
         if mask is not None:
             self._mask = mask
 
-    def choose(self) -> tuple[Array, Array]:
-        """The actions to take now, and the state of the noise that goes with them. Nothing changes until `keep`."""
+    def choose(self) -> tuple[Array, Array, Array]:
+        """The actions to apply now, the agent's own, and the state of its noise. Nothing changes until `keep`."""
         if not self._noise:
             self._draw_ahead()
         output, noise_state = self._act(self._behaviour, self._noise_state, self._obs, self._noise[-1], self.steps)
         if self.actions.reals and not all_finite(output):
             raise diverged(self.steps)  # before a NaN can reach a real actuator
-        return self.actions.choose(output, None if self._mask is self._no_mask else self._mask), noise_state
+        action = self.actions.choose(output, None if self._mask is self._no_mask else self._mask)
+        return action if self._actuation is None else self._actuation(self._obs, action), action, noise_state
 
-    def keep(self, action: Array, noise_state: Array, outcome: tuple[Any, ...]) -> None:
+    def keep(self, applied: Array, action: Array, noise_state: Array, outcome: tuple[Any, ...]) -> None:
         """Record a step of every environment, and learn if that completes a rollout."""
         frame, reward, terminated, truncated, mask = outcome
         if mask is None:
             mask = self._no_mask
-        obs = self.layout.push(self._obs, action, frame)
+        obs = self.layout.push(self._obs, applied, frame)
         self._table.append(
             (self._obs, action, reward, obs, terminated, truncated, self._episode_step, self._mask, mask)
         )
@@ -144,6 +161,22 @@ class Collector:
         self.steps += self.count
         if not self._table.room:
             self._hand_over()
+
+    def relive(self, steps: Transition, layout: ObservationLayout, present: EnvStates) -> None:
+        """Learn from steps that another agent took, which saw them in `layout`, and go on from where it left off."""
+
+        def begin_episodes(episode_step: Array, obs: Array, masks: Array) -> None:
+            starting = np.flatnonzero(episode_step <= 0).tolist()
+            self.start({i: None if episode_step[i] == GAP else (layout.newest(obs[i]), masks[i]) for i in starting})
+
+        for tick in range(len(steps.obs)):
+            begin_episodes(steps.episode_step[tick], steps.obs[tick], steps.action_mask[tick])
+            step = jax.tree.map(operator.itemgetter((tick, 0) if self.count == 1 else tick), steps)
+            reward = step.reward.astype(float) + step.extras[REWARD_REMAINDER]
+            outcome = layout.newest(step.next_obs), reward, step.terminated, step.truncated, step.next_action_mask
+            self._noise = [step.action]  # which `keep` uses up
+            self.keep(step.action, step.action, self._noise_state, outcome)
+        begin_episodes(present.episode_step, present.obs, present.action_mask)
 
     @property
     def about_to_learn(self) -> bool:
@@ -155,7 +188,7 @@ class Collector:
 
     def _hand_over(self) -> None:
         earlier, table = self._latest, self._table.take(self.steps)
-        self._learner, self._latest = self._learn(self._rate_leaves, self._keys, self._learner, table)
+        self._learner, self._latest = self._learn(self._rate_leaves, self._keys, self._move_cost, self._learner, table)
         self._behaviour = on_host(earlier if self.agent.overlap else self._latest).unpacked()
 
     def _draw_ahead(self) -> None:

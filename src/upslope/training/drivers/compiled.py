@@ -16,7 +16,9 @@ from upslope.compiling import programs, streams
 from upslope.envs.adapters.python_env import EMPTY_MASK, Record
 from upslope.envs.base import Env
 from upslope.errors import EnvError, diverged
+from upslope.policy.actuation import Actuation
 from upslope.training.drivers import differentiated
+from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.state import LearnerState, RunState, draw_noise, on_device, on_host, update_step
 from upslope.training.drivers.ticks import FIELDS, NO_FAULT, Acting, Setup, faults_in, reset, take_step
 
@@ -50,7 +52,7 @@ def advance(setup: Setup, state: RunState, start: Array, stop: Array, halts: boo
 
     def learn(state: RunState, tick: Array) -> RunState:
         behaviour = agent.behaviour(state.learner.agent) if agent.overlap else None
-        learner = update_step(agent, state.learner, state.rollout, tick * count, setup.keys)
+        learner = update_step(agent, state.learner, state.rollout, tick * count, setup.keys, setup.move_cost)
         return state._replace(learner=learner, behaviour=behaviour)
 
     def run_rollout(noise: Array, index: Array, state: RunState, faults: Array) -> tuple[RunState, Array]:
@@ -109,9 +111,11 @@ def _program(small: bool) -> programs.Jitted:
     return programs.jit(small=small, donate_argnames="state")(_advance_until_fault)
 
 
-def set_up(agent: Agent, task: Task, env: Env, seed: int) -> Setup:
-    keys = jax.device_put(streams.key_data(seed))
-    return Setup(programs.with_array_rates(agent), programs.Frozen.of(env), task.observations, task.actions, keys)
+def set_up(
+    agent: Agent, task: Task, env: Env, seed: int, actuation: Actuation | None = None, move_cost: MoveCost | None = None
+) -> Setup:
+    arrays = jax.device_put((streams.key_data(seed), actuation, move_cost))
+    return Setup(programs.with_array_rates(agent), programs.Frozen.of(env), task.observations, task.actions, *arrays)
 
 
 def started(setup: Setup, state: RunState) -> RunState:

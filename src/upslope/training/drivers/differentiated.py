@@ -1,5 +1,7 @@
 """A rollout of compiled environments that is also differentiated, for a ModelAgent."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -18,7 +20,7 @@ def run_rollout(setup: Setup, index: Array, state: RunState, faults: Array) -> t
     ticks = index * agent.horizon + jnp.arange(agent.horizon, dtype=jnp.int32)
     acting, rollout = play(setup, state, ticks)
     found = jax.vmap(lambda step, tick: faults_in(step, setup.actions, tick))(rollout, ticks).min(0)
-    learner = update_step(agent, state.learner, rollout, (ticks[-1] + 1) * count, setup.keys)
+    learner = update_step(agent, state.learner, rollout, (ticks[-1] + 1) * count, setup.keys, setup.move_cost)
     after = state._replace(learner=learner, noise_state=acting.noise_state, envs=acting.envs)
     sound = found.min() == NO_FAULT
     return jax.tree.map(lambda new, old: jnp.where(sound, new, old), after, state), jnp.minimum(faults, found)
@@ -33,6 +35,8 @@ def play(setup: Setup, state: RunState, ticks: Array) -> tuple[Acting, Transitio
     length = setup.vector_env.env.max_episode_steps or 0
     first_restart = jnp.arange(count, dtype=jnp.int32) * (length if length > agent.horizon else 0) // count
 
+    # Recording a simulator's every intermediate value takes twice as long, to compile and to run, as finding it again.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
     @with_slopes
     def play_tick(inputs: tuple[Acting, Array, Array]) -> tuple[tuple[Acting, Transition], Array]:
         acting, noise, tick = inputs
@@ -46,7 +50,8 @@ def play(setup: Setup, state: RunState, ticks: Array) -> tuple[Acting, Transitio
 
     def objective(noise: Array) -> tuple[Array, tuple[Acting, Transition]]:
         acting, rollout = jax.lax.scan(advance, Acting(state.noise_state, state.envs, None), (ticks, noise))
-        return agent.objective(state.learner.agent, rollout), (acting, rollout)
+        charged = setup.move_cost.charged(rollout) if setup.move_cost else rollout
+        return agent.objective(state.learner.agent, charged), (acting, rollout)
 
     noise = draw_noise(agent, ticks, setup.keys, count, setup.actions)
     try:

@@ -12,9 +12,11 @@ from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
 from upslope.data.transition import Transition
 from upslope.envs.vector.compiled import EnvStates
+from upslope.policy.actuation import Actuation
 from upslope.policy.policy import Origin, Policy
 from upslope.spaces.actions import Actions
 from upslope.storage.names import stored_as
+from upslope.training.drivers.moves import MoveCost
 
 LARGEST_MASK_TABLE = 10_000_000
 
@@ -106,16 +108,24 @@ def draw_noise(agent: Agent, ticks: Array, keys: Array, count: int, actions: Act
     return jax.vmap(one)(ticks)
 
 
-def update_step(agent: Agent, learner: LearnerState, rollout: Transition, steps: Array, keys: Array) -> LearnerState:
+def update_step(
+    agent: Agent, learner: LearnerState, rollout: Transition, steps: Array, keys: Array, move_cost: MoveCost | None
+) -> LearnerState:
     """Learn from a full rollout that ended at `steps`."""
     totals, _ = jax.lax.scan(lambda totals, step: (totals.add(step), None), learner.totals, rollout)
+    if move_cost:
+        rollout = move_cost.charged(rollout)
     agent_state = agent.learn(learner.agent, rollout, steps, streams.key(keys, Purpose.LEARNING, steps))
     return LearnerState(agent_state, totals, learner.masks.add(rollout))
 
 
-def policy_of(agent: Agent, task: Task, learner: LearnerState, origin: Origin) -> Policy:
+def policy_of(
+    agent: Agent, task: Task, learner: LearnerState, origin: Origin, actuation: Actuation | None = None
+) -> Policy:
     """The policy to deploy, from a state of NumPy arrays, which it copies."""
     parts = task.observations, task.actions, copied(agent.heads(learner.agent, task.actions.size)), origin
+    if actuation:
+        return Policy(*parts, actuation=actuation)
     offered, needed = learner.masks
     if task.observations.holds_mask_for(task.actions):
         return Policy(*parts, mask_from="observation")

@@ -6,16 +6,31 @@ from upslope.agents.base import Agent, Task
 from upslope.common.arrays import Array
 from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
+from upslope.data.transition import Transition
 from upslope.envs.adapters.python_env import Record
 from upslope.envs.vector.base import VectorEnv
+from upslope.envs.vector.compiled import EnvStates
 from upslope.errors import EnvError
+from upslope.policy.actuation import Actuation
+from upslope.spaces.layout import ObservationLayout
 from upslope.training.drivers.collector import Collector
+from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.state import RunState
 
 
 class SteppingDriver(Collector):
-    def __init__(self, agent: Agent, task: Task, seed: int, state: RunState, steps: int, vector_env: VectorEnv) -> None:
-        super().__init__(agent, task, seed, state, steps)
+    def __init__(
+        self,
+        vector_env: VectorEnv,
+        agent: Agent,
+        task: Task,
+        seed: int,
+        state: RunState,
+        steps: int,
+        actuation: Actuation | None = None,
+        move_cost: MoveCost | None = None,
+    ) -> None:
+        super().__init__(agent, task, seed, state, steps, actuation, move_cost)
         self.vector_env = vector_env
         self._gaps = np.flatnonzero(state.envs.episode_step < 0).tolist()  # environments whose next step is a reset
         self._mid_step = False  # an exception came from inside an environment, whose state is now unknown
@@ -31,6 +46,10 @@ class SteppingDriver(Collector):
             raise self._located(error) from None
         return not lost
 
+    def relive(self, steps: Transition, layout: ObservationLayout, present: EnvStates) -> None:
+        super().relive(steps, layout, present)
+        self._gaps = np.flatnonzero(present.episode_step < 0).tolist()
+
     def records(self) -> list[Record] | None:
         return None if self._mid_step else self.vector_env.records()
 
@@ -38,9 +57,9 @@ class SteppingDriver(Collector):
         self._mid_step, step, alone = True, self.vector_env.step, self.count == 1
         try:
             while self.steps < until:
-                action, noise_state = self.choose()
-                outcome = frames, _, terminated, truncated, action_mask = step(action)
-                self.keep(action, noise_state, outcome)
+                applied, action, noise_state = self.choose()
+                outcome = frames, _, terminated, truncated, action_mask = step(applied)
+                self.keep(applied, action, noise_state, outcome)
                 if self._gaps:
                     self._close_gaps(frames, action_mask)
                 if (terminated or truncated) if alone else (terminated | truncated).any():

@@ -12,8 +12,10 @@ from upslope.compiling import programs, streams
 from upslope.compiling.streams import Purpose
 from upslope.data.transition import Transition
 from upslope.envs.vector.compiled import CompiledVectorEnv, EnvStates
+from upslope.policy.actuation import Actuation
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
+from upslope.training.drivers.moves import MoveCost
 
 FIELDS = ("first observation", "action mask", "action", "reward", "observation")
 NO_FAULT = np.uint32(2**32 - 1)
@@ -27,6 +29,8 @@ class Setup(NamedTuple):
     observations: Observations
     actions: Actions
     keys: Array
+    actuation: Actuation | None = None
+    move_cost: MoveCost | None = None
 
     @property
     def vector_env(self) -> CompiledVectorEnv:
@@ -56,7 +60,12 @@ def take_step(
     """Act, step, and begin a new episode wherever one ended or is `abandoned`."""
     agent, vector_env, count = setup.agent, setup.vector_env, len(acting.noise_state)
     output, noise_state = agent.act(behaviour, acting.noise_state, acting.envs.obs, noise, tick * count)
-    envs, step = vector_env.step(acting.envs, output, _env_keys(setup, Purpose.DYNAMICS, tick, count))
+    keys = _env_keys(setup, Purpose.DYNAMICS, tick, count)
+    if setup.actuation is None:
+        envs, step = vector_env.step(acting.envs, output, keys)
+    else:
+        envs, step = vector_env.apply(acting.envs, setup.actuation(acting.envs.obs, output), keys)
+        step = step._replace(action=output)
     ended = step.terminated | step.truncated | abandoned
     envs = vector_env.restart(envs, ended, _env_keys(setup, Purpose.RESETS, tick + 1, count))
     return jnp.where(ended[:, None], 0, noise_state), envs, step

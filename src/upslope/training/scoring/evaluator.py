@@ -11,6 +11,7 @@ from upslope.envs.loading.source import is_vector
 from upslope.evaluation import evaluation
 from upslope.evaluation.evaluation import Evaluation
 from upslope.policy.policy import Policy
+from upslope.reports.curve import BASELINE_COLUMN
 from upslope.reports.numbers import return_text
 from upslope.reports.progress import Progress
 from upslope.training.builder import RunBuilder
@@ -31,6 +32,8 @@ class Evaluator:
         self._plan, self._builder, self._progress = builder.plan, builder, progress
         self.best_return = past.best_return if past else None
         self.best_policy = past.best_policy if past and past.best_return is not None else None
+        if self.best_policy and self.best_policy.is_correction and builder.contest:
+            self.best_policy.baseline = builder.contest.baseline
         self._best_result: Evaluation | None = None
         self._first_row = 0  # training episodes in earlier rows of metrics were on other terms
         self._durations = collections.deque[float](maxlen=3)
@@ -71,6 +74,8 @@ class Evaluator:
     def evaluate(self, policy: Policy, metrics: list[dict[str, Any]]) -> None:
         """Score `policy` into the last row of `metrics`, and keep it if it is the best."""
         if self._builder.eval_env is None:
+            if self._builder.contest:
+                metrics[-1][BASELINE_COLUMN] = self._builder.contest.fresh_mean
             episodes = self._plan.eval_episodes or QUICK_EPISODES
             self._consider(policy, training_return(metrics[self._first_row :], episodes, at_least=episodes), None)
             return
@@ -80,6 +85,11 @@ class Evaluator:
         result = self._score(policy)
         metrics[-1] |= {"eval_return": result.mean, "eval_capped": result.capped}
         self._consider(policy, result.mean, result)
+        if contest := self._builder.contest:
+            episodes = len(result.returns)
+            metrics[-1][BASELINE_COLUMN] = contest.mean_return(
+                self._builder.eval_env, self._plan.seed, episodes, self._cap
+            )
         if result.capped and not self._told_of_cap:
             self._told_of_cap, notice = True, result.cap_notice()
             if self._endless:

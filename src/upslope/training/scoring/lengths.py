@@ -23,7 +23,7 @@ class Lengths:
     """
 
     def __init__(self, builder: RunBuilder, past: Run | None) -> None:
-        self._driver, self._count = builder.driver, builder.plan.num_envs
+        self._builder, self._count = builder, builder.plan.num_envs
         envs = builder.driver.vector_env.members if isinstance(builder.driver, SteppingDriver) else [builder.first]
         limit = time_limit(envs[0]) if envs else None
         self._longest = max(limit or 0, _longest_so_far(past) if past else 0)
@@ -41,7 +41,8 @@ class Lengths:
 
     def _beginnings(self) -> Array:
         """The step of each environment at which its episode under way began."""
-        return self._driver.steps // self._count - self._driver.state().envs.episode_step
+        driver = self._builder.driver
+        return driver.steps // self._count - driver.state().envs.episode_step
 
 
 def _longest_so_far(past: Run) -> int:

@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from upslope.agents.base import Agent
+import numpy as np
+
+from upslope.agents.base import Agent, ModelAgent
 from upslope.agents.registry import agent_class
 from upslope.common import checks
 from upslope.errors import UpslopeError
@@ -27,6 +29,10 @@ CHECKS = {
     "until_return": checks.optional(checks.number()),
     "memory": checks.optional(checks.whole(0, 1_000)),
     "track": check_track,
+    "imitation_steps": checks.optional(checks.whole(200, 1_000_000)),
+    "residual": checks.optional(checks.one_or_each(checks.positive)),
+    "rate_limit": checks.optional(checks.one_or_each(checks.positive)),
+    "move_cost": checks.optional(checks.one_or_each(checks.number(0))),
 }
 
 
@@ -45,6 +51,11 @@ class Plan:
     until_return: float | None
     memory: int | None = None  # past actions that the policy remembers, beside its averages; 0 for no memory
     track: Track | None = None
+    imitation_steps: int | None = None  # taken before the budget's, to learn what a baseline does
+    # These three are in the action's own units: one number, or one for each entry.
+    residual: float | tuple[float, ...] | None = None
+    rate_limit: float | tuple[float, ...] | None = None
+    move_cost: float | tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         for name, check in CHECKS.items():
@@ -53,6 +64,22 @@ class Plan:
             raise UpslopeError("Each worker holds one environment, so give workers or num_envs, and not both.")
         if self.until_return is not None and not self.eval_every:
             raise UpslopeError("until_return needs evaluation, which eval_every=0 turns off.")
+        if self.move_cost is not None and not np.any(self.move_cost):
+            object.__setattr__(self, "move_cost", None)
+        if self.residual and self.rate_limit:
+            raise UpslopeError(
+                "Give residual or rate_limit, and not both: when the baseline jumps, no action could keep to both."
+            )
+        if self.residual and self.imitation_steps:
+            raise UpslopeError("With residual the baseline itself acts, so leave imitation_steps out.")
+        if self.residual and isinstance(self.agent, ModelAgent):
+            raise UpslopeError(f"{self.agent.name} cannot take gradients through a baseline. With residual, use sac.")
+        if self.residual and (self.workers or self.num_envs > 1):
+            raise UpslopeError("With residual there is one baseline, which can drive only one copy of the environment.")
+
+    @property
+    def starts_from_baseline(self) -> bool:
+        return bool(self.imitation_steps or self.residual)
 
     def is_met_by(self, best_return: float | None) -> bool:
         return self.until_return is not None and best_return is not None and best_return >= self.until_return

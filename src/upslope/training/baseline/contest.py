@@ -1,0 +1,84 @@
+"""A run's baseline, and the episodes on which a policy is compared with it."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+
+from upslope.evaluation import episodes
+from upslope.evaluation.evaluation import cap_for
+from upslope.evaluation.verdict import Verdict
+from upslope.policy import controllers
+from upslope.policy.controllers import Controller
+from upslope.policy.policy import Policy
+from upslope.training.settings.plan import Plan
+
+FEWEST_EPISODES, MOST_EPISODES, MOST_STEPS = 5, 50, 20_000  # for each controller, in a verdict
+
+
+class Baseline:
+    """The user's controller. It counts its resets, so that an episode can tell when another has borrowed it."""
+
+    def __init__(self, controller: Controller) -> None:
+        controllers.require_callable(controller, "baseline")
+        self.controller, self.resets = controller, 0
+
+    def __call__(self, obs: Any) -> Any:
+        return self.controller(obs)
+
+    def reset(self) -> None:
+        self.resets += 1
+        controllers.reset(self.controller)
+
+
+class Contest:
+    """Each of the baseline's episodes is played once. The verdict's have another seed than the run's evaluations."""
+
+    def __init__(self, baseline: Baseline, allowance: float = math.inf) -> None:
+        self.baseline, self._allowance = (
+            baseline,
+            allowance,
+        )  # seconds, past which a verdict has only its fewest episodes
+        self.seconds = 0.0  # that the baseline took over the verdict's episodes, once it had begun
+        self._evaluated: dict[tuple[int, int], float] = {}  # by episode and cap
+        self._returns: list[float] = []  # in the verdict's episodes
+
+    def mean_return(self, env: Any, seed: int, count: int, cap: int) -> float:
+        """In the same episodes as an evaluation during the run."""
+        for episode in range(count):
+            if (episode, cap) not in self._evaluated:
+                self._evaluated[episode, cap] = sum(self._play(episodes.plant_of(env), seed, episode, cap))
+        return float(np.mean([self._evaluated[episode, cap] for episode in range(count)]))
+
+    def open(self, env: Any, plan: Plan) -> None:
+        """Play the baseline's side of the verdict. Done before training, it finds a faulty baseline at once."""
+        if self._returns:
+            return
+        episodes.require_controller(self.baseline.controller, "baseline", env)
+        plant, steps = episodes.plant_of(env), min(MOST_STEPS, plan.steps // 4)
+        returns: list[float] = []
+        durations: list[float] = []
+        while len(returns) < FEWEST_EPISODES or (
+            len(returns) < MOST_EPISODES and steps > 0 and self.seconds < self._allowance
+        ):
+            began = time.perf_counter()
+            rewards = self._play(plant, plan.seed + 1, len(returns), cap_for(self.baseline, env))
+            returns.append(sum(rewards))
+            durations.append(time.perf_counter() - began)
+            steps -= len(rewards)
+            self.seconds = float(np.median(durations)) * len(durations)  # the first may have compiled
+        self._returns = returns
+
+    def verdict(self, policy: Policy, env: Any, plan: Plan) -> Verdict:
+        self.open(env, plan)
+        plant, cap = episodes.plant_of(env), cap_for(self.baseline, env)
+        played = (episodes.play(policy, "policy", plant, plan.seed + 1, i, cap) for i in range(len(self._returns)))
+        return Verdict.of(np.array([sum(one.rewards) for one in played]), np.array(self._returns))
+
+    @property
+    def fresh_mean(self) -> float | None:
+        return float(np.mean(self._returns)) if self._returns else None
+
+    def _play(self, plant: episodes.Plant, seed: int, episode: int, cap: int) -> list[float]:
+        return episodes.play(self.baseline, "baseline", plant, seed, episode, cap).rewards

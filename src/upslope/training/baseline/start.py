@@ -1,0 +1,57 @@
+"""How a run starts from its baseline. A timed trial and the run itself share one, so no step is taken twice."""
+
+import dataclasses
+import math
+from typing import Any
+
+from upslope.agents.base import Task
+from upslope.errors import UpslopeError
+from upslope.nn.layers import Network
+from upslope.spaces.actions import Actions
+from upslope.spaces.observations import Observations
+from upslope.training.baseline import imitation
+from upslope.training.baseline.contest import Baseline, Contest
+from upslope.training.settings.plan import Plan
+
+IMITATION_SHARE = 0.2  # of the budget of steps, at most
+IMITATION_SECONDS, VERDICT_SECONDS = 0.1, 0.025  # shares of a budget of seconds
+
+
+class BaselineStart:
+    def __init__(self, baseline: Baseline, seconds: float = math.inf) -> None:
+        self.contest = Contest(baseline, VERDICT_SECONDS * seconds)
+        self._seconds = IMITATION_SECONDS * seconds
+        self._imitation: imitation.Imitation | None = None
+
+    def completed(self, plan: Plan, spaces: tuple[Any, Any]) -> Plan:
+        """The plan with `imitation_steps`, if the baseline is to be imitated."""
+        actions, layout = Actions(spaces[1]), Observations(spaces[0], plan.agent.history).layout
+        can_imitate = all(actions.limited) and layout.reals and not layout.images
+        if plan.imitation_steps and not can_imitate:
+            raise UpslopeError("imitation_steps needs continuous actions with limits, real readings, and no images.")
+        if plan.imitation_steps and not self._imitation:  # the user's own, which no clock may cut short
+            self._seconds = math.inf
+        if plan.starts_from_baseline or not can_imitate:
+            return plan
+        steps = min(imitation.USUAL_STEPS, max(imitation.FEWEST_STEPS, int(IMITATION_SHARE * plan.steps)))
+        return dataclasses.replace(plan, imitation_steps=steps)
+
+    def imitated(self, plan: Plan, task: Task, env: Any) -> tuple[Plan, Task, Network]:
+        """The plan and the task as imitating left them, and the clone."""
+        assert plan.imitation_steps is not None
+        self._imitation = self._imitation or imitation.imitate(
+            self.contest.baseline, env, task[:2], plan.seed, plan.imitation_steps, self._seconds, plan.memory is None
+        )
+        clone, observations, steps, _ = self._imitation
+        return dataclasses.replace(plan, imitation_steps=steps), task._replace(observations=observations), clone
+
+    def notice(self, plan: Plan) -> str:
+        if plan.residual:
+            return "The policy corrects the baseline, and will need it beside it."
+        if not self._imitation:
+            return (
+                "The baseline is for comparison only. Training can start from one where actions are continuous and "
+                "have limits, and readings are real numbers."
+            )
+        found = f" {self._imitation.found}." if self._imitation.found else ""
+        return f"The policy starts as a copy of the baseline, learnt in {plan.imitation_steps:,} further steps.{found}"
