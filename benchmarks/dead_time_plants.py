@@ -81,7 +81,7 @@ class Heater(Loop):
     """A long dead time and two lags, with a noisy thermometer: degrees above ambient, for a percentage of power."""
 
     delay, hold, limits, set_points, load, noise, resolution = 20, 250, (0.0, 100.0), (20.0, 55.0), 8.0, 0.1, 0.1
-    settings = (1.0, 38.0, 10.0, 0.8, 2.0)
+    settings = (1.47, 52.2, 10.4, 1.02, 0.916)
 
     def advance(self, power):
         element = self.lag(0, self.factors[0] * (power + self.loads[0]), 8 * self.factors[1])
@@ -103,7 +103,7 @@ class Column(Loop):
     """Two coupled loops, each of whose actions moves both readings."""
 
     delay, hold, loops, set_points, load, noise = 6, 150, 2, (-0.25, 0.25), 0.1, 0.002
-    settings = (1.5, 16.0, 2.0, 0.8, 1.0, 1.4, 14.0, 2.0, 0.8, 1.0)
+    settings = (2.22, 13.6, 2.14, 0.875, 0.0546, 1.69, 14.7, 1.78, 1.12, 0.0728)
 
     def advance(self, reflux, steam):
         reflux, steam = self.factors[0] * (reflux + self.loads[0]), self.factors[1] * (steam + self.loads[1])

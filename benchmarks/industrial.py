@@ -1,8 +1,9 @@
-"""TargetGym's industrial plants: upslope from nothing, against each plant's tuned PID and its MPC.
+"""TargetGym's industrial plants: upslope against each plant's tuned PID and its MPC.
 
-    python benchmarks/industrial.py [PLANT...] [--all] [--seconds 120] [--seed 0]
+    python benchmarks/industrial.py [PLANT...] [--all] [--baseline] [--seconds 120] [--seed 0]
 
-Each plant gets `track` and `seconds`, and no other setting. Results are kept in a file, so the same command continues.
+Each plant gets `track` and `seconds`, and no other setting. With --baseline, training starts from the plant's PID.
+Results are kept in a file, so the same command continues.
 TargetGym holds back JAX and Gymnasium, so it is installed beside upslope in an environment of its own.
 """
 
@@ -54,26 +55,29 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("plants", nargs="*", help="the twelve for tuning, by default")
     parser.add_argument("--all", action="store_true", help="all twenty")
+    parser.add_argument("--baseline", action="store_true", help="start from the PID")
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", type=Path, default=HERE / ".peers", help="where TargetGym and the results are kept")
     options = parser.parse_args()
     python, file = interpreter(options.peers), options.peers / "industrial.json"
     results = json.loads(file.read_text()) if file.exists() else {}
-    print("| Plant | Agent | Steps | Time | PID | MPC | upslope | Share |\n" + "|---" * 8 + "|")
-    shares = []
+    print("| Plant | Agent | Steps | Time | PID | MPC | upslope | Share | Beats it |\n" + "|---" * 9 + "|")
+    shares, ratios = [], []
     for plant in options.plants or TUNING + HELD_OUT * options.all:
-        job = {"plant": plant, "seconds": options.seconds, "seed": options.seed}
+        job = {"plant": plant, "seconds": options.seconds, "seed": options.seed, "baseline": options.baseline}
         if (key := json.dumps(job)) not in results:
             results[key] = measure(python, job)
             file.write_text(json.dumps(results, indent=1))
         found = results[key]
         shares.append(share(found))
+        ratios.append(found["ours"] / found["pid"])
         returns = [f"{found[name]:,.1f}" for name in ("pid", "mpc", "ours")]
         cells = plant, f"`{found['agent']}`", f"{found['steps']:,}", f"{found['seconds']:.0f} s", *returns
-        print("|", " | ".join(cells), f"| {shares[-1]:.2f} |".replace("-", "−"), flush=True)
+        print("|", " | ".join(cells), f"| {shares[-1]:.2f} |".replace("-", "−"), found["beats"], "|", flush=True)
     ahead = sum(one > 0 for one in shares)
     print(f"\nAhead of the PID on {ahead} of {len(shares)}. The median share is {statistics.median(shares):.2f}.")
+    print(f"The lowest return is {min(ratios):.1%} of its PID's.")
 
 
 if __name__ == "__main__":

@@ -16,8 +16,12 @@ JOB = json.loads(sys.argv[1])
 spec = registry.get(JOB["plant"])
 env, parameters = spec.make_env(), spec.make_test_params()
 track = dict(zip(np.atleast_1d(env.obs_value_index), np.atleast_1d(env.obs_target_index), strict=True))
+pid = spec.make_pid()
+baseline = (pid if callable(pid) else pid.step) if JOB["baseline"] else None
 began = time.perf_counter()
-run = upslope.train((env, parameters), track=track, seconds=JOB["seconds"], seed=JOB["seed"], progress=False)
+run = upslope.train(
+    (env, parameters), track=track, baseline=baseline, seconds=JOB["seconds"], seed=JOB["seed"], progress=False
+)
 seconds = time.perf_counter() - began
 
 recorded, returns = load_recorded_baselines()[JOB["plant"]], []
@@ -25,4 +29,6 @@ for seed in range(recorded["seeds"]):
     run.policy.reset()
     returns.append(runners.rollout(spec, parameters, lambda obs: run.policy(obs), seed)[2].sum())
 scores = {"ours": np.mean(returns), "pid": np.mean(recorded["pid_returns"]), "mpc": np.mean(recorded["mpc_returns"])}
-print(json.dumps({"agent": run.agent.name, "steps": run.steps, "seconds": seconds, **scores}))
+print(
+    json.dumps({"agent": run.agent.name, "steps": run.steps, "seconds": seconds, "beats": run.beats_baseline, **scores})
+)

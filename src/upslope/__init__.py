@@ -16,7 +16,6 @@ when_imported("gymnasium", register)
 
 if TYPE_CHECKING:  # type checkers and editors cannot follow `__getattr__`
     from upslope import tabular as tabular
-    from upslope.agents.apg import APG as APG
     from upslope.agents.base import Agent as Agent
     from upslope.agents.dpg.bandit import COPDACB as COPDACB
     from upslope.agents.dpg.bandit import SACB as SACB
@@ -35,6 +34,8 @@ if TYPE_CHECKING:  # type checkers and editors cannot follow `__getattr__`
     from upslope.agents.on_policy.reinforce import Reinforce as Reinforce
     from upslope.agents.tabular import QLearning as QLearning
     from upslope.agents.tabular import Sarsa as Sarsa
+    from upslope.agents.value_gradient.apg import APG as APG
+    from upslope.agents.value_gradient.svg import SVG as SVG
     from upslope.checkup.checkup import check as check
     from upslope.envs.base import Env as Env
     from upslope.envs.loading.source import make as make

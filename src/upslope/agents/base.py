@@ -18,6 +18,7 @@ from upslope.data.transition import Transition
 from upslope.errors import UpslopeError, unknown
 from upslope.nn import pytrees  # noqa: F401
 from upslope.nn.layers import Heads
+from upslope.policy.actuation import Actuation
 from upslope.spaces.actions import Actions
 from upslope.spaces.layout import ObservationLayout
 from upslope.spaces.observations import Observations
@@ -30,6 +31,7 @@ class Task(NamedTuple):
     actions: Actions  # it has `reals` continuous entries, and discrete `choices` with `options` options in all
     num_envs: int  # the copies of the environment
     steps: int  # the budget
+    actuation: Actuation | None = None  # between its outputs and the plant; only a learnt model need know of it
 
     @classmethod
     def of(
@@ -60,6 +62,7 @@ class Agent(eqx.Module):
     takes: ClassVar[str] = "continuous"  # its actions: "continuous", "Discrete" or "any"
     usual_steps: ClassVar[int] = 50_000  # the budget, if none is given
     usual_envs: ClassVar[int] = 1  # copies of the environment, likewise
+    usual_lags: ClassVar[int] = 8  # past actions in its policy's memory, if that has one
 
     history: int | None = setting(None, optional(whole(1, 1_000)), "Observations seen at once: 1, or 4 for images")
     channels: str | None = setting(

@@ -20,7 +20,10 @@ AGENTS = {
     "ddpg": AgentSpec("off_policy.ddpg", "DDPG", "Deep deterministic policy gradient"),
     "td3": AgentSpec("off_policy.td3", "TD3", "DDPG with twin critics, smoothed targets and a delayed actor"),
     "sac": AgentSpec("off_policy.sac", "SAC", "Soft actor-critic, with a learnt temperature"),
-    "apg": AgentSpec("apg", "APG", "The deterministic policy gradient, taken through a compiled environment"),
+    "apg": AgentSpec(
+        "value_gradient.apg", "APG", "The deterministic policy gradient, taken through a compiled environment"
+    ),
+    "svg": AgentSpec("value_gradient.svg", "SVG", "The same, through a model that it learns of any environment"),
     "dqn": AgentSpec("off_policy.dqn", "DQN", "Deep Q-learning, with double, dueling, n-step and prioritised options"),
     "ppo": AgentSpec("on_policy.ppo", "PPO", "Proximal policy optimisation, for any kind of action"),
     "a2c": AgentSpec("on_policy.a2c", "A2C", "Advantage actor-critic, with a V or a Q critic"),

@@ -29,9 +29,9 @@ def new_default(family: type, name: str, default: Any) -> Any:
     return setting(default, field.metadata["check"], field.metadata["meaning"], static="static" in field.metadata)
 
 
-def by_task(check: Check, meaning: str) -> Any:
+def by_task(check: Check, meaning: str, *, static: bool = False) -> Any:
     """Declare a float setting whose default is None until `suited_to` fills it in."""
-    return eqx.field(default=None, kw_only=True, metadata={"check": optional(check), "meaning": meaning})
+    return eqx.field(default=None, static=static, kw_only=True, metadata={"check": optional(check), "meaning": meaning})
 
 
 def linear_schedule(first: Scalar, last: Scalar, length: Scalar, step: Scalar) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from upslope.common.arrays import NumpyArray
 
 STEPS = 512  # of each environment, that are looked at
-FEWEST_STEPS, MOST_STEPS = 150, 2_048
+FEWEST_STEPS, MOST_STEPS = 150, 8_192
 MOST_READINGS, MOST_ACTIONS = 32, 8  # beyond which so few steps show nothing
 LONGEST_DEAD_TIME = 30  # steps
 SURE, DOUBTFUL = 6.0, 3.5  # standard errors

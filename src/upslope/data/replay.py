@@ -104,6 +104,16 @@ class Replay(NamedTuple):
         largest = (largest_capacity + self.layout.history) * num_envs
         return self._replace(priorities=Priorities.empty(length * num_envs, largest))
 
+    def stretches(self, bits: Array, length: int) -> Transition:
+        """[length, samples] of successive steps, one sample for each random word. It needs a history of 1."""
+        size, num_envs = self.rows.reward.shape
+        kept = jnp.minimum(self.written, size - 1)
+        start, env = jnp.divmod(
+            (bits % ((kept - length + 1) * num_envs).astype(jnp.uint32)).astype(jnp.int32), num_envs
+        )
+        rows = (self.written - kept + start[None] + np.arange(length, dtype=np.int32)[:, None]) % size
+        return jax.tree.map(lambda x: jnp.asarray(x)[rows, env[None]], self.rows)
+
     def trimmed(self) -> Replay:
         """Of a buffer in NumPy, views of the rows that have been written."""
         rows, images = jax.tree.map(lambda x: x[: int(self.written)], self.rows), self.images

@@ -54,6 +54,15 @@ def action_features(filters: Filters) -> NumpyArray:
     return np.repeat([False, True, False], [averages + errors, past + action_averages, filters.readings + errors])
 
 
+def reading_features(filters: Filters) -> NumpyArray:
+    """For each reading, which of the `measurements` come from it alone."""
+    errors, _, _, past, action_averages = filters.widths
+    own, none = np.eye(filters.readings, dtype=bool), np.zeros((filters.readings, 1), bool)
+    return np.hstack(
+        [*[own] * len(filters.reading_rates), *[none] * (errors + past + action_averages), own, *[none] * errors]
+    )
+
+
 def _differences(layout: ObservationLayout) -> Network:
     # Successive readings of a sensor are nearly equal, and what they say of its speed would be lost in the noise.
     if filters := layout.filters:

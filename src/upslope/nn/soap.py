@@ -4,6 +4,7 @@ A controller's inputs are nearly copies of each other, and what matters lies in 
 each weight alone, and so crawls along those. An update costs more than Adam's, but far less than a rollout.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -89,6 +90,11 @@ class Soap(NamedTuple):
     @classmethod
     def of(cls, network: Network) -> Soap:
         return cls(network, list(map(LayerMoments.empty, _layers(network)[0])), np.zeros((), np.int32))
+
+    def minimise(self, loss: Callable[[Network], Array], learning_rate: Scalar) -> tuple[Soap, Array]:
+        """One step down `loss(network)`. Also returns its value before."""
+        value, gradient = jax.value_and_grad(loss)(self.network)
+        return self.ascend(jax.tree.map(lambda leaf: -leaf[None], gradient), learning_rate), value
 
     def ascend(self, gradients: Network, learning_rate: Scalar) -> Soap:
         """One step up the mean of several gradients, which lie along a first axis."""

@@ -44,6 +44,12 @@ def assembled(space: spaces.Space[Any], values: dict[Path, Any], path: Path = ()
     return values[path]
 
 
+def as_member(space: Any, x: Any) -> Any:
+    """A copy of `x` in the shape and type of a space that is not nested."""
+    value = np.array(x, space.dtype).reshape(space.shape)
+    return value[()] if isinstance(space, spaces.Discrete) else value
+
+
 def mapped(change: Callable[[Any, Any], Any], space: spaces.Space[Any], value: Any) -> Any:
     """`value`, with `change(leaf, its part)` in place of each part."""
     return assembled(space, {path: change(leaf, at(value, path)) for path, leaf in leaves(space)})

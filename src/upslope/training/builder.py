@@ -16,7 +16,6 @@ from upslope.envs.loading.source import ExternalEnv, Source, is_compiled, is_vec
 from upslope.envs.vector.base import SerialVectorEnv, VectorEnv
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import UpslopeError
-from upslope.policy.actuation import Actuation
 from upslope.spaces.actions import Actions
 from upslope.spaces.nested import require_same
 from upslope.spaces.observations import Observations
@@ -26,7 +25,6 @@ from upslope.training.baseline.corrected_env import CorrectedEnv, paired
 from upslope.training.baseline.start import BaselineStart
 from upslope.training.drivers import compiled, state
 from upslope.training.drivers.collector import Collector
-from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.stepping import SteppingDriver
 from upslope.training.run import Run
 from upslope.training.settings.plan import Plan
@@ -34,7 +32,6 @@ from upslope.training.settings.plan import Plan
 NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a new environment each time."
 
 type Driver = Collector | compiled.CompiledDriver
-type Actuators = tuple[Actuation | None, MoveCost | None]
 
 
 def require_model(agent: Agent, env: Any) -> None:
@@ -67,7 +64,7 @@ class RunBuilder:
         return self._envs[0]
 
     def build(self, plan: Plan, past: Run | None, replay_episode: bool) -> None:
-        self.plan, self.task, self.actuators = self.prepare(plan, past)
+        self.plan, self.task = self.prepare(plan, past)
         if self.contest and not past:
             with self.judging_env() as env:
                 self.contest.open(env, self.plan)
@@ -76,7 +73,7 @@ class RunBuilder:
             self._open_eval_env()
         self.seconds_to_build = time.perf_counter() - self._began
 
-    def prepare(self, plan: Plan, past: Run | None = None) -> tuple[Plan, Task, Actuators]:
+    def prepare(self, plan: Plan, past: Run | None = None) -> tuple[Plan, Task]:
         """The plan with all its settings filled in, and what follows from it."""
         if past and past.live and past.source is self.source:
             self._vector_env, past.live = past.live, None
@@ -108,13 +105,12 @@ class RunBuilder:
                 plan.agent.ready_for(task)  # what it would refuse is refused before any step is taken
                 plan, task, clone = self.start.imitated(plan, task, self.first)
         plan = dataclasses.replace(plan, agent=plan.agent.ready_for(task))
-        return plan, task, (actuators.actuation_for(plan, task, clone), actuators.move_cost_for(plan, task))
+        return plan, task._replace(actuation=actuators.actuation_for(plan, task, clone))
 
     def give_memory(self, observations: Observations, first_steps: Transition) -> None:
         """Go on with a new agent that sees these observations, and has been through the run's steps so far."""
         before, layout, agent, seed = self.driver, self.task.layout, self.plan.agent, self.plan.seed
         self.task = self.task._replace(observations=observations)
-        self.actuators = None, actuators.move_cost_for(self.plan, self.task)
         self.driver = self._driver_at(state.initial(agent, self.task, seed), 0)
         if isinstance(self.driver, Collector):
             self.driver.relive(first_steps, layout, before.state().envs)
@@ -180,12 +176,12 @@ class RunBuilder:
         return driver
 
     def _driver_at(self, start: state.RunState, steps: int, past: Run | None = None) -> Driver:
-        agent, seed = self.plan.agent, self.plan.seed
+        agent, seed, move_cost = self.plan.agent, self.plan.seed, actuators.move_cost_for(self.plan, self.task)
         if self._vector_env:
-            return SteppingDriver(self._vector_env, agent, self.task, seed, start, steps, *self.actuators)
+            return SteppingDriver(self._vector_env, agent, self.task, seed, start, steps, move_cost)
         if not self._is_compiled():
-            return Collector(agent, self.task, seed, start, steps, *self.actuators)
-        setup = compiled.set_up(agent, self.task, self.first, seed, *self.actuators)
+            return Collector(agent, self.task, seed, start, steps, move_cost)
+        setup = compiled.set_up(agent, self.task, self.first, seed, move_cost)
         start = compiled.started(setup, start)
         return compiled.CompiledDriver(setup, restore(start, past.arrays) if past else start, steps)
 

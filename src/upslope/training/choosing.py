@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from upslope.agents.base import Task
@@ -14,49 +15,54 @@ from upslope.common.arrays import NumpyArray
 from upslope.compiling import programs
 from upslope.envs.loading.source import is_compiled, spaces_of
 from upslope.errors import NoGradientError
+from upslope.training.actuators import move_cost_for
 from upslope.training.builder import RunBuilder
 from upslope.training.drivers import compiled, state
 from upslope.training.settings.plan import CHECKS, make_plan
 
-FEWEST_STEPS = 200_000  # for apg; fewer give it under 125 updates
+FEWEST_STEPS = {"apg": 200_000, "svg": 5_000}  # fewer give apg under 125 updates, and svg little past its warm-up
 
 
 def choose_agent(builder: RunBuilder, given: Mapping[str, Any]) -> tuple[str, str]:
     """Its name, and why."""
     history = checks.optional(checks.whole(1, 1_000))("history", given.get("history"))
     task = Task.of(*spaces_of(builder.first), history, 1, 1)
-    by_spaces = suited_agent(task.observations, task.actions)
-    if not _may_suit_apg(builder, task, given):
+    layout, by_spaces = task.layout, suited_agent(task.observations, task.actions)
+    # A gradient through the plant finds a local optimum, which is enough to follow a set point or refine a controller.
+    if not (
+        (given.get("track") or builder.contest) and all(task.actions.limited) and layout.reals and not layout.images
+    ):
         return by_spaces, "which suits its spaces"
-    if fault := _gradient_fault(builder, given):
-        return by_spaces, f"since {fault}"
-    return "apg", "which follows the environment's own gradient"
+    fault = None
+    if is_compiled(builder.first) and given.get("residual") is None and _takes("apg", given):
+        if not (fault := _gradient_fault(builder, given)):
+            return "apg", "which follows the environment's own gradient"
+    if _takes("svg", given) and not layout.categories and layout.history == 1:
+        return "svg", "which learns a model of the plant" + (f" since {fault}" if fault else "")
+    return by_spaces, f"since {fault}" if fault else "which suits its spaces"
 
 
-def _may_suit_apg(builder: RunBuilder, task: Task, given: Mapping[str, Any]) -> bool:
-    """From all that can be told without running anything. It finds a local optimum, which suits regulating a plant."""
-    if not (is_compiled(builder.first) and (given.get("track") or builder.contest) and given.get("residual") is None):
+def _takes(name: str, given: Mapping[str, Any]) -> bool:
+    """Whether this agent has all the settings that were given, and can make use of the budget."""
+    if given.keys() - {"agent"} - CHECKS.keys() - agent_class(name)().settings().keys():
         return False
-    apg = agent_class("apg")
-    if given.keys() - {"agent"} - CHECKS.keys() - apg().settings().keys():
-        return False
-    enough = make_plan(apg, given).steps >= FEWEST_STEPS
-    return enough and bool(task.layout.reals) and not task.layout.images and all(task.actions.limited)
+    return make_plan(name, given).steps >= FEWEST_STEPS[name]
 
 
 def _gradient_fault(builder: RunBuilder, given: Mapping[str, Any]) -> str | None:
     """Why `apg` cannot learn from this environment, if it cannot. The run that follows reuses the trial's program."""
 
     def first_gradient(discount: float) -> NumpyArray:
-        agent = dataclasses.replace(plan.agent, discount=discount)  # type: ignore[call-arg]
-        setup = compiled.set_up(agent, task, builder.first, plan.seed, *actuators)
+        agent = dataclasses.replace(plan.agent, discount=discount, smoothing=0.0)  # type: ignore[call-arg]
+        setup = compiled.set_up(agent, task, builder.first, plan.seed, free_moves)
         driver = compiled.CompiledDriver(setup, compiled.started(setup, state.initial(agent, task, plan.seed)), 0)
         driver.advance(agent.horizon * plan.num_envs)
         return np.concatenate([layer.mean for layer in driver.learner.agent.actor.moments], None)
 
     try:
         with programs.disk_cache():
-            plan, task, actuators = builder.prepare(make_plan("apg", given))
+            plan, task = builder.prepare(make_plan("apg", given))
+            free_moves = jax.tree.map(np.zeros_like, move_cost_for(plan, task))  # their gradient is not the plant's
             # With a discount of 0, a gradient sees only each step's own reward.
             unchanged = np.array_equal(first_gradient(1.0), first_gradient(0.0))
     except NoGradientError:

@@ -13,7 +13,6 @@ from upslope.spaces.memory import MOST_TRACKED, Filters
 from upslope.spaces.observations import Observations
 from upslope.training.settings.plan import Plan
 
-USUAL_LAGS = 8
 SPARE_LAGS = 3  # beyond a dead time
 
 
@@ -32,7 +31,7 @@ def filters_for(plan: Plan, env: Any, spaces: tuple[Any, Any]) -> Filters | None
     elif layout.history > 1:
         raise UpslopeError(f"{asked} gives the policy a memory of its own. Leave history out.")
     tracked = _tracked(plan, env) if plan.track else ()
-    return Filters(layout.reals, Actions(spaces[1]).limited, plan.memory or USUAL_LAGS, tracked)
+    return Filters(layout.reals, Actions(spaces[1]).limited, plan.memory or plan.agent.usual_lags, tracked)
 
 
 def may_gain_memory(agent: Agent, layout: ObservationLayout) -> bool:
@@ -43,12 +42,14 @@ def may_gain_memory(agent: Agent, layout: ObservationLayout) -> bool:
     return has_network and is_ours and not isinstance(agent, ModelAgent) and _can_hold_filters(layout)
 
 
-def suited_to_finding(observations: Observations, actions: Actions, found: HiddenState | None) -> Observations:
+def suited_to_finding(
+    observations: Observations, actions: Actions, found: HiddenState | None, least_lags: int = 1
+) -> Observations:
     """The same observations, with a memory that spans what was found. If they have one already, they themselves."""
     layout = observations.layout
     if found is None:
         return observations
-    filters = layout.filters or Filters(layout.reals, actions.limited, USUAL_LAGS)
+    filters = layout.filters or Filters(layout.reals, actions.limited, least_lags)
     filters = filters._replace(lags=max(filters.lags, found.dead_time + SPARE_LAGS))
     if filters == layout.filters:
         return observations

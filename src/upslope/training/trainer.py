@@ -205,7 +205,7 @@ class Trainer:
             return
         self._first_steps, task = None, self.builder.task
         if found := first_steps.finding():
-            observations = memory.suited_to_finding(task.observations, task.actions, found)
+            observations = memory.suited_to_finding(task.observations, task.actions, found, self.plan.agent.usual_lags)
             if observations is not task.observations:
                 self.builder.give_memory(observations, first_steps.steps)
             self.progress.say(memory.notice(found, observations.layout))
@@ -271,7 +271,7 @@ class Trainer:
         origin = Origin(
             self.plan.agent.name, self.driver.steps, builder.source.label() | self._signals | self._lengths.record()
         )
-        policy = policy_of(self.plan.agent, builder.task, on_host(self.driver.learner), origin, builder.actuators[0])
+        policy = policy_of(self.plan.agent, builder.task, on_host(self.driver.learner), origin)
         policy.baseline = builder.contest.baseline if builder.contest and policy.is_correction else None
         self._require_finite(policy.heads)
         return policy

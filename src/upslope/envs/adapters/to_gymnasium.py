@@ -12,7 +12,7 @@ import numpy as np
 from upslope.common.arrays import Array, NumpyArray, Scalar, Tree
 from upslope.envs.base import Env
 from upslope.envs.registry import built_in, is_built_in
-from upslope.spaces.nested import mapped
+from upslope.spaces.nested import as_member, mapped
 
 
 def _reset(env: Env, seed: jax.Array) -> tuple[Tree, jax.Array, Tree]:
@@ -36,11 +36,6 @@ def _for_jax(space: Any, action: Any) -> NumpyArray:
     if isinstance(space, gymnasium.spaces.Box):
         return np.asarray(np.clip(action, space.low, space.high), np.float32)
     return np.asarray(action, np.int32)
-
-
-def _in_space(space: Any, obs: Array) -> Any:
-    value = np.array(obs, space.dtype)
-    return value[()] if isinstance(space, gymnasium.spaces.Discrete) else value
 
 
 class GymnasiumEnv(gymnasium.Env[Any, Any]):
@@ -68,7 +63,7 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
 
     def _obs_and_info(self, obs: Tree, mask: Array | None) -> tuple[Any, dict[str, Any]]:
         info = {} if mask is None else {"action_mask": np.array(mask, np.int8)}
-        return mapped(_in_space, self.observation_space, obs), info
+        return mapped(as_member, self.observation_space, obs), info
 
     def render(self) -> Any:
         return self.compiled.render(jax.device_get(self.state)) if self.render_mode else None

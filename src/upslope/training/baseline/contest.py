@@ -14,7 +14,7 @@ from upslope.policy.controllers import Controller
 from upslope.policy.policy import Policy
 from upslope.training.settings.plan import Plan
 
-FEWEST_EPISODES, MOST_EPISODES, MOST_STEPS = 5, 50, 20_000  # for each controller, in a verdict
+FEWEST_EPISODES, MOST_EPISODES, MOST_STEPS = 5, 50, 10_000  # for each controller, in a verdict
 
 
 class Baseline:
@@ -46,9 +46,9 @@ class Contest:
 
     def mean_return(self, env: Any, seed: int, count: int, cap: int) -> float:
         """In the same episodes as an evaluation during the run."""
-        for episode in range(count):
-            if (episode, cap) not in self._evaluated:
-                self._evaluated[episode, cap] = sum(self._play(episodes.plant_of(env), seed, episode, cap))
+        if unplayed := [episode for episode in range(count) if (episode, cap) not in self._evaluated]:
+            plant = episodes.plant_of(env)
+            self._evaluated |= {(episode, cap): sum(self._play(plant, seed, episode, cap)) for episode in unplayed}
         return float(np.mean([self._evaluated[episode, cap] for episode in range(count)]))
 
     def open(self, env: Any, plan: Plan) -> None:

@@ -35,7 +35,7 @@ from upslope.spaces.observations import Observations
 from upslope.training.baseline.contest import Baseline
 from upslope.training.memory import suited_to_finding
 
-FEWEST_STEPS, USUAL_STEPS = 200, 20_000
+FEWEST_STEPS, USUAL_STEPS = 200, 12_000
 FIRST_EPISODE = 1_000_000  # past any that is used for scoring
 LONGEST_EPISODE = 2_000  # steps
 # In half action ranges: the dither's deviation, which each episode draws, and the most that the clone may stray.
@@ -166,15 +166,13 @@ def _observed(episode: Episode, layout: ObservationLayout) -> NumpyArray:
 
 @programs.jit(small=True)
 def _fit(learner: Soap, to_action: Standardise, x: Array, wanted: Array, batches: Array) -> Network:
-    def closeness(rows: Array, network: Network) -> Array:
+    def loss(rows: Array, network: Network) -> Array:
         action, target = to_action(forward(network, x[rows])), wanted[rows]
         # Where the baseline is at a limit, any action beyond that limit is as good.
         error = jnp.where((abs(target) >= 1) & (action * target > 1), 0, action - target) * to_action.spread[None]
-        return -jnp.sqrt(error**2 + SMALL_ERROR**2).mean()
+        return jnp.sqrt(error**2 + SMALL_ERROR**2).mean()
 
-    def improve(learner: Soap, rows: Array) -> tuple[Soap, None]:
-        gradient = jax.grad(functools.partial(closeness, rows))(learner.network)
-        rate = LEARNING_RATE * (1 - learner.updates / UPDATES)
-        return learner.ascend(jax.tree.map(lambda leaf: leaf[None], gradient), rate), None
+    def improve(learner: Soap, rows: Array) -> tuple[Soap, Array]:
+        return learner.minimise(functools.partial(loss, rows), LEARNING_RATE * (1 - learner.updates / UPDATES))
 
     return jax.lax.scan(improve, learner, batches)[0].network

@@ -16,14 +16,13 @@ import threadpoolctl
 from upslope.agents.base import Agent, Task
 from upslope.common.arrays import Array, NumpyArray, all_finite
 from upslope.compiling import programs, streams
+from upslope.compiling.packing import Packed
 from upslope.data.transition import GAP, REWARD_REMAINDER, Transition
 from upslope.envs.adapters.python_env import Record
 from upslope.envs.vector.compiled import EnvStates
 from upslope.errors import diverged
-from upslope.policy.actuation import Actuation
 from upslope.spaces.layout import ObservationLayout
 from upslope.training.drivers.moves import MoveCost
-from upslope.training.drivers.packing import Packed
 from upslope.training.drivers.rollout_table import RolloutTable, TableFormat
 from upslope.training.drivers.state import LearnerState, RunState, copied, draw_noise, on_device, on_host, update_step
 
@@ -65,11 +64,10 @@ class Collector:
         seed: int,
         state: RunState,
         steps: int,
-        actuation: Actuation | None = None,
         move_cost: MoveCost | None = None,
     ) -> None:
         self.agent, self.seed, self.steps = agent, seed, steps
-        self._actuation, self._move_cost = actuation, jax.device_put(move_cost)
+        self._actuation, self._move_cost = task.actuation, jax.device_put(move_cost)
         self.count, self.layout, self.actions = task.num_envs, task.layout, task.actions
         self._table = RolloutTable(state.rollout, filled=steps // self.count % agent.horizon)
 

@@ -16,7 +16,6 @@ from upslope.compiling import programs, streams
 from upslope.envs.adapters.python_env import EMPTY_MASK, Record
 from upslope.envs.base import Env
 from upslope.errors import EnvError, diverged
-from upslope.policy.actuation import Actuation
 from upslope.training.drivers import differentiated
 from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.state import LearnerState, RunState, draw_noise, on_device, on_host, update_step
@@ -111,10 +110,8 @@ def _program(small: bool) -> programs.Jitted:
     return programs.jit(small=small, donate_argnames="state")(_advance_until_fault)
 
 
-def set_up(
-    agent: Agent, task: Task, env: Env, seed: int, actuation: Actuation | None = None, move_cost: MoveCost | None = None
-) -> Setup:
-    arrays = jax.device_put((streams.key_data(seed), actuation, move_cost))
+def set_up(agent: Agent, task: Task, env: Env, seed: int, move_cost: MoveCost | None = None) -> Setup:
+    arrays = jax.device_put((streams.key_data(seed), task.actuation, move_cost))
     return Setup(programs.with_array_rates(agent), programs.Frozen.of(env), task.observations, task.actions, *arrays)
 
 

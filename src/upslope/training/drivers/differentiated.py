@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from upslope.agents.base import ModelAgent
-from upslope.common.arrays import Array, Scalar, Tree
-from upslope.compiling.surrogates import with_slopes
+from upslope.common.arrays import Array
+from upslope.compiling.surrogates import damped, with_slopes
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.errors import NoGradientError, UpslopeError
 from upslope.training.drivers.state import RunState, draw_noise, update_step
@@ -45,8 +45,8 @@ def play(setup: Setup, state: RunState, ticks: Array) -> tuple[Acting, Transitio
 
     def advance(acting: Acting, now: tuple[Array, Array]) -> tuple[Acting, Transition]:
         tick, noise = now
-        (acting, step), reward = play_tick((acting, _damped(noise, 1.0), tick))
-        return _damped(acting, agent.gradient_decay()), step._replace(reward=reward)
+        (acting, step), reward = play_tick((acting, damped(noise, 1.0), tick))
+        return damped(acting, agent.gradient_decay()), step._replace(reward=reward)
 
     def objective(noise: Array) -> tuple[Array, tuple[Acting, Transition]]:
         acting, rollout = jax.lax.scan(advance, Acting(state.noise_state, state.envs, None), (ticks, noise))
@@ -63,19 +63,3 @@ def play(setup: Setup, state: RunState, ticks: Array) -> tuple[Acting, Transitio
             f"{agent.name} cannot take gradients through this environment, so use ppo. {error}"
         ) from None
     return acting, rollout._replace(extras=rollout.extras | {NOISE_GRADIENT: gradient})
-
-
-def _damped(tree: Tree, decay: Scalar) -> Tree:
-    return jax.tree.map(lambda x: _damped_array(x, decay) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree)
-
-
-@jax.custom_vjp
-def _damped_array(x: Array, decay: Scalar) -> Array:
-    """`x` itself. Its derivative is multiplied by `decay`, and dropped where it is not finite, as that of √0 is not."""
-    return x
-
-
-_damped_array.defvjp(
-    lambda x, decay: (x, decay),
-    lambda decay, gradient: (jnp.where(jnp.isfinite(gradient), decay * gradient, 0).astype(gradient.dtype), None),
-)

@@ -12,7 +12,6 @@ from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
 from upslope.data.transition import Transition
 from upslope.envs.vector.compiled import EnvStates
-from upslope.policy.actuation import Actuation
 from upslope.policy.policy import Origin, Policy
 from upslope.spaces.actions import Actions
 from upslope.storage.names import stored_as
@@ -119,13 +118,11 @@ def update_step(
     return LearnerState(agent_state, totals, learner.masks.add(rollout))
 
 
-def policy_of(
-    agent: Agent, task: Task, learner: LearnerState, origin: Origin, actuation: Actuation | None = None
-) -> Policy:
+def policy_of(agent: Agent, task: Task, learner: LearnerState, origin: Origin) -> Policy:
     """The policy to deploy, from a state of NumPy arrays, which it copies."""
     parts = task.observations, task.actions, copied(agent.heads(learner.agent, task.actions.size)), origin
-    if actuation:
-        return Policy(*parts, actuation=actuation)
+    if task.actuation:
+        return Policy(*parts, actuation=task.actuation)
     offered, needed = learner.masks
     if task.observations.holds_mask_for(task.actions):
         return Policy(*parts, mask_from="observation")

@@ -11,7 +11,6 @@ from upslope.envs.adapters.python_env import Record
 from upslope.envs.vector.base import VectorEnv
 from upslope.envs.vector.compiled import EnvStates
 from upslope.errors import EnvError
-from upslope.policy.actuation import Actuation
 from upslope.spaces.layout import ObservationLayout
 from upslope.training.drivers.collector import Collector
 from upslope.training.drivers.moves import MoveCost
@@ -27,10 +26,9 @@ class SteppingDriver(Collector):
         seed: int,
         state: RunState,
         steps: int,
-        actuation: Actuation | None = None,
         move_cost: MoveCost | None = None,
     ) -> None:
-        super().__init__(agent, task, seed, state, steps, actuation, move_cost)
+        super().__init__(agent, task, seed, state, steps, move_cost)
         self.vector_env = vector_env
         self._gaps = np.flatnonzero(state.envs.episode_step < 0).tolist()  # environments whose next step is a reset
         self._mid_step = False  # an exception came from inside an environment, whose state is now unknown

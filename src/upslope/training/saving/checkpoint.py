@@ -122,7 +122,7 @@ def _first_state(run: Run) -> Tree:
     """The agent's. Each size in the settings must be borne out by the arrays, which the file's own size bounds."""
     numbers, count = sum(array.size for array in agent_arrays(run.arrays)), run.plan.num_envs
     # A budget of one rollout keeps any replay buffer tiny.
-    task = Task(run.policy.observations, run.policy.actions, count, run.agent.horizon * count)
+    task = Task(run.policy.observations, run.policy.actions, count, run.agent.horizon * count, run.policy.actuation)
     agent = run.agent.suited_to(task)
     if agent.blank_size(task) > numbers:
         raise ValueError(TOO_LARGE)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from upslope.compiling import device
-from upslope.training.drivers.packing import Packed
+from upslope.compiling.packing import Packed
 
 MIXED = {
     "count": np.array(2**24 + 1, np.int32),  # which float32 would round

@@ -1,10 +1,10 @@
-"""The analytic policy gradient: theorem 1 of Silver et al. 2014, with ∇a Q taken through the environment itself.
+"""What `apg` and `svg` share: theorem 1 of Silver et al. 2014, with ∇a Q taken through a model of the plant.
 
-Theorem 1 gives ∇θ J = E ∇θ μ(s) ∇a Q(s, a). A critic can only estimate ∇a Q, but the chain rule through a compiled
-environment gives it exactly (Heess et al. 2015, "Learning Continuous Control Policies by Stochastic Value Gradients").
+Theorem 1 gives ∇θ J = E ∇θ μ(s) ∇a Q(s, a). A critic can only estimate ∇a Q, but the chain rule through a model gives it
+outright (Heess et al. 2015, "Learning Continuous Control Policies by Stochastic Value Gradients").
 
-Two things spoil that derivative. Over many steps it can explode, so rollouts are short, and each copy of the
-environment gets an equal say however long its gradient. And it is blind to termination, so a learnt hazard stands in.
+Two things spoil that derivative. Over many steps it can explode, so rollouts are short, and each gets an equal say
+however long its gradient. And it is blind to termination, so a learnt hazard stands in.
 """
 
 from typing import ClassVar, NamedTuple, Self
@@ -14,26 +14,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from upslope.agents.base import ModelAgent, Task
-from upslope.agents.hazard import Hazard
+from upslope.agents.base import Agent, Task
 from upslope.agents.settings import annealed, by_task, linear_schedule, setting
+from upslope.agents.value_gradient.hazard import Hazard
 from upslope.common import checks
-from upslope.common.arrays import Array, Scalar, scalar
+from upslope.common.arrays import Array, Tree, scalar
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.data.units.moments import Mean
 from upslope.data.units.running import Units
 from upslope.errors import UpslopeError
 from upslope.nn import networks as nn
-from upslope.nn.distributions import uniform_and_normal
+from upslope.nn.distributions import ornstein_uhlenbeck, uniform_and_normal
 from upslope.nn.layers import Heads, Network, Tanh, forward
 from upslope.nn.soap import Soap
 from upslope.nn.train_state import length
 from upslope.spaces.actions import Actions
 from upslope.storage.names import stored_as
 
-LAST_RATE = 0.01  # the share of the step size, and of the noise, that is left at the end of their schedule
-CHATTER = 2.0  # the weight of a squared move
+LAST_RATE = 0.01  # the share of the step size that is left at the end of its schedule
 WARM_UP = 30  # updates over which the step size rises, while the optimiser knows little
+CHATTER = 2.0  # the weight of a squared move
 
 
 def policy_gradient_objective(
@@ -49,22 +49,20 @@ def unit_length(gradient: Network) -> Network:
     return jax.tree.map(lambda leaf: jnp.where((norm > 0) & (norm < jnp.inf), leaf / norm, 0), gradient)
 
 
-@stored_as("actor", "hazard", "units", "squash", "agreement", "progress")
+@stored_as("actor", "hazard", "units", "squash", "agreement", "progress", "model")
 class State(NamedTuple):
     actor: Soap
     hazard: Hazard
     units: Units
     squash: Network  # what holds the actor's output within the actions' limits, if they have any
-    agreement: Array  # the length of the copies' mean direction: 1 if all point the same way, and 0 if none has any
+    agreement: Array  # the length of the rollouts' mean direction: 1 if all point the same way, and 0 if none has any
     progress: Array  # through the schedule, from 0 to 1
+    model: Tree = None  # a learnt one, with what it learns from
 
 
-class APG(ModelAgent):
-    """A small deterministic policy that climbs the return's gradient, found through the environment."""
-
-    name: ClassVar[str] = "apg"
-    usual_steps: ClassVar[int] = 5_000_000
-    usual_envs: ClassVar[int] = 16
+class ValueGradientAgent(Agent):
+    noise_correlation: ClassVar[float] = 0.0
+    last_noise: ClassVar[float] = 0.01  # the share that is left at the end of its schedule
 
     discount: float = setting(0.998, checks.fraction, "Weight of the next step's value (γ)")
     learning_rate: float = setting(0.008, checks.number(0), "The first step size")
@@ -72,11 +70,14 @@ class APG(ModelAgent):
     noise: float = setting(0.01, checks.number(0), "The first deviation of exploration, in half action ranges")
     smoothing: float = setting(0.5, checks.number(0), "The price of moving an actuator, in typical rewards")
     hidden: tuple[int, ...] = setting((32,), checks.widths, "Widths of the hidden layers")
-    horizon: int = setting(100, checks.whole(1, 100_000), "Steps in a rollout, which is as far as a gradient goes back")
+
+    def output(self, behaviour: tuple[Network, Network], obs: Array, noise: Array) -> Array:
+        actor, squash = behaviour
+        return forward(squash, forward(actor, obs) + noise)
 
     def objective(self, state: State, rollout: Transition) -> Array:
         """The rewards, less those that termination would forfeit, and less a small price on moving the actuators."""
-        steps_at_stake = 1 / jnp.maximum(1 - self.discount, 1 / self.horizon)
+        steps_at_stake = 1 / jnp.maximum(1 - self.discount, 1 / len(rollout.reward))
         at_stake = jax.lax.stop_gradient(Mean().update(rollout.reward, ~rollout.terminated).mean) * steps_at_stake
         risk = at_stake * state.hazard.rates(state.units, rollout.next_obs).sum()
         # Chatter is a trap from the start. Small moves are priced only later, or a policy on a nearly flat reward would
@@ -85,35 +86,28 @@ class APG(ModelAgent):
         roughness = (CHATTER * moves**2 + state.progress**2 * moves).mean(-1).sum()
         return rollout.reward.sum() - risk - self.smoothing * state.units.scale.unit * roughness
 
-    def gradient_decay(self) -> Scalar:
-        return self.discount
-
-    def learn(self, state: State, rollout: Transition, step: Array, key: jax.Array) -> State:
-        units, _ = state.units.update(rollout, self.discount)
-        x = forward(state.units.features(), rollout.obs)
-        action_gradient = rollout.extras[NOISE_GRADIENT] / units.scale.unit
+    def improved(self, state: State, rollout: Transition, step: Array) -> State:
+        """One update of the actor, from a rollout that has the objective's NOISE_GRADIENT."""
 
         def direction(x: Array, action_gradient: Array) -> Network:
             gradient = jax.grad(lambda policy: policy_gradient_objective(forward(policy, x), action_gradient))
             return unit_length(gradient(state.actor.network))
 
-        directions = jax.vmap(direction, 1)(x, action_gradient)
-        # The first rollout was played before anything was known of the plant's units.
-        rate = (
-            self.learning_rate
-            * annealed(LAST_RATE, self.anneal_steps, step - rollout.reward.size)
-            * (state.units.obs.weight > 0)
+        x = forward(state.units.features(), rollout.obs)
+        directions = jax.vmap(direction, 1)(x, rollout.extras[NOISE_GRADIENT] / state.units.scale.unit)
+        warmth = jnp.minimum(1, state.actor.updates / WARM_UP)
+        rate = self.learning_rate * warmth * annealed(LAST_RATE, self.anneal_steps, step)
+        return state._replace(
+            actor=state.actor.ascend(directions, rate),
+            agreement=length(jax.tree.map(lambda copies: copies.mean(0), directions)),
+            progress=linear_schedule(0, 1, self.anneal_steps, step),
         )
-        rate *= jnp.minimum(1, state.actor.updates / WARM_UP)
-        actor, hazard = state.actor.ascend(directions, rate), state.hazard.learn(units, rollout, key)
-        agreement = length(jax.tree.map(lambda copies: copies.mean(0), directions))
-        return State(actor, hazard, units, state.squash, agreement, linear_schedule(0, 1, self.anneal_steps, step))
 
-    # The rest of the Agent interface.
+    # The Agent interface, but for `learn`.
 
     def suited_to(self, task: Task) -> Self:
         if task.layout.images or not task.layout.reals:
-            raise UpslopeError("apg needs readings that are real numbers, and no images. Use sac.")
+            raise UpslopeError(f"{self.name} needs readings that are real numbers, and no images. Use sac.")
         return self.with_defaults(anneal_steps=task.steps)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
@@ -122,21 +116,18 @@ class APG(ModelAgent):
         units = Units.empty(task.layout, task.num_envs)
         return State(actor, Hazard.empty(task.layout, rng), units, squash, scalar(0), scalar(0))
 
-    def steps_before_update(self, task: Task) -> int:
-        return 2 * self.horizon * task.num_envs
-
     def behaviour(self, state: State) -> tuple[Network, Network]:
         return (*state.units.features(), *state.actor.network), state.squash
 
     def draw_noise(self, key: jax.Array, num_envs: int, actions: Actions, step: Array) -> Array:
         _, normal = uniform_and_normal(jax.random.bits(key, (num_envs, actions.size), jnp.uint32))
-        return self.noise * annealed(LAST_RATE, self.anneal_steps, step) * normal
+        return self.noise * annealed(self.last_noise, self.anneal_steps, step) * normal
 
     def act(
         self, behaviour: tuple[Network, Network], noise_state: Array, obs: Array, noise: Array, step: int | Array
     ) -> tuple[Array, Array]:
-        actor, squash = behaviour
-        return forward(squash, forward(actor, obs) + noise), noise_state
+        noise_state = ornstein_uhlenbeck(noise_state, noise, self.noise_correlation)
+        return self.output(behaviour, obs, noise_state), noise_state
 
     def heads(self, state: State, action_size: int) -> Heads:
         return Heads(state.units.features(), (*state.actor.network, *state.squash))
