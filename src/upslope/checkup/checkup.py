@@ -10,16 +10,17 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from upslope.agents.choice import suited_agent
+from upslope.checkup import hidden_state
 from upslope.checkup.readings import Readings
 from upslope.common import checks
-from upslope.common.arrays import NumpyArray
+from upslope.common.arrays import Array, NumpyArray
 from upslope.envs.adapters.python_env import PythonEnv, StepReader, layers
 from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
 from upslope.envs.vector.autoreset import Autoreset
@@ -38,6 +39,17 @@ SLOW_STEP = 1e-3  # seconds; workers pay from about here
 NORMALISERS = ("NormalizeObservation", "NormalizeReward")  # Gymnasium's wrappers, for one environment or a vector
 
 
+class RandomStep(NamedTuple):
+    """Of every environment."""
+
+    frames: NumpyArray
+    actions: Array
+    next_frames: NumpyArray
+    rewards: NumpyArray
+    ended: NumpyArray
+    seconds: float
+
+
 @dataclass
 class Checkup:
     name: str
@@ -47,6 +59,8 @@ class Checkup:
     steps: int = 0  # taken in each environment
     episodes: int = 0  # that ended
     step_seconds: float | None = None  # for each environment
+    hidden_state: str | None = None  # what was found, if one reading does not give the state
+    dead_time: int | None = None  # in steps, if any was found
     faults: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -60,6 +74,8 @@ class Checkup:
         if self.step_seconds:
             lines.append(f"A step takes: {self.step_seconds * 1e6:,.1f} µs ({1 / self.step_seconds:,.0f} a second)")
         lines.append(f"Suited agent: {self.agent}")
+        if self.hidden_state:
+            lines.append(f"Memory:       {self.hidden_state}. A policy for it needs memory.")
         lines += [f"Warning: {text}" for text in self.warnings] + [f"Fault: {text}" for text in self.faults]
         count = "1 fault" if len(self.faults) == 1 else f"{len(self.faults) or 'no'} faults"
         return "\n".join([*lines, f"Found {count} in {self.name}."])
@@ -105,12 +121,17 @@ def _examine(report: Checkup, env: Any, readings: Readings, actions: Actions, st
         env = GymnasiumEnv(env)
     vector_env = _as_vector(env, report, readings, actions)
     deadline = time.monotonic() + MOST_SECONDS
-    for _, ended, _ in _random_play(vector_env, actions, seed):
+    first_steps: list[RandomStep] = []
+    for step in _random_play(vector_env, actions, seed):
+        if report.steps < hidden_state.STEPS and readings.layout.reals and not readings.layout.images:
+            first_steps.append(step)
         report.steps += 1
-        report.episodes += int(ended.sum())
+        report.episodes += int(step.ended.sum())
         enough = report.steps >= (USUAL_STEPS if report.episodes or limit else MOST_STEPS)
         if report.steps == steps or (steps is None and (enough or time.monotonic() > deadline)):
             break
+    if first_steps and (found := _hidden_state(first_steps, readings.layout.reals)):
+        report.hidden_state, report.dead_time = str(found), found.dead_time or None
     if not (report.episodes or limit):
         report.warnings.append(
             f"No episode ended in {report.steps:,} steps, and no time limit is declared. If none ever ends, training "
@@ -128,6 +149,15 @@ def _examine(report: Checkup, env: Any, readings: Readings, actions: Actions, st
             report.warnings.append("Steps are slow. workers=N (--workers N) runs N copies at once.")
 
 
+def _hidden_state(played: list[RandomStep], reals: int) -> hidden_state.HiddenState | None:
+    before, actions, after, _, ended, _ = map(np.array, zip(*played, strict=True))
+    episode_step = np.zeros(ended.shape, int)
+    for step in range(1, len(ended)):
+        episode_step[step] = np.where(ended[step - 1], 0, episode_step[step - 1] + 1)
+    episode_step[ended] = 0  # what such a step shows after it is of the next episode, so it is not to be used
+    return hidden_state.find(hidden_state.Steps(before[..., :reals], actions, after[..., :reals], episode_step))
+
+
 def _as_vector(env: Any, report: Checkup, readings: Readings, actions: Actions) -> VectorEnv:
     if is_vector(env):
         return GymnasiumVectorEnv(env, StepReader(readings, actions))
@@ -136,8 +166,7 @@ def _as_vector(env: Any, report: Checkup, readings: Readings, actions: Actions) 
     return SerialVectorEnv([PythonEnv(env, readings, actions)])
 
 
-def _random_play(vector_env: VectorEnv, actions: Actions, seed: int) -> Iterator[tuple[NumpyArray, NumpyArray, float]]:
-    """For each step, what the environments paid, which episodes ended, and the time it took."""
+def _random_play(vector_env: VectorEnv, actions: Actions, seed: int) -> Iterator[RandomStep]:
     rng = np.random.default_rng(0)
     step = 1
     try:
@@ -145,9 +174,9 @@ def _random_play(vector_env: VectorEnv, actions: Actions, seed: int) -> Iterator
         while True:
             output = rng.uniform(-1, 1, (vector_env.count, actions.outputs))
             action = actions.choose(output.astype(np.float32), envs.action_mask)
-            began = time.perf_counter()
+            before, began = envs.frames, time.perf_counter()
             rewards, ended = envs.step(action)
-            yield rewards, ended, time.perf_counter() - began
+            yield RandomStep(before, action, envs.frames, rewards, ended, time.perf_counter() - began)
             step += 1
     except EnvError as error:
         raise error.at(vector_env.count, step) from None
@@ -177,7 +206,7 @@ def _check_seeds(
     def played(seed: int) -> tuple[bytes, bytes]:
         readings.digest()  # to start afresh
         steps = itertools.islice(_random_play(vector_env, actions, seed), length)
-        rewards, _, seconds = zip(*steps, strict=True)
+        *_, rewards, _, seconds = zip(*steps, strict=True)
         times.extend(seconds)
         return readings.digest(), np.array(rewards).tobytes()
 

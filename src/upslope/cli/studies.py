@@ -14,7 +14,7 @@ import upslope
 from upslope.agents import registry
 from upslope.cli import own_code
 from upslope.cli.output import Json, answering
-from upslope.cli.runs import ENV_HELP, AgentName, EnvArgs
+from upslope.cli.runs import ENV_HELP, AgentName, BaselineName, EnvArgs
 from upslope.cli.shell import command
 from upslope.errors import UpslopeError
 from upslope.training.settings import config
@@ -43,6 +43,7 @@ def compare(
     steps: Steps = None,
     changes: Changes = None,
     env_arg: EnvArgs = None,
+    baseline: BaselineName = None,
     episodes: Episodes = 20,
     out: Out = None,
     cores: Cores = None,
@@ -62,6 +63,7 @@ def compare(
             out=folder,
             settings=config.parse_settings(changes or [], "--set"),
             env_args=env_args,
+            baseline=own_code.load_controller(baseline),
             episodes=episodes,
             cores=cores,
             ray=ray,
@@ -84,6 +86,7 @@ def tune(
         typer.Option(metavar="NAME=RANGE", help="Search only these: noise=0.05,0.5 or the choices n_step=[1,3,5]."),
     ] = None,
     env_arg: EnvArgs = None,
+    baseline: BaselineName = None,
     episodes: Episodes = 20,
     seed: Annotated[int, typer.Option(help="Fixes the search's choices.")] = 0,
     out: Out = None,
@@ -107,6 +110,7 @@ def tune(
             settings=config.parse_settings(changes or [], "--set"),
             space=config.parse_settings(search or [], "--search"),
             env_args=config.parse_pairs(env_arg or [], "--env-arg"),
+            baseline=own_code.load_controller(baseline),
             episodes=episodes,
             seed=seed,
             cores=cores,
@@ -115,6 +119,7 @@ def tune(
         files = {"out": str(folder), "config": str(folder / CONFIG_FILE), "report": str(folder / REPORT_FILE)}
         answer.data = found.data() | files
         own = ["--agent", agent] if own_code.names_code(agent) else []  # the file cannot name code
+        own += ["--baseline", baseline] if baseline else []
         again = command("upslope", "train", env, *own, "--config", files["config"])
         answer.lines = [str(found), f"Report: {files['report']}", f"To train with them: {again}"]
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from upslope.common import checks
 from upslope.errors import UpslopeError
+from upslope.policy.controllers import Controller
+from upslope.studies.baseline import baseline_results
 from upslope.studies.entries import entries
 from upslope.studies.results.comparison import Comparison
 from upslope.studies.saving.identity import Identity
@@ -23,6 +25,7 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
+    baseline: Controller | None = None,
     episodes: int = 20,
     cores: int | None = None,
     ray: str | None = None,
@@ -39,6 +42,7 @@ def compare(
         out: The study's folder. The same call continues a study in it. Without it nothing is written.
         settings: Changes for every named agent.
         env_args: Keyword arguments for building every environment.
+        baseline: Your own controller. Every run starts from it, and it is scored beside the agents, on their episodes.
         episodes: Episodes on which each final policy is scored.
         cores: Runs at a time; one for each core by default.
         ray: `"local"`, `"auto"` or a cluster's address, to run on Ray.
@@ -47,7 +51,7 @@ def compare(
     """
     seeds = _seeds(seeds)
     episodes = checks.whole(1, 1_000_000)("episodes", episodes)
-    listed = entries(envs, agents, steps, settings, env_args)
+    listed = entries(envs, agents, steps, settings, env_args, baseline)
     identity = Identity("compare", listed, {"episodes": episodes})
     with studying(identity, seeds, out, cores, ray, progress, on_run) as study:
         if study.folder:
@@ -58,7 +62,8 @@ def compare(
         names = ", ".join(dict.fromkeys(entry.agent for entry in listed))
         study.expected = len(jobs)
         study.progress.say(f"Comparing {names} on {budgets}: {len(jobs):,} runs, {study.engine.cores} at a time.")
-        comparison = Comparison.of(listed, study.run(jobs), episodes)
+        scored = [] if baseline is None else baseline_results(baseline, listed, seeds, episodes)
+        comparison = Comparison.of(listed, study.run(jobs) + scored, episodes)
         if study.folder:
             comparison.write(study.folder.path)
     return comparison

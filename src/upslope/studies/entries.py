@@ -14,13 +14,18 @@ from upslope.agents.registry import built_in_settings
 from upslope.compiling import device
 from upslope.envs.loading.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
+from upslope.policy.controllers import Controller, reset
+from upslope.spaces.actions import Actions
 from upslope.storage.migrations import FORMAT_1_NAMES
 from upslope.studies.code.bundle import CodeBundle, EnvBundle
 from upslope.studies.code.copier import Copier
 from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.code.stable_names import is_our_module, stable_name
 from upslope.studies.execution.jobs import Job
+from upslope.training.actuators import require_suited
 from upslope.training.api import planned
+from upslope.training.baseline.contest import Baseline
+from upslope.training.baseline.start import BaselineStart
 from upslope.training.builder import RunBuilder, require_model
 from upslope.training.memory import filters_for
 from upslope.training.settings.plan import CHECKS, Plan, make_plan
@@ -42,6 +47,7 @@ class Entry:
     source: Source
     env_bundle: EnvBundle
     changes: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # made by a trial of a search
+    baseline: CodeBundle | None = None
 
     @functools.cached_property
     def plan_bundle(self) -> CodeBundle:
@@ -71,7 +77,7 @@ class Entry:
 
     def jobs(self, seeds: Iterable[int], episodes: int) -> list[Job]:
         bundles = self.env_bundle, self.plan_bundle
-        return [Job(self.env, self.agent, seed, episodes, *bundles, self.changes) for seed in seeds]
+        return [Job(self.env, self.agent, seed, episodes, *bundles, self.changes, self.baseline) for seed in seeds]
 
 
 @device.on()
@@ -81,6 +87,7 @@ def entries(
     steps: int | None,
     settings: Mapping[str, Any] | None,
     env_args: Mapping[str, Any] | None,
+    baseline: Controller | None = None,
 ) -> list[Entry]:
     """Every agent on every environment. Each is one thing, a list, or a dict by label."""
     shared = dict(settings or {})
@@ -92,7 +99,7 @@ def entries(
         raise UpslopeError("A study runs on the CPU, one run to a core, so device is not one of its settings.")
     sources = _labelled("environment", envs, lambda env: _source(env, env_args), _env_label)
     agents = _labelled("agent", agents, lambda agent: agent, _agent_label)
-    return [entry for name, source in sources.items() for entry in _entries_on(name, source, agents, shared)]
+    return [entry for name, source in sources.items() for entry in _entries_on(name, source, agents, shared, baseline)]
 
 
 def _is_built_in(kind: type) -> bool:
@@ -104,10 +111,14 @@ def _changed_settings(agent: Agent) -> dict[str, Any]:
     return {name: value for name, value in agent.settings().items() if value != defaults[name]}
 
 
-def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: dict[str, Any]) -> list[Entry]:
+def _entries_on(
+    env: str, source: Source, agents: dict[str, AgentLike], shared: dict[str, Any], baseline: Controller | None
+) -> list[Entry]:
     bundle = EnvBundle.of(source)
+    start = None if baseline is None else BaselineStart(Baseline(baseline))
+    packed = None if baseline is None else CodeBundle.of(baseline, "The baseline", Fingerprint.of(_at_rest(baseline)))
     found = []
-    with closing(RunBuilder(source, None)) as builder:
+    with closing(RunBuilder(source, None, start)) as builder:
         # One budget for all, or the comparison would be of budgets.
         budget = max(_plan(builder, agent, shared).steps for agent in agents.values())
         every = max(LEAST_BETWEEN_POINTS, budget // CURVE_POINTS)
@@ -116,11 +127,20 @@ def _entries_on(env: str, source: Source, agents: dict[str, AgentLike], shared: 
             if plan.until_return is not None:
                 raise UpslopeError("A study gives every run its whole budget, so it cannot use until_return.")
             require_model(plan.agent, builder.first)
+            require_suited(plan, Actions(spaces_of(builder.first)[1]))
+            if plan.starts_from_baseline and baseline is None:
+                raise UpslopeError("residual and imitation_steps need a baseline.")
             filters = filters_for(plan, builder.first, spaces_of(builder.first))
             task = new_task(plan.agent, spaces_of(builder.first), plan.num_envs, budget, filters=filters)
             plan.agent.ready_for(task).init(task, np.random.default_rng(0))  # refuses now what no worker could do
-            found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, bundle))
+            found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, bundle, baseline=packed))
     return found
+
+
+def _at_rest(baseline: Controller) -> Controller:
+    """What it last did is no part of which controller it is."""
+    reset(baseline)
+    return baseline
 
 
 def _plan(builder: RunBuilder, agent: AgentLike, shared: dict[str, Any]) -> Plan:

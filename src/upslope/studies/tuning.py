@@ -17,6 +17,7 @@ from typing import Any
 from upslope.agents.base import Agent
 from upslope.common import checks
 from upslope.errors import UpslopeError
+from upslope.policy.controllers import Controller
 from upslope.studies import search_spaces
 from upslope.studies.entries import Entry, entries
 from upslope.studies.results.comparison import Comparison
@@ -42,6 +43,7 @@ def tune(
     settings: Mapping[str, Any] | None = None,
     space: Mapping[str, Domain] | None = None,
     env_args: Mapping[str, Any] | None = None,
+    baseline: Controller | None = None,
     episodes: int = 20,
     seed: int = 0,
     cores: int | None = None,
@@ -59,6 +61,7 @@ def tune(
         check_seeds: Runs of the winner, and of the defaults, in the final check.
         settings: Changes to a named agent's settings. The usual search leaves these alone.
         space: What to search in place of the usual: by setting, a range `(low, high)` or a list of choices.
+        baseline: Your own controller, which every run starts from.
         seed: Fixes the search's choices.
 
     The rest are as for `compare`.
@@ -70,7 +73,7 @@ def tune(
     fresh = range(checks.whole(1, MOST_SEEDS)("check_seeds", check_seeds))
     episodes = checks.whole(1, 1_000_000)("episodes", episodes)
     seed = checks.whole(0)("seed", seed)
-    [base] = entries([env], {DEFAULTS: agent}, steps, settings, env_args)
+    [base] = entries([env], {DEFAULTS: agent}, steps, settings, env_args, baseline)
     ready = base.plan.agent.ready_for(base.task)
     usual = None if space else search_spaces.usual_space(ready, settings or {})
     space = search_spaces.checked_space(ready, space) if space else usual

@@ -35,7 +35,8 @@ def choose_agent(builder: RunBuilder, given: Mapping[str, Any]) -> tuple[str, st
         return by_spaces, "which suits its spaces"
     fault = None
     if is_compiled(builder.first) and given.get("residual") is None and _takes("apg", given):
-        if not (fault := _gradient_fault(builder, given)):
+        fault = _gradient_fault(builder, given)
+        if not fault:
             return "apg", "which follows the environment's own gradient"
     if _takes("svg", given) and not layout.categories and layout.history == 1:
         return "svg", "which learns a model of the plant" + (f" since {fault}" if fault else "")

@@ -1,7 +1,7 @@
 """What `apg` and `svg` share: theorem 1 of Silver et al. 2014, with ∇a Q taken through a model of the plant.
 
-Theorem 1 gives ∇θ J = E ∇θ μ(s) ∇a Q(s, a). A critic can only estimate ∇a Q, but the chain rule through a model gives it
-outright (Heess et al. 2015, "Learning Continuous Control Policies by Stochastic Value Gradients").
+Theorem 1 gives ∇θ J = E ∇θ μ(s) ∇a Q(s, a). A critic can only estimate ∇a Q, but the chain rule through a model gives
+it outright (Heess et al. 2015, "Learning Continuous Control Policies by Stochastic Value Gradients").
 
 Two things spoil that derivative. Over many steps it can explode, so rollouts are short, and each gets an equal say
 however long its gradient. And it is blind to termination, so a learnt hazard stands in.

@@ -1,8 +1,8 @@
-"""SVG(∞): Heess et al. 2015, algorithm 1. The policy gradient through a learnt model, along real stretches of experience.
+"""SVG(∞): Heess et al. 2015, algorithm 1. The policy gradient through a learnt model, along stretches of real steps.
 
 Whatever the model did not foresee in a real step is taken to have come from outside, as a new set point, a load or a
-sensor's noise does. So a stretch can be played again as the present policy would have played it, with the same surprises.
-The model then need only tell what difference the other actions would have made.
+sensor's noise does. So a stretch can be played again as the present policy would have played it, with the same
+surprises. The model then need only tell what difference the other actions would have made.
 """
 
 import functools
@@ -62,7 +62,7 @@ class SVG(ValueGradientAgent):
     warmup: int = setting(2_000, checks.whole(0), "Steps in which only the model learns")
     updates_per_step: float = by_task(
         checks.number(0.001, 10),
-        "Updates for each environment step: 1,200 over the budget, but 0.03 to 0.3",
+        "Updates for each environment step: 0.03 to 0.3, by the budget",
         static=True,
     )
     horizon: int = setting(128, checks.whole(1, 100_000), "Steps collected before their updates are made together")

@@ -25,6 +25,7 @@ from upslope.studies.code.bundle import CodeBundle, EnvBundle
 from upslope.training.api import train
 from upslope.training.settings.plan import CHECKS, Plan
 
+BASELINE = "baseline"  # in the place of an agent's label
 ATTEMPTS = 3  # at a run whose worker dies
 ENDLESS_SHARE = 0.2  # of the budget: past so many steps, the score of a task that seems endless begins no new episode
 
@@ -38,6 +39,7 @@ class Job:
     env_bundle: EnvBundle
     plan_bundle: CodeBundle
     changes: Mapping[str, Any]  # what a trial of a search changes in the agent's settings
+    baseline: CodeBundle | None = None
     x64: bool = field(default_factory=lambda: jax.config.values["jax_enable_x64"])
 
     @functools.cached_property
@@ -59,7 +61,7 @@ class Result:
     env: str
     agent: str
     seed: int
-    key: str  # names its files in the study's folder
+    key: str  # names its files in the study's folder; a baseline has none
     score: float | None = None  # the final policy's mean return
     episodes: int | None = None  # behind the score; format 1 did not keep this or the next
     capped: int | None = None  # how many of them were cut off before they ended
@@ -79,6 +81,10 @@ class Result:
     @classmethod
     def lost(cls, job: Job) -> Result:
         return cls.of(job, error=f"Its worker died {ATTEMPTS} times: it crashed, ran out of memory or was killed.")
+
+    @property
+    def is_baseline(self) -> bool:
+        return not self.key
 
     @property
     def rank(self) -> float:
@@ -109,6 +115,7 @@ def perform(job: Job) -> Result:
         arguments += source.env_args.values()
         plan: Plan = job.plan_bundle.open()
         settings = {name: getattr(plan, name) for name in CHECKS} | {"seed": job.seed}
+        baseline = job.baseline.open() if job.baseline else None
         with _stopwatch() as seconds:
 
             def record(row: dict[str, Any]) -> None:
@@ -117,7 +124,9 @@ def perform(job: Job) -> Result:
                 if row["eval_capped"]:
                     result.capped_steps.append(row["step"])
 
-            run = train(source.make, plan.agent, settings=settings, on_metrics=record, progress=False)
+            run = train(
+                source.make, plan.agent, settings=settings, baseline=baseline, on_metrics=record, progress=False
+            )
         with source.opened() as env:
             # Fewer episodes, and not shorter ones: another run of the study may be one that learnt to end them.
             allowance = ENDLESS_SHARE * plan.steps if seems_endless(run.policy, env) else math.inf
@@ -127,6 +136,7 @@ def perform(job: Job) -> Result:
         result.capped = found.capped
         cap = {CAP_KEY: steps} if (steps := episode_cap(run.policy)) else {}
         result.policy = run.policy
+        result.policy.baseline = None  # the user's code stays here
         result.policy.origin = dataclasses.replace(run.policy.origin, env=job.env_bundle.label | cap)
     except (Exception, SystemExit) as error:  # an environment that calls sys.exit fails its run, and not the study
         error.__notes__ = []  # they say how to resume the run, which stays in this worker

@@ -38,7 +38,10 @@ def draw(agents: list[list[Result]]) -> NotebookFigure:
     by_steps, by_seconds, final = figure.subplots(1, 3, sharey=True, width_ratios=(3, 3, 1.6))
     for i, runs in enumerate(agents):
         for column, axes in enumerate((by_steps, by_seconds)):
-            _band(axes, runs, column, colour(i))
+            if runs[0].is_baseline:
+                axes.axhline(statistics.iqm(np.array([run.rank for run in runs])), color=colour(i), linestyle="--")
+            else:
+                _band(axes, runs, column, colour(i))
         _final(final, runs, i)
     for axes in figure.axes:
         curve.tidy(axes)

@@ -12,7 +12,7 @@ import numpy as np
 from upslope.common.arrays import NumpyArray
 from upslope.reports.numbers import finite
 from upslope.studies.entries import Entry
-from upslope.studies.execution.jobs import Result
+from upslope.studies.execution.jobs import BASELINE, Result
 from upslope.studies.results import report, statistics
 from upslope.studies.results.tables import ResultTable, interval, marked, number, write_csv
 from upslope.studies.saving.study_folder import policy_file, write_text
@@ -75,6 +75,8 @@ class Comparison:
         for entry in entries:
             settings.setdefault(entry.env, {})[entry.agent] = entry.settings
         envs = list(settings)
+        if any(run.is_baseline for run in runs):
+            settings = {env: by_agent | {BASELINE: {}} for env, by_agent in settings.items()}
         agents = list(settings[envs[0]])
         ranks = np.array([[[run.rank for run in _runs_of(runs, env, agent)] for env in envs] for agent in agents])
         groups: dict[str | None, NumpyArray] = {env: ranks[:, [i]] for i, env in enumerate(envs)}
@@ -147,7 +149,7 @@ def _run_row(run: Result) -> dict[str, Any]:
         "error": run.error,
         "steps": steps,
         "seconds": seconds,
-        "policy": None if run.error else policy_file(run),
+        "policy": None if run.error or run.is_baseline else policy_file(run),
         "episodes": run.episodes,
         "capped": run.capped,
     }

@@ -10,7 +10,9 @@ from upslope.studies.entries import Entry
 
 ENVS_CODE = "environments' code"
 AGENTS_CODE = "agents' code"
+BASELINES_CODE = "baseline's code"
 DIFFERENCES = {
+    BASELINES_CODE: "its baseline was another, or cannot be shown to be the same",
     ENVS_CODE: "its environments' code or arguments were others, or cannot be shown to be the same",
     AGENTS_CODE: "its agents' own classes or modules were others, or cannot be shown to be the same",
 }
@@ -31,6 +33,7 @@ class Identity:
             ENVS_CODE: {entry.env: entry.env_bundle.bundle.digest for entry in self.entries},
             "agents": list(dict.fromkeys(entry.agent for entry in self.entries)),
             AGENTS_CODE: [entry.plan_bundle.digest for entry in self.entries],
+            BASELINES_CODE: self.entries[0].baseline and self.entries[0].baseline.digest,
             **self.terms,
             "settings": [entry.settings for entry in self.entries],
         }

@@ -5,12 +5,16 @@ import math
 from typing import Any
 
 from upslope.agents.base import Task
+from upslope.checkup.hidden_state import HiddenState
+from upslope.envs.adapters.python_env import StepReader
 from upslope.errors import UpslopeError
 from upslope.nn.layers import Network
 from upslope.spaces.actions import Actions
+from upslope.spaces.layout import ObservationLayout
 from upslope.spaces.observations import Observations
 from upslope.training.baseline import imitation
 from upslope.training.baseline.contest import Baseline, Contest
+from upslope.training.memory import suited_to_finding
 from upslope.training.settings.plan import Plan
 
 IMITATION_SHARE = 0.2  # of the budget of steps, at most
@@ -21,7 +25,10 @@ class BaselineStart:
     def __init__(self, baseline: Baseline, seconds: float = math.inf) -> None:
         self.contest = Contest(baseline, VERDICT_SECONDS * seconds)
         self._seconds = IMITATION_SECONDS * seconds
-        self._imitation: imitation.Imitation | None = None
+        self._played: list[imitation.Episode] = []
+        self._seen: Observations | None = None  # what read those episodes, and so holds their datum
+        self._found: HiddenState | None = None
+        self._clones: dict[ObservationLayout, Network] = {}
 
     def completed(self, plan: Plan, spaces: tuple[Any, Any]) -> Plan:
         """The plan with `imitation_steps`, if the baseline is to be imitated."""
@@ -29,7 +36,7 @@ class BaselineStart:
         can_imitate = all(actions.limited) and layout.reals and not layout.images
         if plan.imitation_steps and not can_imitate:
             raise UpslopeError("imitation_steps needs continuous actions with limits, real readings, and no images.")
-        if plan.imitation_steps and not self._imitation:  # the user's own, which no clock may cut short
+        if plan.imitation_steps:  # the user's own, which no clock may cut short
             self._seconds = math.inf
         if plan.starts_from_baseline or not can_imitate:
             return plan
@@ -39,19 +46,28 @@ class BaselineStart:
     def imitated(self, plan: Plan, task: Task, env: Any) -> tuple[Plan, Task, Network]:
         """The plan and the task as imitating left them, and the clone."""
         assert plan.imitation_steps is not None
-        self._imitation = self._imitation or imitation.imitate(
-            self.contest.baseline, env, task[:2], plan.seed, plan.imitation_steps, self._seconds, plan.memory is None
-        )
-        clone, observations, steps, _ = self._imitation
-        return dataclasses.replace(plan, imitation_steps=steps), task._replace(observations=observations), clone
+        observations = task.observations
+        if self._seen is None:
+            reader, baseline = StepReader(*task[:2]), self.contest.baseline
+            self._played = imitation.demonstrations(
+                baseline, env, reader, plan.seed, plan.imitation_steps, self._seconds
+            )
+            self._seen, self._found = observations, imitation.finding(self._played, task.layout)
+        observations.measure_from(self._seen.datum)
+        if plan.memory is None and task.layout.filters:
+            observations = suited_to_finding(observations, task.actions, self._found)
+        if (layout := observations.layout) not in self._clones:
+            self._clones[layout] = imitation.clone_of(self._played, layout, plan.seed)
+        plan = dataclasses.replace(plan, imitation_steps=sum(len(episode.applied) for episode in self._played))
+        return plan, task._replace(observations=observations), self._clones[layout]
 
     def notice(self, plan: Plan) -> str:
         if plan.residual:
             return "The policy corrects the baseline, and will need it beside it."
-        if not self._imitation:
+        if not self._played:
             return (
                 "The baseline is for comparison only. Training can start from one where actions are continuous and "
                 "have limits, and readings are real numbers."
             )
-        found = f" {self._imitation.found}." if self._imitation.found else ""
+        found = f" {self._found}." if self._found else ""
         return f"The policy starts as a copy of the baseline, learnt in {plan.imitation_steps:,} further steps.{found}"
