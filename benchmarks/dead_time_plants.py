@@ -70,7 +70,7 @@ class Servo(Loop):
     """An integrating plant: a motor's angle, seen through an encoder."""
 
     delay, hold, limits, set_points, load, resolution = 5, 100, (-12.0, 12.0), (-1.0, 1.0), 2.0, 2 * np.pi / 4096
-    settings = (10.1, 26.6, 5.3, 0.487, 0.032)
+    settings = (10.1, 27.0, 5.27, 0.5, 0.0273)
 
     def advance(self, voltage):
         self.state[1] += 0.02 * self.lag(0, self.factors[0] * (voltage - self.loads[0]), 7.5 * self.factors[1])
@@ -103,12 +103,41 @@ class Column(Loop):
     """Two coupled loops, each of whose actions moves both readings."""
 
     delay, hold, loops, set_points, load, noise = 6, 150, 2, (-0.25, 0.25), 0.1, 0.002
-    settings = (2.22, 13.6, 2.14, 0.875, 0.0546, 1.69, 14.7, 1.78, 1.12, 0.0728)
+    settings = (2.19, 13.7, 1.76, 0.883, 0.00875, 1.72, 15.1, 2.0, 1.14, 0.00798)
 
     def advance(self, reflux, steam):
         reflux, steam = self.factors[0] * (reflux + self.loads[0]), self.factors[1] * (steam + self.loads[1])
         top = self.lag(0, reflux, 16 * self.factors[2]) + self.lag(1, -0.5 * steam, 22)
         return [top, self.lag(2, steam, 14 * self.factors[3]) + self.lag(3, -0.45 * reflux, 11)]
+
+
+# No default was tuned on the two below.
+
+
+class Valve(Loop):
+    """A flow through an equal-percentage valve, which sticks until it is asked to move by 1% of its travel."""
+
+    delay, hold, limits, set_points, load, noise = 8, 150, (0.0, 100.0), (15.0, 50.0), 4.0, 0.2
+    settings = (0.829, 10.8, 2.23, 1.05, 0.768)
+
+    def advance(self, asked):
+        if abs(asked - self.state[0]) > self.factors[2]:
+            self.state[0] = asked
+        flow = 100 * self.factors[0] * (20 ** (self.state[0] / 100) - 1) / 19
+        return [self.lag(1, flow + self.loads[0], 8 * self.factors[1])]
+
+
+class Hoist(Loop):
+    """A lightly damped resonance behind a dead time, seen through a coarse sensor."""
+
+    delay, hold, load, resolution = 10, 200, 0.15, 0.004
+    settings = (0.3, 7.98, 16.5, 2.0, 0.0217)
+
+    def advance(self, force):
+        frequency, pull = 0.12 * self.factors[1], self.factors[0] * (force + self.loads[0]) - self.state[1]
+        self.state[0] += frequency * (frequency * pull - 0.7 * self.factors[2] * self.state[0])
+        self.state[1] += self.state[0]
+        return [self.state[1]]
 
 
 PLANTS = {plant.__name__.lower(): plant for plant in Loop.__subclasses__()}

@@ -10,11 +10,11 @@ from dead_time_plants import HOLDS, PID, PLANTS
 from scipy import optimize
 
 SEEDS = range(1_000, 1_016)  # none of which scores anything
-SETTLED = 0.02  # of the set points' range: how far the output may still swing in the last fifth of any hold
+SETTLED = 0.02  # of the set points' range: how far the output may still swing in the last fifth of 9 holds in 10
 
 
 def cost(log_settings, plant):
-    pid, lost, swing = PID(plant, np.exp(log_settings)), 0.0, 0.0
+    pid, lost, swings = PID(plant, np.exp(log_settings)), 0.0, []
     for seed in SEEDS:
         obs, outputs = plant.reset(seed=seed)[0], []
         pid.reset()
@@ -23,8 +23,8 @@ def cost(log_settings, plant):
             outputs.append(plant.outputs)
             lost -= reward
         at_rest = np.reshape(outputs, (HOLDS, plant.hold, -1))[:, -plant.hold // 5 :]
-        swing = max(swing, np.ptp(at_rest, axis=1).max() / np.ptp(plant.set_points))
-    return lost / len(SEEDS) * max(1.0, swing / SETTLED)
+        swings.append(np.ptp(at_rest, axis=1) / np.ptp(plant.set_points))
+    return lost / len(SEEDS) * max(1.0, np.quantile(swings, 0.9) / SETTLED)
 
 
 def tuned(plant):

@@ -10,7 +10,8 @@ from upslope.testing.probes import CompiledProbe, DiscreteCompiledProbe
 DEEP, BANDITS = ("ddpg", "td3", "sac"), ("copdac-b", "sac-b")
 GRADIENT, TABLES = ("reinforce", "a2c", "ppo"), ("q-learning", "sarsa")
 # Those that take any environment. test_apg.py holds `apg`, which takes only compiled ones, to the same rules.
-AGENTS = [name for name in registry.AGENTS if name != "apg"]
+# `svg` has the same learner, and is tried on a plant in test_baseline.py.
+AGENTS = [name for name in registry.AGENTS if name not in ("apg", "svg")]
 DISCRETE = ("dqn", *TABLES)
 
 

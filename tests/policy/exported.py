@@ -103,7 +103,7 @@ class Onnx:
 
     def batch(self, observations, **others):
         """The actions one by one, and every output by name."""
-        seen, space, layout = self.policy.observation_space, self.policy.action_space, self.policy.observations.layout
+        seen, space, layout = self.policy.observations.space, self.policy.action_space, self.policy.observations.layout
         feed = {}
         for (name, port), (path, _) in zip(self.inputs.items(), leaves(seen), strict=False):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
@@ -150,6 +150,9 @@ class C:
         remembers, masked = policy.observations.layout.memory is not None, bool(policy.actions.choices)
         memory = "&memory, " if remembers else ""
         plain = f"p_act({memory}o, a)" if "p_act(" in comment else f"p_act_masked({memory}o, 0, a)"
+        if policy.is_correction:  # the baseline's action follows the observation
+            plain = f"p_act({memory}o, o + P_OBSERVATION_SIZE, a)"
+        size = policy.observations.layout.frame_size
         self.takes = given
         (folder / "shim.c").write_text(f"""
             #include "p.h"
@@ -158,9 +161,9 @@ class C:
             extern "C"
             #endif
             int call(const double *in, const uint8_t *mask, double *out) {{
-                {given} o[P_OBSERVATION_SIZE]; {taken} a[P_ACTION_SIZE]; int i, fault;
+                {given} o[{size}]; {taken} a[P_ACTION_SIZE]; int i, fault;
                 if (!in) {{ {"p_reset(&memory);" if remembers else ""} return !mask; }}
-                for (i = 0; i < P_OBSERVATION_SIZE; i++) o[i] = ({given})in[i];
+                for (i = 0; i < {size}; i++) o[i] = ({given})in[i];
                 fault = {f"mask ? p_act_masked({memory}o, mask, a) : {plain}" if masked else plain};
                 for (i = 0; i < P_ACTION_SIZE; i++) out[i] = (double)a[i];
                 return fault;
@@ -174,7 +177,7 @@ class C:
 
     def __call__(self, obs, mask=None):
         flat = np.concatenate(
-            [np.ravel(at(obs, path)) for path, _ in leaves(self.policy.observation_space)], dtype=float
+            [np.ravel(at(obs, path)) for path, _ in leaves(self.policy.observations.space)], dtype=float
         )
         out, values = np.full(self.policy.actions.size, np.nan), {}
         self.fault = bool(self.call(flat.ctypes, None if mask is None else np.array(mask, np.uint8).ctypes, out.ctypes))

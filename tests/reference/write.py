@@ -16,7 +16,7 @@ from upslope.agents.registry import AGENTS, agent_class
 from upslope.storage.files import FORMAT_VERSION
 
 SMALL = {"hidden": (4,), "critic_hidden": (4,), "batch_size": 4, "warmup": 8, "tilings": 2, "tiles": 2}
-SMALL |= {"table_size": 64, "longest_episode": 16, "filters": (2,), "epochs": 1}
+SMALL |= {"table_size": 64, "longest_episode": 16, "filters": (2,), "epochs": 1, "lookahead": 4}
 
 
 class Everything(gymnasium.Env):
@@ -48,6 +48,7 @@ def cases():
         env = {"dqn": "CartPole-v1", "q-learning": "Taxi-v4", "sarsa": "CliffWalking-v1"}.get(name, "Pendulum-v1")
         yield name, name, "upslope/Pendulum-v1" if name == "apg" else env, {}
     yield "filters", "td3", "Pendulum-v1", {"track": {1: 0}, "memory": 2}
+    yield "limited", "ddpg", "Pendulum-v1", {"rate_limit": 0.5, "imitation_steps": 200}
     yield "compiled", "sac", "upslope/Pendulum-v1", {"history": 2}
     yield "network", "copdac-q", "Pendulum-v1", {"approximator": "network"}
     yield "q-critic", "a2c", "CartPole-v1", {"q_critic": True}
@@ -67,7 +68,11 @@ def answers(policy):
         if isinstance(obs, dict):
             obs = {"camera": np.uint8(255 * wave[:25].reshape(5, 5)), "rest": (obs["rest"][0], k % 3 - 1)}
         found += gymnasium.spaces.flatten(policy.action_space, policy(obs)).tolist()
-        found += [policy.value(obs)] if policy.origin.agent not in ("apg", "copdac-b", "sac-b") else []
+        found += (
+            [policy.value(obs)]
+            if not policy.actuation and policy.origin.agent not in ("apg", "svg", "copdac-b", "sac-b")
+            else []
+        )
     return found
 
 
@@ -80,7 +85,10 @@ if __name__ == "__main__":
         small |= {"num_envs": 2} if agent == "apg" else {}
         small |= {"horizon": 8} if known.get("horizon", 1) > 1 else {}
         with tempfile.TemporaryDirectory() as out:
-            run = upslope.train(env, agent_class(agent), settings=small | settings, steps=400, stop_at=43, out=out)
+            baseline = (lambda obs: -0.2 * obs[2:]) if "imitation_steps" in settings else None
+            run = upslope.train(
+                env, agent_class(agent), baseline=baseline, settings=small | settings, steps=400, stop_at=43, out=out
+            )
             (folder / case).mkdir()
             for file in ("policy.safetensors", "checkpoint.safetensors"):
                 shutil.copy(Path(out, file), folder / case)

@@ -40,9 +40,14 @@ class Lag(upslope.Env):
     ("env", "options", "told"),
     [
         (Lag(), {"track": {1: 0}}, "apg, which follows the environment's own gradient"),
-        (Lag(hidden=True), {"track": {1: 0}}, "sac, since no derivative of the reward passes through the dynamics"),
+        (
+            Lag(hidden=True),
+            {"track": {1: 0}},
+            "svg, which learns a model of the plant since no derivative of the reward passes through the dynamics",
+        ),
         (Lag(), {}, "sac, which suits its spaces"),
-        (Lag(), {"track": {1: 0}, "steps": 20_000}, "sac, which suits its spaces"),
+        (Lag(), {"track": {1: 0}, "steps": 20_000}, "svg, which learns a model of the plant"),
+        (Lag(), {"track": {1: 0}, "steps": 2_000}, "sac, which suits its spaces"),
         (Lag(), {"track": {1: 0}, "settings": {"batch_size": 64}}, "sac, which suits its spaces"),
     ],
 )
@@ -86,9 +91,15 @@ def test_a_run_that_falls_behind_is_cut_short_and_its_settings_repeat_it(clock, 
     assert same_state(run, upslope.train(clock, settings=settings, progress=False))
 
 
+def test_with_steps_as_well_the_seconds_go_into_updates(clock):
+    settings = {"hidden": (16, 16), "batch_size": 32, "warmup": 64, "eval_every": 0}
+    run = upslope.train(clock, "td3", steps=128, seconds=10, settings=settings, progress=False)
+    assert (round(clock.now / clock.pace), run.agent.updates_per_step) == (128, timing.MOST_UPDATES)
+
+
 @pytest.mark.parametrize(
     ("seconds", "options", "message"),
-    [(0.1, {}, "leaves no time to learn"), (0, {}, "above 0"), (10, {"steps": 500}, "not both")],
+    [(0.1, {}, "leaves no time to learn"), (0, {}, "above 0")],
 )
 def test_a_budget_that_cannot_be_kept_is_refused_and_leaves_no_folder(clock, seconds, options, message, tmp_path):
     with pytest.raises(upslope.UpslopeError, match=message):

@@ -17,8 +17,8 @@ from upslope.common.checks import one_of, optional, whole
 from upslope.data.transition import Transition
 from upslope.errors import UpslopeError, unknown
 from upslope.nn import pytrees  # noqa: F401
+from upslope.nn.actuation import Actuation
 from upslope.nn.layers import Heads
-from upslope.policy.actuation import Actuation
 from upslope.spaces.actions import Actions
 from upslope.spaces.layout import ObservationLayout
 from upslope.spaces.observations import Observations

@@ -17,10 +17,10 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from upslope.agents.choice import suited_agent
-from upslope.checkup import hidden_state
 from upslope.checkup.readings import Readings
 from upslope.common import checks
 from upslope.common.arrays import Array, NumpyArray
+from upslope.data import hidden_state
 from upslope.envs.adapters.python_env import PythonEnv, StepReader, layers
 from upslope.envs.loading.source import Source, is_compiled, is_vector, spaces_of
 from upslope.envs.vector.autoreset import Autoreset

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, jaxpr_as_fun
 
-from upslope.common.arrays import Array, Scalar, Tree
+from upslope.common.arrays import Array, Tree
 
 JUMP_WIDTH = 0.3  # of the deviation, among the copies, of the distance from a jump
 ROUNDINGS = ("round", "floor", "ceil")
@@ -161,19 +161,3 @@ def _with_slope_of(other: Array, value: Array) -> Array:
 
 
 _with_slope_of.defjvp(lambda primals, tangents: (primals[1], tangents[0].astype(primals[1].dtype)))
-
-
-def damped(tree: Tree, decay: Scalar) -> Tree:
-    return jax.tree.map(lambda x: _damped_array(x, decay) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree)
-
-
-@jax.custom_vjp
-def _damped_array(x: Array, decay: Scalar) -> Array:
-    """`x` itself. Its derivative is multiplied by `decay`, and dropped where it is not finite, as that of √0 is not."""
-    return x
-
-
-_damped_array.defvjp(
-    lambda x, decay: (x, decay),
-    lambda decay, gradient: (jnp.where(jnp.isfinite(gradient), decay * gradient, 0).astype(gradient.dtype), None),
-)

@@ -9,9 +9,9 @@ from gymnasium import spaces
 
 from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
+from upslope.nn.actuation import Actuation
 from upslope.nn.layers import LAYERS, Beside, Heads, Network, Sizes, stored_kind
 from upslope.policy import shapes
-from upslope.policy.actuation import Actuation
 from upslope.policy.shapes import require
 from upslope.spaces.actions import Actions
 from upslope.spaces.layout import ObservationLayout

@@ -10,10 +10,10 @@ import numpy as np
 
 from upslope.common.arrays import Array, NumpyArray, all_finite
 from upslope.errors import UpslopeError
+from upslope.nn.actuation import Actuated, Actuation
 from upslope.nn.features import needs_doubles
 from upslope.nn.layers import Heads, Network, forward
 from upslope.policy import document
-from upslope.policy.actuation import Actuated, Actuation
 from upslope.policy.controllers import flat_action, require_callable, reset
 from upslope.policy.export import export
 from upslope.policy.export.exported import Exported

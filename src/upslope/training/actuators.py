@@ -5,9 +5,9 @@ import numpy as np
 from upslope.agents.base import Task
 from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
+from upslope.nn.actuation import Actuation
 from upslope.nn.layers import Network, Standardise
 from upslope.nn.networks import select
-from upslope.policy.actuation import Actuation
 from upslope.spaces.actions import Actions
 from upslope.training.drivers.moves import MoveCost
 from upslope.training.settings.plan import Plan

@@ -225,7 +225,8 @@ class RunBuilder:
             return
         if is_compiled(env) or not self._in_training(env):
             self.eval_env = env
-            require_same(self.task.observations.space, spaces_of(env)[0], "observation")
+            seen: Any = self.task.observations.space
+            require_same(seen[0] if self.plan.residual else seen, spaces_of(env)[0], "observation")
             require_same(self.task.actions.space, spaces_of(env)[1], "action")
         elif self.eval_source:
             raise UpslopeError(

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from upslope.agents.base import Task
-from upslope.checkup import hidden_state
-from upslope.checkup.hidden_state import STEPS
+from upslope.data import hidden_state
+from upslope.data.hidden_state import STEPS
 from upslope.data.transition import Transition
 from upslope.storage.state import named_arrays, restore
 from upslope.training.builder import RunBuilder

@@ -4,7 +4,7 @@ from typing import Any
 
 from upslope.agents.base import Agent, ModelAgent
 from upslope.agents.registry import is_built_in
-from upslope.checkup.hidden_state import HiddenState
+from upslope.data.hidden_state import HiddenState
 from upslope.envs.description import Description
 from upslope.errors import UpslopeError
 from upslope.spaces.actions import Actions

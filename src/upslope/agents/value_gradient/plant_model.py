@@ -51,7 +51,7 @@ class PlantModel(NamedTuple):
         return (self.still.mean < STANDS_STILL) & ~np.isin(np.arange(layout.reals), set_points)
 
     def causes(self, units: Units, obs: Array, applied: Array) -> Array:
-        """The inputs of the dynamics. A set point is none: it moves a plant only through the actions that it prompts."""
+        """The inputs of the dynamics. A set point is none: it moves a plant only by the actions that it prompts."""
         layout = units.layout
         x = jnp.clip(standardiser(units.obs, layout)(measurements(layout, obs)), -FURTHEST, FURTHEST)
         if layout.filters:

@@ -19,12 +19,12 @@ from upslope.agents.value_gradient.base import State, ValueGradientAgent
 from upslope.agents.value_gradient.plant_model import PlantModel, changes_in
 from upslope.common import checks
 from upslope.common.arrays import Array, ceil_div, clip
-from upslope.compiling.surrogates import damped
 from upslope.data.replay import Replay
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.errors import UpslopeError
+from upslope.nn.actuation import Actuation
+from upslope.nn.damping import damped
 from upslope.nn.features import action_features
-from upslope.policy.actuation import Actuation
 from upslope.storage.names import stored_as
 
 USUAL_UPDATES, UPDATES_PER_STEP = 1_200, (0.03, 0.3)

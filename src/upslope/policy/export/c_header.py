@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from upslope.errors import UpslopeError
-from upslope.policy.actuation import Actuation
+from upslope.nn.actuation import Actuation
 from upslope.policy.export.c_code import C_TYPES, INDENT, Code, Printer, forward
 from upslope.policy.export.exported import ActuationTrace, Exported, MemoryTrace, finite_bounds
 from upslope.policy.shapes import Vector

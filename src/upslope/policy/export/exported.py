@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from upslope.common.arrays import NumpyArray
+from upslope.nn.actuation import Actuation
 from upslope.nn.layers import Network
 from upslope.nn.symbolic import Symbol, as_operand
-from upslope.policy.actuation import Actuation
 from upslope.spaces.actions import Actions
 from upslope.spaces.memory import Memory
 from upslope.spaces.observations import Observations

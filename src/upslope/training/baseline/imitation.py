@@ -14,18 +14,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.checkup import hidden_state
 from upslope.common.arrays import Array, NumpyArray, clip, scalar
 from upslope.compiling import programs, streams
 from upslope.compiling.streams import Purpose
+from upslope.data import hidden_state
 from upslope.data.units.moments import Moments
-from upslope.data.units.running import standardiser
+from upslope.data.units.running import Units
 from upslope.envs.adapters.python_env import StepReader
 from upslope.errors import EnvError
 from upslope.evaluation.episodes import Plant, plant_of
 from upslope.evaluation.evaluation import cap_for
 from upslope.nn import networks as nn
-from upslope.nn.features import feature_layers, measurements
+from upslope.nn.features import measurements
 from upslope.nn.layers import Network, Standardise, forward
 from upslope.nn.soap import Soap
 from upslope.policy.controllers import legal_action
@@ -100,7 +100,7 @@ def clone_of(played: list[Episode], layout: ObservationLayout, seed: int) -> Net
     wanted = np.concatenate([episode.wanted for episode in played])
     readings = measurements(layout, obs).astype(float)
     moments = Moments(scalar(1), *(x.astype(np.float32) for x in (readings.mean(0), readings.var(0))))
-    features = feature_layers(layout, (standardiser(moments, layout),))
+    features = Units.empty(layout, 1)._replace(obs=moments).features()
     spread = np.maximum(wanted.std(0), 0.01)
     to_action = Standardise(-wanted.mean(0) / spread, 1 / spread)
     learner = Soap.of(nn.with_shortcut(HIDDEN, layout.feature_size, wanted.shape[1], rng))

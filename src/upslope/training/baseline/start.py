@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from upslope.agents.base import Task
-from upslope.checkup.hidden_state import HiddenState
+from upslope.data.hidden_state import HiddenState
 from upslope.envs.adapters.python_env import StepReader
 from upslope.errors import UpslopeError
 from upslope.nn.layers import Network

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 
 from upslope.agents.base import ModelAgent
 from upslope.common.arrays import Array
-from upslope.compiling.surrogates import damped, with_slopes
+from upslope.compiling.surrogates import with_slopes
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.errors import NoGradientError, UpslopeError
+from upslope.nn.damping import damped
 from upslope.training.drivers.state import RunState, draw_noise, update_step
 from upslope.training.drivers.ticks import NO_FAULT, Acting, Setup, faults_in, take_step
 

@@ -12,7 +12,7 @@ from upslope.compiling import programs, streams
 from upslope.compiling.streams import Purpose
 from upslope.data.transition import Transition
 from upslope.envs.vector.compiled import CompiledVectorEnv, EnvStates
-from upslope.policy.actuation import Actuation
+from upslope.nn.actuation import Actuation
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
 from upslope.training.drivers.moves import MoveCost
