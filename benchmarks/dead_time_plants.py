@@ -70,7 +70,7 @@ class Servo(Loop):
     """An integrating plant: a motor's angle, seen through an encoder."""
 
     delay, hold, limits, set_points, load, resolution = 5, 100, (-12.0, 12.0), (-1.0, 1.0), 2.0, 2 * np.pi / 4096
-    settings = (10.1, 27.0, 5.27, 0.5, 0.0273)
+    settings = (11.1, 26.0, 5.53, 0.504, 0.0252)
 
     def advance(self, voltage):
         self.state[1] += 0.02 * self.lag(0, self.factors[0] * (voltage - self.loads[0]), 7.5 * self.factors[1])
@@ -81,7 +81,7 @@ class Heater(Loop):
     """A long dead time and two lags, with a noisy thermometer: degrees above ambient, for a percentage of power."""
 
     delay, hold, limits, set_points, load, noise, resolution = 20, 250, (0.0, 100.0), (20.0, 55.0), 8.0, 0.1, 0.1
-    settings = (1.47, 52.2, 10.4, 1.02, 0.916)
+    settings = (1.63, 49.1, 10.6, 0.912, 0.00894)
 
     def advance(self, power):
         element = self.lag(0, self.factors[0] * (power + self.loads[0]), 8 * self.factors[1])
@@ -118,7 +118,7 @@ class Valve(Loop):
     """A flow through an equal-percentage valve, which sticks until it is asked to move by 1% of its travel."""
 
     delay, hold, limits, set_points, load, noise = 8, 150, (0.0, 100.0), (15.0, 50.0), 4.0, 0.2
-    settings = (0.829, 10.8, 2.23, 1.05, 0.768)
+    settings = (0.864, 9.69, 2.75, 1.26, 0.665)
 
     def advance(self, asked):
         if abs(asked - self.state[0]) > self.factors[2]:
