@@ -184,8 +184,11 @@ def evaluate(
 
 def _report(answer: Answer, start: Callable[[], Run], flags: dict[str, str | None]) -> None:
     """Train, and say how it went, even after Ctrl-C. `flags` are those that `upslope resume` must be given again."""
+    from upslope.reports.progress import CLOSING_LINES_FOLLOW
+
     try:
-        run = start()
+        with CLOSING_LINES_FOLLOW.set(True):
+            run = start()
     except upslope.Interrupted as interrupt:
         run = interrupt.run
         answer.status = 130

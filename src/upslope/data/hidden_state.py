@@ -35,7 +35,7 @@ class HiddenState(NamedTuple):
         if not self.dead_time:
             return "One reading does not give the state: what follows it depends on the past"
         steps = "1 step" if self.dead_time == 1 else f"{self.dead_time} steps"
-        return f"One reading does not give the state: there is about {steps} of dead time"
+        return f"One reading does not give the state: the plant has about {steps} of dead time"
 
 
 def find(steps: Steps) -> HiddenState | None:

@@ -23,7 +23,7 @@ LOOSE_LIMIT = 1e6  # a wider range than this tells nothing of where the states l
 def panels(policy: Policy, visited: NumpyArray | None, title: str) -> list[Callable[[Any], None]]:
     """`visited` holds encoded observations, whose range serves for an entry with no limits."""
     codec = policy.observations
-    if codec.layout.frame_size != 2 or codec.layout.memory is not None or policy.mask_from:
+    if codec.layout.frame_size != 2 or codec.layout.memory is not None or policy.mask_from or policy.is_correction:
         return []
     grid = _grid(codec, visited)
     if grid is None:

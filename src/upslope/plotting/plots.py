@@ -70,7 +70,7 @@ def plot(
     played = {
         i: predictions.play(one.policy, one.source, one.discount)
         for i, one in enumerate(opened)
-        if one.policy and one.source and one.discount is not None
+        if one.policy and not one.policy.actuation and one.source and one.discount is not None
     }
     diagnostics = dict.fromkeys(name for one in opened for row in one.metrics[:1] for name in row)
     panels: list[Panel] = [partial(_returns, opened)]

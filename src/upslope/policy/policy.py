@@ -50,7 +50,7 @@ class Origin:
 class Policy:
     """Call it with one observation, or a batch of them.
 
-    If it was trained with `track`, `memory` or `history`, it remembers earlier calls: `reset` it for each episode.
+    If it has memory or `history`, it remembers earlier calls: `reset` it for each episode.
     """
 
     def __init__(
@@ -298,6 +298,8 @@ class Policy:
             usual_masks=self.usual_masks,
             names=origin.env.get("signals", {}),
             dt=origin.env.get("dt"),
+            is_correction=self.is_correction,
+            observation_space=self.observation_space,
         )
         export(exported, path)
 

@@ -3,6 +3,7 @@
 import datetime
 import html
 import time
+from contextvars import ContextVar
 from typing import Any
 
 from rich.console import Console
@@ -10,6 +11,7 @@ from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
 SECONDS_BETWEEN_LINES = 5.0
+CLOSING_LINES_FOLLOW = ContextVar("closing lines follow", default=False)  # as they do on the command line
 
 
 class Progress:
@@ -22,6 +24,10 @@ class Progress:
 
     def say(self, text: str, style: str | None = None) -> None:
         self._console.print(text, style=style, emoji=False, soft_wrap=not self._console.is_jupyter)
+
+    def conclude(self, text: str) -> None:
+        if not CLOSING_LINES_FOLLOW.get():
+            self.say(text)
 
     def settings(self, settings: dict[str, Any]) -> None:
         def as_typed(value: Any) -> str:

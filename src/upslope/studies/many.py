@@ -66,6 +66,8 @@ def train_many(
 ) -> list[Member]:
     """Train each (agent, seed) as `upslope.train` would, and evaluate it at evenly spaced steps from 0 to `steps`.
 
+    Unlike `train`, it gives no policy a memory of its own accord.
+
     `on_progress` is called, from several threads, with the number of steps taken since its last call.
     """
     source = Source(env, env_args)

@@ -23,8 +23,11 @@ def actuation_for(plan: Plan, task: Task, clone: Network = ()) -> Actuation | No
         centres, half_ranges = actions.centres.astype(np.float32), actions.half_ranges.astype(np.float32)
         base = select(layout.size, first, actions.size), Standardise(centres, half_ranges)
         return Actuation(layout, base, residual=_bound("residual", plan.residual, actions))
-    rate_limit = None if plan.rate_limit is None else _bound("rate_limit", plan.rate_limit, actions)
-    return Actuation(layout, clone, rate_limit=rate_limit) if clone or plan.rate_limit else None
+    return Actuation(layout, clone, rate_limit=rate_limit_for(plan, actions)) if clone or plan.rate_limit else None
+
+
+def rate_limit_for(plan: Plan, actions: Actions) -> NumpyArray | None:
+    return None if plan.rate_limit is None else _bound("rate_limit", plan.rate_limit, actions)
 
 
 def move_cost_for(plan: Plan, task: Task) -> MoveCost | None:
@@ -41,7 +44,8 @@ def require_suited(plan: Plan, actions: Actions) -> None:
 
 
 def _for_each(name: str, given: float | tuple[float, ...], actions: Actions) -> NumpyArray:
-    if not (all(actions.limited) and actions.half_ranges.all()):
+    is_rounded = any(part.space.dtype.kind != "f" for part in actions.ranges)
+    if is_rounded or not (all(actions.limited) and actions.half_ranges.all()):
         raise UpslopeError(f"{name} needs continuous actions, each with a finite range, and not {actions.space}.")
     if np.size(given) not in (1, actions.size):
         raise UpslopeError(f"{name} has {np.size(given)} numbers, but an action has {actions.size}.")

@@ -200,7 +200,8 @@ def new_trainer(
     given = dict(given)
     device = given.pop("device", CPU)  # no part of the plan: it says where the run is, not what it is
     with on(device):
-        builder = RunBuilder(Source(env, env_args), None if eval_env is None else Source(eval_env), start)
+        source = env if isinstance(env, Source) else Source(env, env_args)  # a study has one already
+        builder = RunBuilder(source, None if eval_env is None else Source(eval_env), start)
         stack.callback(builder.close)
         plan, heading = planned(builder, agent, given)
     display = Progress(progress)

@@ -38,7 +38,7 @@ def require_model(agent: Agent, env: Any) -> None:
     if isinstance(agent, ModelAgent) and not is_compiled(env):
         raise UpslopeError(
             f"{agent.name} takes gradients through the environment, which must be a compiled one: a subclass of "
-            f"upslope.Env. For any other, use sac."
+            f"upslope.Env. For any other, use svg or sac."
         )
 
 
@@ -104,24 +104,22 @@ class RunBuilder:
             if self.start and plan.imitation_steps:
                 plan.agent.ready_for(task)  # what it would refuse is refused before any step is taken
                 plan, task, clone = self.start.imitated(plan, task, self.first)
-        plan = dataclasses.replace(plan, agent=plan.agent.ready_for(task))
-        return plan, task._replace(actuation=actuators.actuation_for(plan, task, clone))
+        actuation = actuators.actuation_for(plan, task, clone)
+        task = task._replace(actuation=actuation, from_baseline=plan.starts_from_baseline)
+        return dataclasses.replace(plan, agent=plan.agent.ready_for(task)), task
 
     def give_memory(self, observations: Observations, first_steps: Transition) -> None:
         """Go on with a new agent that sees these observations, and has been through the run's steps so far."""
-        before, layout, agent, seed = self.driver, self.task.layout, self.plan.agent, self.plan.seed
-        self.task = self.task._replace(observations=observations)
-        self.driver = self._driver_at(state.initial(agent, self.task, seed), 0)
-        if isinstance(self.driver, Collector):
-            self.driver.relive(first_steps, layout, before.state().envs)
+        before, task = self.driver, self.task._replace(observations=observations)
+        driver = self._driver_at(task, state.initial(self.plan.agent, task, self.plan.seed), 0)
+        if isinstance(driver, Collector):
+            driver.relive(first_steps, self.task.layout, before.state().envs)
         else:  # a compiled environment is simply played again
-            self.driver.advance(before.steps)
-        self.driver.learner = self.driver.learner._replace(totals=self._totals_after(before))
-
-    def _totals_after(self, before: Driver) -> state.EpisodeTotals:
-        """Episodes that a row of metrics has counted are not counted again."""
-        running = self.driver.learner.totals.running
-        return state.on_device(state.copied(before.learner.totals._replace(running=running)))
+            driver.advance(before.steps)
+        # Episodes that a row of metrics has counted are not counted again.
+        totals = before.learner.totals._replace(running=driver.learner.totals.running)
+        driver.learner = driver.learner._replace(totals=state.on_device(state.copied(totals)))
+        self.task, self.driver = task, driver  # last, so that a run which is stopped before this stays as it was
 
     def signal_names(self, past: Run | None) -> dict[str, Any]:
         """What a policy's origin holds of the environment's description, to label its exports."""
@@ -132,7 +130,7 @@ class RunBuilder:
     @contextmanager
     def judging_env(self) -> Iterator[Any]:
         """Where a policy and its baseline are compared, before training begins or once it has ended."""
-        members = self._vector_env.members if self._vector_env else self._envs
+        members = self._envs or (self._vector_env.members if self._vector_env else [])
         if self.eval_env is not None:
             yield self.eval_env
         elif members and not self.eval_source:  # there may be no second copy to be had
@@ -162,12 +160,12 @@ class RunBuilder:
             self._vector_env,
         )  # left open by a pause
         if self._is_compiled():
-            return self._driver_at(start, past.steps if past else 0, past)
+            return self._driver_at(self.task, start, past.steps if past else 0, past)
         if past:
             start = restore(start, past.arrays)  # a checkpoint that does not fit is refused before any worker starts
         if not (live or isinstance(self.source.instance, ExternalEnv)):
             self._vector_env = self._open_vector_env()
-        driver = self._driver_at(start, past.steps if past else 0)
+        driver = self._driver_at(self.task, start, past.steps if past else 0)
         if isinstance(driver, SteppingDriver) and not live:
             # A user's environment may drive real hardware, so its actions are repeated only on request.
             may_replay = self.source.simulator or replay_episode or is_compiled(self.first)
@@ -175,13 +173,13 @@ class RunBuilder:
             self.lost_episode = past is not None and not restored
         return driver
 
-    def _driver_at(self, start: state.RunState, steps: int, past: Run | None = None) -> Driver:
-        agent, seed, move_cost = self.plan.agent, self.plan.seed, actuators.move_cost_for(self.plan, self.task)
+    def _driver_at(self, task: Task, start: state.RunState, steps: int, past: Run | None = None) -> Driver:
+        agent, seed, move_cost = self.plan.agent, self.plan.seed, actuators.move_cost_for(self.plan, task)
         if self._vector_env:
-            return SteppingDriver(self._vector_env, agent, self.task, seed, start, steps, move_cost)
+            return SteppingDriver(self._vector_env, agent, task, seed, start, steps, move_cost)
         if not self._is_compiled():
-            return Collector(agent, self.task, seed, start, steps, move_cost)
-        setup = compiled.set_up(agent, self.task, self.first, seed, move_cost)
+            return Collector(agent, task, seed, start, steps, move_cost)
+        setup = compiled.set_up(agent, task, self.first, seed, move_cost)
         start = compiled.started(setup, start)
         return compiled.CompiledDriver(setup, restore(start, past.arrays) if past else start, steps)
 

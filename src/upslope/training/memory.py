@@ -21,8 +21,10 @@ def filters_for(plan: Plan, env: Any, spaces: tuple[Any, Any]) -> Filters | None
     layout = Observations(spaces[0], plan.agent.history).layout
     asked = next((name for name in ("track", "rate_limit", "move_cost", "memory") if getattr(plan, name)), None)
     if asked is None:
+        settings = plan.agent.settings()
+        reads_raw = settings.get("features") or settings.get("approximator") == "tiles"
         # Most baselines have a state of their own, such as an integral.
-        if not (plan.starts_from_baseline and plan.memory is None and _can_hold_filters(layout)):
+        if not (plan.starts_from_baseline and plan.memory is None and _can_hold_filters(layout)) or reads_raw:
             return None
     elif plan.memory == 0:
         raise UpslopeError(f"{asked} needs the policy to remember earlier steps, so memory cannot be 0.")
@@ -62,7 +64,7 @@ def notice(found: HiddenState, layout: ObservationLayout) -> str:
     assert layout.filters is not None
     return (
         f"{found}. So the policy remembers its last {layout.filters.lags} actions and the trend of each reading. "
-        f"Call its reset() as each episode begins."
+        f"Call its reset() as each episode begins. For a policy with no memory, set memory=0."
     )
 
 

@@ -146,7 +146,7 @@ class Trainer:
             vars(error).setdefault("run", run)
             error.add_note(f"Training had finished. The run is in {run.out or "this exception's `run`"}.")
             raise
-        self.progress.say(str(run.verdict))
+        self.progress.conclude(str(run.verdict))
 
     def _advance(self, stop_at: int | None, signals: list[int]) -> None:
         count, chunk = self.plan.num_envs, 1
@@ -203,12 +203,13 @@ class Trainer:
     def _watch_first_steps(self, first_steps: FirstSteps) -> None:
         if not first_steps.take(self.driver.state().rollout, self.driver.steps):
             return
-        self._first_steps, task = None, self.builder.task
+        task = self.builder.task
         if found := first_steps.finding():
             observations = memory.suited_to_finding(task.observations, task.actions, found, self.plan.agent.usual_lags)
             if observations is not task.observations:
                 self.builder.give_memory(observations, first_steps.steps)
             self.progress.say(memory.notice(found, observations.layout))
+        self._first_steps = None
 
     def _show_progress(self, steps: int, now: float) -> None:
         self._rates.append((steps - self._rate_step) / (now - self._rate_time))

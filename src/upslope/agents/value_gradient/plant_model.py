@@ -47,8 +47,8 @@ class PlantModel(NamedTuple):
 
     def responds(self, layout: ObservationLayout) -> Array:
         """For each reading, whether it is the plant's own, and not given from outside."""
-        set_points = [wanted for _, wanted in layout.filters.tracked] if layout.filters else []
-        return (self.still.mean < STANDS_STILL) & ~np.isin(np.arange(layout.reals), set_points)
+        tracked, places = np.reshape(layout.filters.tracked if layout.filters else (), (-1, 2)), np.arange(layout.reals)
+        return np.isin(places, tracked[:, 0]) | ((self.still.mean < STANDS_STILL) & ~np.isin(places, tracked[:, 1]))
 
     def causes(self, units: Units, obs: Array, applied: Array) -> Array:
         """The inputs of the dynamics. A set point is none: it moves a plant only by the actions that it prompts."""

@@ -27,16 +27,8 @@ class Exported(NamedTuple):
     usual_masks: NumpyArray | None
     names: dict[str, list[str]]  # of the entries of an "observation" and an "action", where the environment gave any
     dt: float | None
-
-    @property
-    def is_correction(self) -> bool:
-        return self.actuation is not None and self.actuation.residual is not None
-
-    @property
-    def observation_space(self) -> Any:
-        """The environment's own, without a baseline's action."""
-        space: Any = self.observations.space
-        return space[0] if self.is_correction else space
+    is_correction: bool
+    observation_space: Any  # the environment's own, without a baseline's action
 
 
 class MemoryTrace(NamedTuple):

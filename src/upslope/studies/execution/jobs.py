@@ -16,7 +16,7 @@ import jax
 
 from upslope.envs.loading.source import Source, is_compiled
 from upslope.errors import DivergenceError, UpslopeError
-from upslope.evaluation.evaluation import CAP_KEY, episode_cap, score, seems_endless
+from upslope.evaluation.evaluation import score, seems_endless
 from upslope.policy.policy import Policy
 from upslope.storage.files import FORMAT_VERSION
 from upslope.storage.names import stored_as
@@ -124,9 +124,7 @@ def perform(job: Job) -> Result:
                 if row["eval_capped"]:
                     result.capped_steps.append(row["step"])
 
-            run = train(
-                source.make, plan.agent, settings=settings, baseline=baseline, on_metrics=record, progress=False
-            )
+            run = train(source, plan.agent, settings=settings, baseline=baseline, on_metrics=record, progress=False)
         with source.opened() as env:
             # Fewer episodes, and not shorter ones: another run of the study may be one that learnt to end them.
             allowance = ENDLESS_SHARE * plan.steps if seems_endless(run.policy, env) else math.inf
@@ -134,10 +132,9 @@ def perform(job: Job) -> Result:
         result.score = found.mean
         result.episodes = len(found.returns)
         result.capped = found.capped
-        cap = {CAP_KEY: steps} if (steps := episode_cap(run.policy)) else {}
         result.policy = run.policy
         result.policy.baseline = None  # the user's code stays here
-        result.policy.origin = dataclasses.replace(run.policy.origin, env=job.env_bundle.label | cap)
+        result.policy.origin = dataclasses.replace(run.policy.origin, env=run.policy.origin.env | job.env_bundle.label)
     except (Exception, SystemExit) as error:  # an environment that calls sys.exit fails its run, and not the study
         error.__notes__ = []  # they say how to resume the run, which stays in this worker
         explained = isinstance(error, UpslopeError)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from upslope.evaluation import episodes
-from upslope.evaluation.evaluation import cap_for
+from upslope.evaluation.evaluation import EPISODE_CAP, time_limit
 from upslope.evaluation.verdict import Verdict
 from upslope.policy import controllers
 from upslope.policy.controllers import Controller
@@ -15,6 +15,7 @@ from upslope.policy.policy import Policy
 from upslope.training.settings.plan import Plan
 
 FEWEST_EPISODES, MOST_EPISODES, MOST_STEPS = 5, 50, 10_000  # for each controller, in a verdict
+SHORTEST_CAP = 1_000
 
 
 class Baseline:
@@ -43,6 +44,7 @@ class Contest:
         self.seconds = 0.0  # that the baseline took over the verdict's episodes, once it had begun
         self._evaluated: dict[tuple[int, int], float] = {}  # by episode and cap
         self._returns: list[float] = []  # in the verdict's episodes
+        self._cap = 0  # on their steps
 
     def mean_return(self, env: Any, seed: int, count: int, cap: int) -> float:
         """In the same episodes as an evaluation during the run."""
@@ -57,13 +59,15 @@ class Contest:
             return
         episodes.require_controller(self.baseline.controller, "baseline", env)
         plant, steps = episodes.plant_of(env), min(MOST_STEPS, plan.steps // 4)
+        # Without a declared limit an episode may never end, and then the budget bounds it.
+        self._cap = time_limit(env) or min(EPISODE_CAP, max(SHORTEST_CAP, plan.steps // 10))
         returns: list[float] = []
         durations: list[float] = []
         while len(returns) < FEWEST_EPISODES or (
             len(returns) < MOST_EPISODES and steps > 0 and self.seconds < self._allowance
         ):
             began = time.perf_counter()
-            rewards = self._play(plant, plan.seed + 1, len(returns), cap_for(self.baseline, env))
+            rewards = self._play(plant, plan.seed + 1, len(returns), self._cap)
             returns.append(sum(rewards))
             durations.append(time.perf_counter() - began)
             steps -= len(rewards)
@@ -72,7 +76,7 @@ class Contest:
 
     def verdict(self, policy: Policy, env: Any, plan: Plan) -> Verdict:
         self.open(env, plan)
-        plant, cap = episodes.plant_of(env), cap_for(self.baseline, env)
+        plant, cap = episodes.plant_of(env), self._cap
         played = (episodes.play(policy, "policy", plant, plan.seed + 1, i, cap) for i in range(len(self._returns)))
         return Verdict.of(np.array([sum(one.rewards) for one in played]), np.array(self._returns))
 

@@ -48,19 +48,22 @@ class Episode(NamedTuple):
 
 
 def demonstrations(
-    baseline: Baseline, env: Any, reader: StepReader, seed: int, steps: int, seconds: float = math.inf
+    baseline: Baseline, env: Any, reader: StepReader, seed: int, steps: int, seconds: float, rate_limit: Array | None
 ) -> list[Episode]:
     """So many steps of `env`, or as many as fit in `seconds`. Asking for the steps that were taken repeats them."""
     plant, longest = plant_of(env), min(cap_for(baseline, env), LONGEST_EPISODE)
-    played = [_episode(baseline, plant, reader, seed, 0, min(longest, steps))]  # which may have to compile
+    episode = functools.partial(_episode, baseline, plant, reader, seed, rate_limit)
+    played = [episode(0, min(longest, steps))]  # which may have to compile
     deadline, taken = time.perf_counter() + seconds, len(played[0].applied)
     while taken < steps and (taken < FEWEST_STEPS or time.perf_counter() < deadline):
-        played.append(_episode(baseline, plant, reader, seed, len(played), min(longest, steps - taken)))
+        played.append(episode(len(played), min(longest, steps - taken)))
         taken += len(played[-1].applied)
     return played
 
 
-def _episode(baseline: Baseline, plant: Plant, reader: StepReader, seed: int, number: int, cap: int) -> Episode:
+def _episode(
+    baseline: Baseline, plant: Plant, reader: StepReader, seed: int, rate_limit: Array | None, number: int, cap: int
+) -> Episode:
     rng = np.random.default_rng([seed, Purpose.ACTING, number])
     deviation = math.exp(rng.uniform(*np.log(DITHER))) * math.sqrt(1 - DITHER_CORRELATION**2)
     applied: list[Array] = []
@@ -74,7 +77,10 @@ def _episode(baseline: Baseline, plant: Plant, reader: StepReader, seed: int, nu
             when = f"at step {len(applied):,} of an episode"
             wanted.append(legal_action(baseline, "baseline", plant.obs, plant.actions, None, when))
             dither = DITHER_CORRELATION * dither + deviation * rng.standard_normal(len(dither))
-            applied.append(clip(wanted[-1] + dither, -1, 1).astype(np.float32))
+            action, last = wanted[-1] + dither, applied[-1] if applied else 0
+            if rate_limit is not None:
+                action = clip(action, last - rate_limit, last + rate_limit)
+            applied.append(clip(action, -1, 1).astype(np.float32))
             ended = any(plant.advance(applied[-1])[1:3])
             frames.append(reader.frame(plant.obs))
     except EnvError as error:

@@ -12,6 +12,7 @@ from upslope.nn.layers import Network
 from upslope.spaces.actions import Actions
 from upslope.spaces.layout import ObservationLayout
 from upslope.spaces.observations import Observations
+from upslope.training.actuators import rate_limit_for
 from upslope.training.baseline import imitation
 from upslope.training.baseline.contest import Baseline, Contest
 from upslope.training.memory import suited_to_finding
@@ -50,7 +51,13 @@ class BaselineStart:
         if self._seen is None:
             reader, baseline = StepReader(*task[:2]), self.contest.baseline
             self._played = imitation.demonstrations(
-                baseline, env, reader, plan.seed, plan.imitation_steps, self._seconds
+                baseline,
+                env,
+                reader,
+                plan.seed,
+                plan.imitation_steps,
+                self._seconds,
+                rate_limit_for(plan, task.actions),
             )
             self._seen, self._found = observations, imitation.finding(self._played, task.layout)
         observations.measure_from(self._seen.datum)

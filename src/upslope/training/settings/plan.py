@@ -73,7 +73,7 @@ class Plan:
         if self.residual and self.imitation_steps:
             raise UpslopeError("With residual the baseline itself acts, so leave imitation_steps out.")
         if self.residual and isinstance(self.agent, ModelAgent):
-            raise UpslopeError(f"{self.agent.name} cannot take gradients through a baseline. With residual, use sac.")
+            raise UpslopeError(f"{self.agent.name} cannot take gradients through a baseline. With residual, use svg.")
         if self.residual and (self.workers or self.num_envs > 1):
             raise UpslopeError("With residual there is one baseline, which can drive only one copy of the environment.")
 
