@@ -91,7 +91,7 @@ def test_every_agent_with_its_default_networks(name, exported, observations, tmp
 @pytest.mark.parametrize("name", registry.AGENTS)
 def test_every_agent_after_training(name, tmp_path):
     env = "MountainCar-v0" if actions_for(name) is OFFSET else "upslope/Pendulum-v1" if name == "apg" else "Pendulum-v1"
-    steps = 5000 if name in ("apg", "ppo", "reinforce") else 2500
+    steps = 5000 if name in ("apg", "svg", "ppo", "reinforce") else 2500
     policy = upslope.train(env, registry.agent_class(name)(), steps=steps, eval_every=0, progress=False).policy
     for exported in (Onnx, C):
         assert_follows(exported(policy, tmp_path), policy, samples(policy.observation_space, 1000))

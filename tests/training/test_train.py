@@ -182,7 +182,7 @@ def test_the_replay_buffer_is_never_copied(kind):
     builder.build(plan, None, False)
     driver, zero = builder.driver, np.int32(0)
     if kind == "python":
-        program = driver._learn.lower(driver._rate_leaves, driver._keys, driver._learner, driver._table.take(0))
+        program = driver._learn.lower(driver._rate_leaves, driver._keys, None, driver._learner, driver._table.take(0))
     else:
         program = driver.program.lower(driver.setup, driver.state(), zero, zero)
     assert program.compile().memory_analysis().temp_size_in_bytes < 500_000  # its smallest array has a million bytes

@@ -177,7 +177,7 @@ class Trainer:
     def attend(self) -> None:
         """Do whatever is due at this step or this time."""
         steps = self.driver.steps
-        if self._first_steps and steps == self._first_steps.next_due(steps - 1):
+        if self._first_steps and 0 < steps == self._first_steps.next_due(steps - 1):
             self._watch_first_steps(self._first_steps)
         if steps == self._next_look:
             self._lengths.look()
