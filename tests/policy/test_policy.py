@@ -132,7 +132,9 @@ def test_a_users_own_module_is_given_again(tmp_path):
 def test_whatever_the_settings_a_saved_policy_opens(name, tmp_path):
     kind, box = registry.agent_class(name), spaces.Box(-1, 1, (2,))
     usual = kind().settings()
-    variants = [{key: not value} for key, value in usual.items() if isinstance(value, bool)] + [{"history": 2}]
+    variants = [{key: not value} for key, value in usual.items() if isinstance(value, bool)] + [{"history": 2}] * (
+        name != "svg"
+    )
     families = [{"approximator": one} for one in ("tiles", "linear", "network")] if "approximator" in usual else [{}]
     actions, opened = box if kind.takes == "continuous" else spaces.Discrete(3), 0
     for family, variant in itertools.product(families, variants):

@@ -15,7 +15,9 @@ FEWEST_STEPS, MOST_STEPS = 150, 8_192
 MOST_READINGS, MOST_ACTIONS = 32, 8  # beyond which so few steps show nothing
 LONGEST_DEAD_TIME = 30  # steps
 SURE, DOUBTFUL = 6.0, 3.5  # standard errors
-EXPLAINED = 0.3  # the share of a forecast's squared error that earlier actions must remove
+# The share of a forecast's squared error that earlier actions must remove. Those that a policy chose say something of
+# the state, and so of what the forecast misses: on a fully measured reactor, up to 0.4.
+EXPLAINED = 0.6
 APART, FEWEST_RETURNS, ROUGHER = 10, 30, 4.0  # for `_returns_differently`
 
 

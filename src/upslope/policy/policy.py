@@ -290,7 +290,7 @@ class Policy:
             title=f"{origin.agent!a} after {origin.steps:,} steps on {origin.env.get('name')!a}",
             observations=observations,
             actions=self.actions,
-            network=(*self.heads.features, *self.heads.action),
+            network=self.network[0].network if self.actuation else self.network,
             actuation=self.actuation,
             doubles=needs_doubles(observations.datum, self.heads.features, observations.layout),
             needs_mask=mask_input or self.mask_from == "caller",

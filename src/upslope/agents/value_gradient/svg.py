@@ -77,7 +77,9 @@ class SVG(ValueGradientAgent):
         is_action = np.ones(real_causes.shape[-1], bool)
         is_action[: layout.size] = action_features(layout.filters) if layout.filters else False
 
-        def advance(obs: Array, now: tuple[Transition, Array, Array, Array]) -> tuple[Array, tuple[Array, Array, Array, Array]]:
+        def advance(
+            obs: Array, now: tuple[Transition, Array, Array, Array]
+        ) -> tuple[Array, tuple[Array, Array, Array, Array]]:
             step, causes, surprise, noise = now
             obs = jnp.where(step.episode_step[:, None] <= 0, step.obs, obs)
             output = self.output(behaviour, obs, noise)
