@@ -204,7 +204,7 @@ def test_a_subclass_is_another_agent(tmp_path):
 def moved_and_renamed(*kinds):
     """As a later version might have these classes."""
     home = sys.modules["upslope.moved"] = ModuleType("upslope.moved")
-    names = {kind: (kind.__module__, kind.__name__) for kind in kinds}
+    names = {kind: (kind.__module__, kind.__name__, vars(kind).get("__firstlineno__")) for kind in kinds}
     for kind in kinds:
         kind.__module__ = home.__name__
         kind.__name__ = kind.__qualname__ = f"Renamed{kind.__name__}"
@@ -213,8 +213,9 @@ def moved_and_renamed(*kinds):
         yield
     finally:
         del sys.modules[home.__name__]
-        for kind, (module, name) in names.items():
+        for kind, (module, name, line) in names.items():
             kind.__module__ = module
+            kind.__firstlineno__ = line  # which Python drops when a class moves
             kind.__name__ = kind.__qualname__ = name
 
 

@@ -21,6 +21,7 @@ TRIAL_SHARE = 0.02  # of the seconds, for measuring the rate
 TRAINING_SHARE = 0.95  # of those that are left; evaluation and saving take the rest
 LATEST = 1.08  # times the seconds: a run that has fallen behind ends then
 MOST_STEPS = 2_000_000_000
+UPDATES = "updates_per_step"
 MOST_UPDATES = 8  # times the usual number; more would only overfit the steps
 UPDATES_SHARE = 0.7  # of the seconds left, where the environment's own pace is unknown
 
@@ -48,12 +49,11 @@ def filling(
     progress.say(f"Timing a short trial, to see what fits in {clock.seconds:g} s.")
     with ExitStack() as stack:
         trial = new_trainer(stack, given | {"until_return": None}, out=None, progress=False)
+        agent = trial.plan.agent
+        is_ours_to_set = is_built_in(agent) and not is_object and UPDATES not in given
+        updates = agent.settings().get(UPDATES) if is_ours_to_set else None
         with device.on(trial.device_name):
-            settings, pace = (
-                _more_updates(trial, clock, given, is_object)
-                if "steps" in given
-                else _more_steps(trial, clock, is_object)
-            )
+            settings, pace = (_more_updates if "steps" in given else _more_steps)(trial, clock, updates)
     name, why = trial.plan.agent.name, trial.builder.why_agent
     progress.say(f"{name}{why and f', {why},'} {pace}. {max(clock.left, 0):.0f} s are left.")
     return given | settings | ({"agent": name} if why else {})
@@ -64,7 +64,7 @@ def closing_seconds(trainer: Trainer) -> float:
     return 2 * trainer.builder.contest.seconds if trainer.builder.contest else 0.0
 
 
-def _more_steps(trial: Trainer, clock: Clock, is_object: bool) -> tuple[dict[str, Any], str]:
+def _more_steps(trial: Trainer, clock: Clock, updates: float | None) -> tuple[dict[str, Any], str]:
     plan = trial.plan
     least, rollout = plan.agent.steps_before_update(trial.builder.task), plan.agent.horizon * plan.num_envs
     trial.start_trial(least)
@@ -78,23 +78,13 @@ def _more_steps(trial: Trainer, clock: Clock, is_object: bool) -> tuple[dict[str
     if steps < 2 * least:
         raise _too_short(clock, ready)
     # The rate holds only at this pace of updates, which might otherwise follow from the budget.
-    pace = (
-        {}
-        if is_object
-        else {name: value for name, value in plan.agent.settings().items() if name == "updates_per_step"}
-    )
-    return {"steps": int(steps)} | pace, f"takes {rate:,.0f} steps a second here"
+    return {"steps": int(steps)} | ({UPDATES: updates} if updates else {}), f"takes {rate:,.0f} steps a second here"
 
 
-def _more_updates(trial: Trainer, clock: Clock, given: dict[str, Any], is_object: bool) -> tuple[dict[str, Any], str]:
+def _more_updates(trial: Trainer, clock: Clock, usual: float | None) -> tuple[dict[str, Any], str]:
     """The budget's steps are all that the environment may be asked for, so the updates are timed on made-up ones."""
     plan, task = trial.plan, trial.builder.task
-    if (
-        not (usual := plan.agent.settings().get("updates_per_step"))
-        or not is_built_in(plan.agent)
-        or "updates_per_step" in given
-        or is_object
-    ):
+    if usual is None:
         return {}, "has no updates to add, so the seconds are only a limit"
     agent = dataclasses.replace(plan.agent, warmup=0)  # type: ignore[call-arg]
     learner = Collector(agent, task, plan.seed, state.initial(agent, task, plan.seed), 0)
@@ -111,7 +101,7 @@ def _more_updates(trial: Trainer, clock: Clock, given: dict[str, Any], is_object
         raise _too_short(clock, clock.seconds - clock.left)
     affordable = rate * UPDATES_SHARE * (clock.left - closing_seconds(trial)) / plan.steps
     updates = float(f"{np.clip(affordable, usual / 10, usual * MOST_UPDATES):.1g}")
-    return {"updates_per_step": updates}, f"makes {rate:,.0f} updates a second here, so {updates:g} for each step"
+    return {UPDATES: updates}, f"makes {rate:,.0f} updates a second here, so {updates:g} for each step"
 
 
 def _too_short(clock: Clock, ready: float) -> UpslopeError:
