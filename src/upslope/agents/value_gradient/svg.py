@@ -18,7 +18,7 @@ from upslope.agents.settings import annealed, by_task, new_default, setting
 from upslope.agents.value_gradient.base import State, ValueGradientAgent
 from upslope.agents.value_gradient.plant_model import PlantModel, changes_in
 from upslope.common import checks
-from upslope.common.arrays import Array, ceil_div, clip
+from upslope.common.arrays import Array, Tree, ceil_div, clip
 from upslope.data.replay import Replay
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.errors import UpslopeError
@@ -77,9 +77,7 @@ class SVG(ValueGradientAgent):
         is_action = np.ones(real_causes.shape[-1], bool)
         is_action[: layout.size] = action_features(layout.filters) if layout.filters else False
 
-        def advance(
-            obs: Array, now: tuple[Transition, Array, Array, Array]
-        ) -> tuple[Array, tuple[Array, Array, Array, Array]]:
+        def advance(obs: Array, now: tuple[Transition, Array, Array, Array]) -> tuple[Array, Tree]:
             step, causes, surprise, noise = now
             obs = jnp.where(step.episode_step[:, None] <= 0, step.obs, obs)
             output = self.output(behaviour, obs, noise)
@@ -89,7 +87,8 @@ class SVG(ValueGradientAgent):
             next_obs = layout.push(obs, applied, frame)
             return damped(next_obs, self.discount), (obs, output, applied, next_obs)
 
-        _, (obs, output, applied, next_obs) = jax.lax.scan(advance, real.obs[0], (real, real_causes, surprises, noise))
+        _, played = jax.lax.scan(advance, real.obs[0], (real, real_causes, surprises, noise))
+        obs, output, applied, next_obs = played
         reward = units.rewards.datum + plant.paid(plant.reward.network, units, obs, applied, next_obs)
         return real._replace(obs=obs, action=output, next_obs=next_obs, reward=reward * real.real)
 
