@@ -111,6 +111,7 @@ def test_table_updates_match_the_textbook(name):
 
 
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_sarsa_keeps_away_from_the_cliff_and_q_learning_does_not():
     def length(name):
         policy = train("CliffWalking-v1", name, steps=40_000, settings={"exploration_steps": 0, "horizon": 4}).policy
@@ -143,6 +144,7 @@ class Catch(gymnasium.Env):
 
 @pytest.mark.parametrize("name", ["dqn", "ppo"])
 @pytest.mark.usefixtures("optimised")
+@pytest.mark.slow
 def test_learns_from_pixels_what_only_stacked_frames_show(name):
     settings = {"filters": (8,), "hidden": (32,)} | ({"horizon": 256, "learning_rate": 5e-3} if name == "ppo" else {})
     run = train(Catch, small(name, **settings), steps=8000)

@@ -93,6 +93,7 @@ def test_without_noise_the_on_policy_actor_never_moves():
     assert run.policy.value([0]) < -1
 
 
+@pytest.mark.slow
 def test_the_default_network_regulates_a_plant_in_its_own_units():
     untrained = train(plants.Oven, "copdac-q", steps=15_000, stop_at=0)
     runs = untrained, upslope.resume(untrained, progress=False)

@@ -19,7 +19,8 @@ class Wobbly(CompiledProbe):
         return state, reward, jax.random.bernoulli(jax.random.fold_in(key, 1), 0.3)
 
 
-@pytest.mark.parametrize(("name", "cores"), [("copdac-q", 2), ("td3", 1)])  # two threads would both compile TD3
+# Two threads would both compile TD3.
+@pytest.mark.parametrize(("name", "cores"), [("copdac-q", 2), pytest.param("td3", 1, marks=pytest.mark.slow)])
 def test_a_member_is_the_same_run_as_alone_and_a_diverged_one_spoils_no_other(name, cores, monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: cores)
     members = [
@@ -42,6 +43,7 @@ def test_a_member_is_the_same_run_as_alone_and_a_diverged_one_spoils_no_other(na
         assert results[i].returns[-1] == pytest.approx(upslope.evaluate(alone, ENV, 4, seed=seed).mean, abs=0.02)
 
 
+@pytest.mark.slow
 def test_members_whose_counters_part_ways_are_still_the_runs_alone(one_batch):
     """REINFORCE makes no update after a rollout in which no episode ended, and these end at random."""
     members = [(small("reinforce", horizon=2), seed) for seed in range(3)]

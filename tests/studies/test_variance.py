@@ -35,6 +35,7 @@ def test_the_deterministic_gradient_needs_fewer_samples():
     assert many[2] / many[0] > 4 * wide[2] / wide[0]
 
 
+@pytest.mark.slow
 def test_the_command_writes_its_figures(one_batch, tmp_path, capfd):
     with pytest.raises(SystemExit, match=r"^0$"):
         app(["reproduce", "variance", "--quick", "--json", "--out", str(tmp_path)])

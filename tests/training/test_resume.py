@@ -37,6 +37,7 @@ def test_extending_a_run_grows_its_buffer_and_equals_the_longer_run(monkeypatch)
     assert same_state(upslope.resume(short, steps=2000, replay_episode=True, progress=False), train(env))
 
 
+@pytest.mark.slow
 def test_rounds_of_saving_and_loading_change_no_setting(tmp_path):
     first = train("Pendulum-v1", num_envs=4, out=tmp_path, stop_at=300, env_args={"g": 3.0})
     written = (tmp_path / "settings.toml").read_text()

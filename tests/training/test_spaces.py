@@ -40,6 +40,7 @@ def pictured():
     ],
     ids=lambda agent: agent.name,
 )
+@pytest.mark.slow
 def test_images_mixed_with_vectors_in_nested_spaces(agent, tmp_path):
     def pay(obs, action):
         return -abs(float(np.ravel(action)[0]) - (obs["rest"][0] - 5))
@@ -51,6 +52,7 @@ def test_images_mixed_with_vectors_in_nested_spaces(agent, tmp_path):
     assert upslope.evaluate(upslope.load(tmp_path), env).mean > -0.2  # any that ignores the observation gets -0.5
 
 
+@pytest.mark.slow
 def test_ppo_learns_actions_that_mix_continuous_and_discrete_parts(tmp_path):
     choices = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary((2, 1))])
     grid, valve = spaces.MultiDiscrete([[2, 3], [4, 5]]), spaces.Box(-0.1, 0.1, (1,), np.float64)
