@@ -36,7 +36,7 @@ def _step(fixed: Packed, before: Packed, action: Array) -> tuple[Packed, Packed]
 
 
 def _on_host(packed: Packed) -> Tree:
-    return Packed(np.asarray(packed.words), list(map(np.asarray, packed.others)), packed.layout).unpacked()
+    return jax.tree.map(np.asarray, packed).unpacked()
 
 
 class CompiledPlant:

@@ -1,7 +1,6 @@
 """A trained policy: raw observations in, members of the action space out. It runs on NumPy alone."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from upslope.nn.actuation import Actuated, Actuation
 from upslope.nn.features import needs_doubles
 from upslope.nn.layers import Heads, Network, forward
 from upslope.policy import document
-from upslope.policy.controllers import flat_action, require_callable, reset
+from upslope.policy.controllers import Controller, flat_action, require_callable, reset
 from upslope.policy.export import export
 from upslope.policy.export.exported import Exported
 from upslope.policy.shapes import require
@@ -76,7 +75,7 @@ class Policy:
             self.network = (Actuated(self.network, actuation),)
         # A correction's observations are pairs: the environment's own, and the action that `baseline` gives for it.
         self.is_correction = actuation is not None and actuation.residual is not None
-        self.baseline: Callable[[Any], Any] | None = None
+        self.baseline: Controller | None = None
         if self.is_correction:
             self.observation_space = observations.space[0]
         self.rng = np.random.default_rng()  # what `sample=True` draws from
@@ -317,7 +316,7 @@ class Policy:
         return cls(observations, actions, heads, Origin.checked(stored["origin"]), usual_masks, mask_from, actuation)
 
 
-def load(path: str | os.PathLike[str], like: Any = None, *, baseline: Callable[[Any], Any] | None = None) -> Policy:
+def load(path: str | os.PathLike[str], like: Any = None, *, baseline: Controller | None = None) -> Policy:
     """Open a policy file, or the policy in a run folder.
 
     A policy trained with your own modules needs `like`: an agent with the same `actor` and `critic`.

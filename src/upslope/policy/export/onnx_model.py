@@ -68,10 +68,8 @@ class _Builder:
         output = forward(graph, self.policy.network, x, Vector.of(layout))
         valid = graph("And", valid, self.finite(output))
         if actuation := self.policy.actuation:
-            trace, base = (
-                ActuationTrace.of(actuation, self.actions),
-                forward(graph, actuation.base, x, Vector.of(layout)),
-            )
+            trace = ActuationTrace.of(actuation, self.actions)
+            base = forward(graph, actuation.base, x, Vector.of(layout))
             output = Printer(graph, {trace.obs: x, trace.base: base, trace.output: output}).value(trace.action)
             valid = graph("And", valid, self.finite(output))
         output = graph("Where", valid, output, 0.0)

@@ -1,6 +1,5 @@
 """A run's baseline, and the episodes on which a policy is compared with it."""
 
-import math
 import time
 from typing import Any
 
@@ -36,11 +35,9 @@ class Baseline:
 class Contest:
     """Each of the baseline's episodes is played once. The verdict's have another seed than the run's evaluations."""
 
-    def __init__(self, baseline: Baseline, allowance: float = math.inf) -> None:
-        self.baseline, self._allowance = (
-            baseline,
-            allowance,
-        )  # seconds, past which a verdict has only its fewest episodes
+    def __init__(self, baseline: Baseline, allowance: float) -> None:
+        self.baseline = baseline
+        self._allowance = allowance  # seconds, past which a verdict has only its fewest episodes
         self.seconds = 0.0  # that the baseline took over the verdict's episodes, once it had begun
         self._evaluated: dict[tuple[int, int], float] = {}  # by episode and cap
         self._returns: list[float] = []  # in the verdict's episodes
@@ -76,8 +73,8 @@ class Contest:
 
     def verdict(self, policy: Policy, env: Any, plan: Plan) -> Verdict:
         self.open(env, plan)
-        plant, cap = episodes.plant_of(env), self._cap
-        played = (episodes.play(policy, "policy", plant, plan.seed + 1, i, cap) for i in range(len(self._returns)))
+        plant, count = episodes.plant_of(env), len(self._returns)
+        played = (episodes.play(policy, "policy", plant, plan.seed + 1, i, self._cap) for i in range(count))
         return Verdict.of(np.array([sum(one.rewards) for one in played]), np.array(self._returns))
 
     @property
