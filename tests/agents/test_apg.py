@@ -1,7 +1,5 @@
 """The gradient through the environment: against exact answers, and where a plain one would fail."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +9,7 @@ from probes import probe, same_state, train
 
 import upslope
 from upslope.agents.base import Task
+from upslope.agents.value_gradient.base import trusted, within_reach
 from upslope.data.transition import NOISE_GRADIENT
 from upslope.envs.builtin.linear_quadratic import LinearQuadratic
 from upslope.nn.layers import Dense
@@ -138,8 +137,23 @@ def test_a_run_resumes_exactly_from_within_a_rollout(tmp_path):
 def test_a_fault_and_a_divergence_are_reported():
     with pytest.raises(upslope.EnvError, match="at its step 1: the reward is not finite"):
         trained(Slide(wage=np.nan))
+    damaged = trained(env := Slide(bowl=1), 4000, stop_at=512)
+    damaged.arrays["agent/actor/moments/0/mean"] = np.nan * damaged.arrays["agent/actor/moments/0/mean"]
     with pytest.raises(upslope.DivergenceError):
-        train(Slide(bowl=1), dataclasses.replace(AGENT, learning_rate=3e38), steps=20_000)
+        upslope.resume(damaged, env, progress=False)
+
+
+@pytest.mark.parametrize(("wanted", "taken"), [(0.001, 0.001), (5.0, 0.01)])
+def test_a_step_is_shortened_only_if_it_changes_the_output_too_much(wanted, taken):
+    before, after = ((Dense(np.full((1, 1), gain, np.float32), np.zeros(1, np.float32)),) for gain in (0, wanted))
+    (layer,) = within_reach(before, after, jnp.array([[2.0], [-2.0]]), reach=0.02)
+    assert layer.weight.item() == pytest.approx(taken)
+
+
+def test_a_slope_that_has_exploded_counts_for_less_than_an_ordinary_one():
+    ordinary, exploded = trusted(jnp.array([[1.0, -2.0], [1e6, 1.0]]))
+    np.testing.assert_allclose(ordinary, [1, -2], rtol=0.01)
+    assert abs(exploded).max() < 0.01
 
 
 def test_what_cannot_be_differentiated_is_refused_with_the_remedy():

@@ -32,7 +32,6 @@ class Task(NamedTuple):
     num_envs: int  # the copies of the environment
     steps: int  # the budget
     actuation: Actuation | None = None  # between its outputs and the plant; only a learnt model need know of it
-    from_baseline: bool = False  # whether an output of zero already gives a working controller
 
     @classmethod
     def of(

@@ -132,7 +132,6 @@ def _entries_on(
                 raise UpslopeError("residual and imitation_steps need a baseline.")
             filters = filters_for(plan, builder.first, spaces_of(builder.first))
             task = new_task(plan.agent, spaces_of(builder.first), plan.num_envs, budget, filters=filters)
-            task = task._replace(from_baseline=baseline is not None)
             plan.agent.ready_for(task).init(task, np.random.default_rng(0))  # refuses now what no worker could do
             found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, bundle, baseline=packed))
     return found

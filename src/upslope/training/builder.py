@@ -104,8 +104,7 @@ class RunBuilder:
             if self.start and plan.imitation_steps:
                 plan.agent.ready_for(task)  # what it would refuse is refused before any step is taken
                 plan, task, clone = self.start.imitated(plan, task, self.first)
-        actuation = actuators.actuation_for(plan, task, clone)
-        task = task._replace(actuation=actuation, from_baseline=plan.starts_from_baseline)
+        task = task._replace(actuation=actuators.actuation_for(plan, task, clone))
         return dataclasses.replace(plan, agent=plan.agent.ready_for(task)), task
 
     def give_memory(self, observations: Observations, first_steps: Transition) -> None:

@@ -1,11 +1,11 @@
 """The analytic policy gradient, for which the model is a compiled environment itself."""
 
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import jax
 
 from upslope.agents.base import ModelAgent, Task
-from upslope.agents.settings import by_task, setting
+from upslope.agents.settings import setting
 from upslope.agents.value_gradient.base import State, ValueGradientAgent
 from upslope.common import checks
 from upslope.common.arrays import Array, Scalar
@@ -19,7 +19,6 @@ class APG(ValueGradientAgent, ModelAgent):
     usual_steps: ClassVar[int] = 5_000_000
     usual_envs: ClassVar[int] = 16
 
-    learning_rate: float = by_task(checks.number(0), "The first step size: 0.008, or 0.003 from a baseline")
     horizon: int = setting(100, checks.whole(1, 100_000), "Steps in a rollout, which is as far as a gradient goes back")
 
     def gradient_decay(self) -> Scalar:
@@ -30,10 +29,6 @@ class APG(ValueGradientAgent, ModelAgent):
         # The gradient is of the policy that played, and so in the units that it saw.
         state = self.improved(state._replace(units=state.units._replace(scale=units.scale)), rollout, step)
         return state._replace(units=units, hazard=state.hazard.learn(units, rollout, key))
-
-    def suited_to(self, task: Task) -> Self:
-        # A slow simulator allows too few updates to recover, once large steps have wrecked a good start.
-        return super().suited_to(task).with_defaults(learning_rate=0.003 if task.from_baseline else 0.008)
 
     def steps_before_update(self, task: Task) -> int:
         return 2 * self.horizon * task.num_envs  # the first rollout only shows the plant's units

@@ -3,8 +3,9 @@
 Theorem 1 gives ∇θ J = E ∇θ μ(s) ∇a Q(s, a). A critic can only estimate ∇a Q, but the chain rule through a model gives
 it outright (Heess et al. 2015, "Learning Continuous Control Policies by Stochastic Value Gradients").
 
-Two things spoil that derivative. Over many steps it can explode, so rollouts are short, and each gets an equal say
-however long its gradient. And it is blind to termination, so a learnt hazard stands in.
+Two things spoil that derivative. Over many steps it can explode, so rollouts are short, a step whose derivative has
+exploded is passed over, and each rollout gets an equal say. And it is blind to termination, so a learnt hazard
+stands in.
 """
 
 from typing import ClassVar, NamedTuple, Self
@@ -33,6 +34,9 @@ from upslope.storage.names import stored_as
 
 LAST_RATE = 0.01  # the share of the step size that is left at the end of its schedule
 WARM_UP = 30  # updates over which the step size rises, while the optimiser knows little
+STEEPEST = 30.0  # typical rewards for a unit of action; a steeper slope holds only for changes too small to make
+LARGEST_CHANGE = 0.02  # of the actor's output in one update, as a root mean square; it falls as the step size does
+HAZARD_WEIGHT = 0.1  # at its full weight a policy learns to fool the hazard, or keeps needlessly far from any ending
 CHATTER = 2.0  # the weight of a squared move
 
 
@@ -41,6 +45,18 @@ def policy_gradient_objective(
 ) -> Float[Array, ""]:
     """Σ μ(s)ᵀ ∇a Q, whose gradient is theorem 1's."""
     return (output * action_gradient).sum()
+
+
+def trusted(action_gradient: Float[Array, "... action"]) -> Float[Array, "... action"]:
+    """In a stall or an oscillation the early steps' slopes are chaos, and would drown those of the last few."""
+    return action_gradient / (1 + (jnp.abs(action_gradient).max(-1, keepdims=True) / STEEPEST) ** 2)
+
+
+def within_reach(before: Network, after: Network, x: Array, reach: Array) -> Network:
+    """`after`, drawn back towards `before` until their outputs for `x` differ by about `reach` at most."""
+    change = jnp.sqrt(((forward(after, x) - forward(before, x)) ** 2).mean())
+    share = jnp.where(change > reach, reach / change, 1)
+    return jax.tree.map(lambda old, new: old + share * (new - old), before, after)
 
 
 def unit_length(gradient: Network) -> Network:
@@ -79,7 +95,7 @@ class ValueGradientAgent(Agent):
         """The rewards, less those that termination would forfeit, and less a small price on moving the actuators."""
         steps_at_stake = 1 / jnp.maximum(1 - self.discount, 1 / len(rollout.reward))
         at_stake = jax.lax.stop_gradient(Mean().update(rollout.reward, ~rollout.terminated).mean) * steps_at_stake
-        risk = at_stake * state.hazard.rates(state.units, rollout.next_obs).sum()
+        risk = HAZARD_WEIGHT * at_stake * state.hazard.rates(state.units, rollout.next_obs).sum()
         # Chatter is a trap from the start. Small moves are priced only later, or a policy on a nearly flat reward would
         # learn just to keep still.
         moves = rollout.moves(state.units.layout)
@@ -94,11 +110,12 @@ class ValueGradientAgent(Agent):
             return unit_length(gradient(state.actor.network))
 
         x = forward(state.units.features(), rollout.obs)
-        directions = jax.vmap(direction, 1)(x, rollout.extras[NOISE_GRADIENT] / state.units.scale.unit)
-        warmth = jnp.minimum(1, state.actor.updates / WARM_UP)
-        rate = self.learning_rate * warmth * annealed(LAST_RATE, self.anneal_steps, step)
+        directions = jax.vmap(direction, 1)(x, trusted(rollout.extras[NOISE_GRADIENT] / state.units.scale.unit))
+        boldness = jnp.minimum(1, state.actor.updates / WARM_UP) * annealed(LAST_RATE, self.anneal_steps, step)
+        actor = state.actor.ascend(directions, boldness * self.learning_rate)
+        network = within_reach(state.actor.network, actor.network, x, boldness * LARGEST_CHANGE)
         return state._replace(
-            actor=state.actor.ascend(directions, rate),
+            actor=actor._replace(network=network),
             agreement=length(jax.tree.map(lambda copies: copies.mean(0), directions)),
             progress=linear_schedule(0, 1, self.anneal_steps, step),
         )

@@ -38,6 +38,9 @@ LONGEST_EPISODE = 2_000  # steps
 DITHER = (0.003, 0.05)  # the range of its deviation, which each episode draws, in half action ranges
 DITHER_CORRELATION = 0.7
 HIDDEN, UPDATES, BATCH, LEARNING_RATE = (32,), 3_000, 256, 0.01
+# Over the number of steps, the price of each input or unit that the copy uses. A controller reads few of its inputs,
+# and a copy that leans on the others fails once the policy has improved enough to change them.
+SPARSITY = 2.0
 SMALL_ERROR = 0.01  # of an action's deviation; larger errors count by their size, and not by its square
 
 
@@ -113,7 +116,11 @@ def clone_of(played: list[Episode], layout: ObservationLayout, seed: int) -> Net
     batches = rng.integers(len(obs), size=(UPDATES, BATCH), dtype=np.int32)
     # Padded, so that a run with another number of steps can use the same program.
     padded = (np.pad(rows, ((0, -len(rows) % USUAL_STEPS), (0, 0))) for rows in (forward(features, obs), wanted))
-    return (*features, *jax.device_get(_fit(learner, to_action, *padded, batches)), to_action)
+    return (
+        *features,
+        *jax.device_get(_fit(learner, to_action, *padded, batches, scalar(SPARSITY / len(obs)))),
+        to_action,
+    )
 
 
 def _observed(episode: Episode, layout: ObservationLayout) -> NumpyArray:
@@ -124,12 +131,14 @@ def _observed(episode: Episode, layout: ObservationLayout) -> NumpyArray:
 
 
 @programs.jit(small=True)
-def _fit(learner: Soap, to_action: Standardise, x: Array, wanted: Array, batches: Array) -> Network:
+def _fit(learner: Soap, to_action: Standardise, x: Array, wanted: Array, batches: Array, price: Array) -> Network:
     def loss(rows: Array, network: Network) -> Array:
         action, target = to_action(forward(network, x[rows])), wanted[rows]
         # Where the baseline is at a limit, any action beyond that limit is as good.
         error = jnp.where((abs(target) >= 1) & (action * target > 1), 0, action - target) * to_action.spread[None]
-        return jnp.sqrt(error**2 + SMALL_ERROR**2).mean()
+        first, *_, last = network
+        used = sum(jnp.sqrt((layer.weight**2).sum(1) + 1e-6).sum() for layer in (first, last))  # the group lasso
+        return jnp.sqrt(error**2 + SMALL_ERROR**2).mean() + price * used
 
     def improve(learner: Soap, rows: Array) -> tuple[Soap, Array]:
         return learner.minimise(functools.partial(loss, rows), LEARNING_RATE * (1 - learner.updates / len(batches)))
