@@ -105,6 +105,18 @@ def with_shortcut(hidden: tuple[int, ...], inputs: int, outputs: int, rng: np.ra
     return widened, beside, select(hidden[-1] + outputs, hidden[-1], outputs)
 
 
+def hidden_weight(network: Network) -> Array:
+    """For `with_shortcut`, the group lasso over the hidden layer's inputs and its units. The linear map is left out."""
+    first, beside, last = network
+    _, hidden, _ = beside.cuts
+    return group_lasso(first.weight[:, :hidden]) + group_lasso(last.weight[:hidden])
+
+
+def group_lasso(weight: Array) -> Array:
+    """The summed lengths of a layer's rows. As a penalty, it switches whole inputs off (Yuan and Lin 2006)."""
+    return jnp.sqrt((weight**2).sum(1) + 1e-6).sum()
+
+
 def _dense(inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> Dense:
     """Initial weights are drawn with NumPy, because compiling JAX's generators would delay the first step."""
     if inputs * outputs > 2**28:

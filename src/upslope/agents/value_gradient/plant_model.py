@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array, Scalar, scalar
+from upslope.common.arrays import Array, Scalar, row, scalar
+from upslope.data.set_points import STANDS_STILL
 from upslope.data.transition import Transition
 from upslope.data.units.moments import Mean, Moments
 from upslope.data.units.running import Units, standardiser
@@ -18,8 +19,11 @@ from upslope.storage.names import stored_as
 
 DYNAMICS_HIDDEN, REWARD_HIDDEN = (32,), (32, 32)
 SMALL_ERROR = 0.05  # deviations; larger errors count by their size, so that a jump in an unseen load teaches little
+# The share of its error that the dynamics must save for each unit of weight in their hidden layer. Left free, that
+# layer learns to tell one episode's loads and gains from another's, which spoils its answers about other actions.
+NONLINEARITY = 0.007
+SET_POINT_SHIFT = 0.5  # deviations, at most
 FURTHEST = 30.0  # deviations of an input; an imagined plant that runs away stays finite
-STANDS_STILL = 0.95  # the share of steps in which a set point, or any other input from outside, does not change
 
 
 @stored_as("dynamics", "reward", "changes", "still", "error")
@@ -59,6 +63,12 @@ class PlantModel(NamedTuple):
             x *= jnp.expand_dims(own + action_features(layout.filters), range(x.ndim - 1))
         return jnp.concatenate([x, applied], -1)
 
+    def causes_at_gain(self, units: Units, obs: Array, applied: Array, real_causes: Array, gain: Array) -> Array:
+        """As if each action's departure from the real one had been `gain` times as large."""
+        layout, is_action = units.layout, np.ones(real_causes.shape[-1], bool)
+        is_action[: layout.size] = action_features(layout.filters) if layout.filters else False
+        return real_causes + jnp.where(row(is_action, obs), gain, 1) * (self.causes(units, obs, applied) - real_causes)
+
     def change(self, network: Network, causes: Array, layout: ObservationLayout) -> Array:
         spread = jnp.sqrt(self.changes.variance) * self.responds(layout)
         return forward(network, causes) * jnp.expand_dims(spread, range(causes.ndim - 1))
@@ -69,23 +79,40 @@ class PlantModel(NamedTuple):
         x = jnp.concatenate([before[..., -units.layout.present_size :], after, applied], -1)
         return units.rewards.moments.mean + units.scale.unit * forward(network, x)[..., 0]
 
-    def learn(self, units: Units, batch: Transition, applied: Array, rate: Scalar) -> PlantModel:
-        layout = units.layout
+    def learn_dynamics(self, units: Units, batch: Transition, applied: Array, rate: Scalar) -> PlantModel:
+        layout, spread = units.layout, jnp.sqrt(self.changes.variance)
+        scales = jnp.where(self.responds(layout) & (spread > 0), 1 / spread, 0)[None]
 
-        def loss(errors: Array) -> Array:
-            return Mean().update(jnp.sqrt(errors**2 + SMALL_ERROR**2).mean(-1), batch.real).mean
-
-        def dynamics_loss(network: Network) -> Array:
+        def loss(network: Network) -> Array:
             errors = self.change(network, self.causes(units, batch.obs, applied), layout) - changes_in(batch, layout)
-            spread = jnp.sqrt(self.changes.variance)
-            return loss(errors * jnp.where(self.responds(layout) & (spread > 0), 1 / spread, 0)[None])
+            return jnp.log(_mean_size(errors * scales, batch)) + NONLINEARITY * nn.hidden_weight(network)
 
-        def reward_loss(network: Network) -> Array:
+        dynamics, value = self.dynamics.minimise(loss, rate)
+        error = jnp.exp(value - NONLINEARITY * nn.hidden_weight(self.dynamics.network))
+        return self._replace(dynamics=dynamics, error=error)
+
+    def learn_reward(self, units: Units, batch: Transition, applied: Array, rate: Scalar) -> PlantModel:
+        def loss(network: Network) -> Array:
             errors = self.paid(network, units, batch.obs, applied, batch.next_obs) - batch.reward
-            return loss(errors[:, None] / units.scale.unit)
+            return _mean_size(errors[:, None] / units.scale.unit, batch)
 
-        dynamics, error = self.dynamics.minimise(dynamics_loss, rate)
-        return self._replace(dynamics=dynamics, reward=self.reward.minimise(reward_loss, rate)[0], error=error)
+        return self._replace(reward=self.reward.minimise(loss, rate)[0])
+
+
+def with_other_set_points(obs: Array, units: Units, uniform: Array) -> Array:
+    """Each set point moved a little. Experience holds few, and a policy would learn which load came with each."""
+    layout = units.layout
+    if not (layout.filters and layout.filters.tracked):
+        return obs
+    is_set_point = np.isin(np.arange(layout.reals), [wanted for _, wanted in layout.filters.tracked])
+    deviations = jnp.sqrt(units.obs.variance[-layout.present_size :][: layout.reals])
+    return (
+        jnp.asarray(obs).at[..., -layout.reals :].add(row(SET_POINT_SHIFT * deviations * is_set_point, obs) * uniform)
+    )
+
+
+def _mean_size(errors: Array, batch: Transition) -> Array:
+    return Mean().update(jnp.sqrt(errors**2 + SMALL_ERROR**2).mean(-1), batch.real).mean
 
 
 def changes_in(steps: Transition, layout: ObservationLayout) -> Array:

@@ -16,20 +16,27 @@ from upslope.agents.base import Task
 from upslope.agents.off_policy import phases
 from upslope.agents.settings import annealed, by_task, new_default, setting
 from upslope.agents.value_gradient.base import State, ValueGradientAgent
-from upslope.agents.value_gradient.plant_model import PlantModel, changes_in
+from upslope.agents.value_gradient.plant_model import PlantModel, changes_in, with_other_set_points
 from upslope.common import checks
-from upslope.common.arrays import Array, Tree, ceil_div, clip
+from upslope.common.arrays import Array, Tree, ceil_div, clip, row
 from upslope.data.replay import Replay
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.errors import UpslopeError
 from upslope.nn.actuation import Actuation
 from upslope.nn.damping import damped
-from upslope.nn.features import action_features
+from upslope.nn.distributions import uniform_and_normal
+from upslope.nn.features import measurements
 from upslope.storage.names import stored_as
 
-USUAL_UPDATES, UPDATES_PER_STEP = 1_200, (0.03, 0.3)
+# A small budget and the usual one, and what each gets. Few steps give a model that is too rough to settle finely by.
+BUDGETS, UPDATES, SMOOTHINGS = (10_000, 40_000), (2_000, 1_200), (0.03, 0.1)
+UPDATES_PER_STEP = (0.03, 0.3)
 STRETCHES = 16  # in an update of the policy
 MODEL_UPDATES, MODEL_BATCH, MODEL_RATE, LAST_MODEL_RATE = 3, 256, 0.005, 0.1  # the first, for each one of the policy
+# At rest: the prices of small moves, for each unit of `smoothing`, and of small errors, both in typical rewards.
+FIDGET, OFFSET = 5.5, 0.1
+SMALL_MOVE = 0.05  # of a half range
+SMALL_OFFSET, REST = 0.02, 0.05  # deviations of the error; the plant is at rest within the second
 BUFFER_NUMBERS = 2**24
 SHORTEST_BUFFER = 50_000  # steps; short runs all get this, so that a new budget needs no new program
 
@@ -53,8 +60,8 @@ class SVG(ValueGradientAgent):
     noise_correlation: ClassVar[float] = 0.7
     last_noise: ClassVar[float] = 0.3  # the model goes on needing it
 
-    noise: float = new_default(ValueGradientAgent, "noise", 0.4)
-    smoothing: float = new_default(ValueGradientAgent, "smoothing", 0.2)
+    noise: float = new_default(ValueGradientAgent, "noise", 0.25)
+    smoothing: float = by_task(checks.number(0), "The price of moving an actuator: 0.03 to 0.1, by the budget")
     lookahead: int = setting(
         128, checks.whole(2, 10_000), "Steps in a stretch, which is as far as a gradient goes back"
     )
@@ -68,26 +75,38 @@ class SVG(ValueGradientAgent):
     horizon: int = setting(128, checks.whole(1, 100_000), "Steps collected before their updates are made together")
     overlap: bool = setting(True, checks.flag, "Act on weights one rollout old, so acting and learning run at once")
 
-    def played_again(self, state: State, real: Transition, gains: Array, noise: Array) -> Transition:
+    def objective(self, state: State, rollout: Transition) -> Array:
+        """A return hardly feels what happens at rest, so as training ends, small moves and errors there are priced."""
+        units, plain = state.units, super().objective(state, rollout)
+        if not (count := len(units.layout.filters.tracked) if units.layout.filters else 0):
+            return plain
+        spread = row(jnp.sqrt(units.obs.variance[-count:]), rollout.obs)
+        errors = jnp.abs(measurements(units.layout, rollout.next_obs)[..., -count:]) / jnp.where(spread > 0, spread, 1)
+        at_rest = jax.lax.stop_gradient(1 / (1 + (errors.max(-1) / REST) ** 2))
+        fidget = self.smoothing * FIDGET * at_rest * jnp.log1p(rollout.moves(units.layout) / SMALL_MOVE).mean(-1)
+        offset = OFFSET * jnp.log1p(errors / SMALL_OFFSET).mean(-1)
+        return plain - state.progress**2 * units.scale.unit * (fidget + offset).sum()
+
+    def played_again(self, state: State, real: Transition, gains: Array, shifts: Array, noise: Array) -> Transition:
         """What would have happened in these stretches with the present policy, had the plant's gain been `gains`."""
         model, units, layout = state.model, state.units, state.units.layout
         plant, behaviour = model.plant, self.behaviour(state)
         real_causes = plant.causes(units, real.obs, model.applied(real.obs, real.action))
         surprises = changes_in(real, layout) - plant.change(plant.dynamics.network, real_causes, layout)
-        is_action = np.ones(real_causes.shape[-1], bool)
-        is_action[: layout.size] = action_features(layout.filters) if layout.filters else False
+
+        real_obs = with_other_set_points(real.obs, units, shifts[None])
 
         def advance(obs: Array, now: tuple[Transition, Array, Array, Array]) -> tuple[Array, Tree]:
             step, causes, surprise, noise = now
             obs = jnp.where(step.episode_step[:, None] <= 0, step.obs, obs)
             output = self.output(behaviour, obs, noise)
             applied = model.applied(obs, output)
-            causes += jnp.where(is_action[None], gains, 1) * (plant.causes(units, obs, applied) - causes)
+            causes = plant.causes_at_gain(units, obs, applied, causes, gains)
             frame = layout.newest(obs) + plant.change(plant.dynamics.network, causes, layout) + surprise
             next_obs = layout.push(obs, applied, frame)
             return damped(next_obs, self.discount), (obs, output, applied, next_obs)
 
-        _, played = jax.lax.scan(advance, real.obs[0], (real, real_causes, surprises, noise))
+        _, played = jax.lax.scan(advance, real_obs[0], (real._replace(obs=real_obs), real_causes, surprises, noise))
         obs, output, applied, next_obs = played
         reward = units.rewards.datum + plant.paid(plant.reward.network, units, obs, applied, next_obs)
         return real._replace(obs=obs, action=output, next_obs=next_obs, reward=reward * real.real)
@@ -118,14 +137,16 @@ class SVG(ValueGradientAgent):
         bits = jax.random.bits(phases.block_key(key, number + 1), (MODEL_BATCH,), jnp.uint32)
         batch = jax.tree.map(lambda x: x[0], state.model.replay.stretches(bits, 1))
         rate = MODEL_RATE * annealed(LAST_MODEL_RATE, self.anneal_steps, step)
-        return plant.learn(state.units, batch, state.model.applied(batch.obs, batch.action), rate)
+        lesson = state.units, batch, state.model.applied(batch.obs, batch.action), rate
+        return plant.learn_dynamics(*lesson).learn_reward(*lesson)
 
     def _improve(self, state: State, step: Array, key: jax.Array) -> State:
-        real = state.model.replay.stretches(jax.random.bits(key, (STRETCHES,), jnp.uint32), self.lookahead)
+        bits = jax.random.bits(key, (STRETCHES, 1 + state.units.layout.reals), jnp.uint32)
+        real, (shifts, _) = state.model.replay.stretches(bits[:, 0], self.lookahead), uniform_and_normal(bits[:, 1:])
         gains = 1 + self.gain_margin * np.linspace(-1, 1, STRETCHES, dtype=np.float32)[:, None]
 
         def objective(noise: Array) -> tuple[Array, Transition]:
-            rollout = self.played_again(state, real, gains, noise)
+            rollout = self.played_again(state, real, gains, shifts, noise)
             return self.objective(state, rollout), rollout
 
         gradient, rollout = jax.grad(objective, has_aux=True)(jnp.zeros_like(real.action))
@@ -137,8 +158,13 @@ class SVG(ValueGradientAgent):
     # The rest of the Agent interface.
 
     def suited_to(self, task: Task) -> Self:
-        updates_per_step = float(f"{np.clip(USUAL_UPDATES / task.steps, *UPDATES_PER_STEP):.1g}")
-        return super().suited_to(task).with_defaults(updates_per_step=updates_per_step)
+        updates, smoothing = (np.interp(task.steps, BUDGETS, values) for values in (UPDATES, SMOOTHINGS))
+        updates_per_step = float(f"{np.clip(updates / task.steps, *UPDATES_PER_STEP):.1g}")
+        return (
+            super()
+            .suited_to(task)
+            .with_defaults(updates_per_step=updates_per_step, smoothing=round(smoothing, 2).item())
+        )
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
         layout, actions = task.layout, task.actions
