@@ -7,12 +7,10 @@ Results are kept in a file, so the same command continues.
 
 import argparse
 import json
-import os
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
+from cold import measured
 from dead_time_plants import PLANTS
 
 HERE = Path(__file__).resolve().parent
@@ -22,19 +20,9 @@ WAYS = {
     "track": {"track": True},
     "few-steps": {"track": True, "steps": 10_000},
     "nothing": {},
+    "log": {"log": True},  # 20,000 steps of the dithered PID, and no other sight of the plant
 }
 FIGURES = ("integrated error", "travel at rest", "error at rest")
-
-
-def measure(job):
-    """In a new process, with a cold cache."""
-    with tempfile.TemporaryDirectory() as cache:
-        command = [sys.executable, HERE / "workers" / "train_dead_time.py", json.dumps(job)]
-        path = os.pathsep.join(filter(None, (str(HERE), os.environ.get("PYTHONPATH"))))
-        printed = subprocess.check_output(
-            command, cwd=cache, env={**os.environ, "UPSLOPE_CACHE": cache, "PYTHONPATH": path}
-        )
-    return json.loads(printed.splitlines()[-1])
 
 
 def main():
@@ -46,12 +34,12 @@ def main():
     options = parser.parse_args()
     options.results.parent.mkdir(parents=True, exist_ok=True)
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
-    print("| Given | Plant | Agent | Time | Error | Travel at rest | Error at rest | Beats it |\n" + "|---" * 8 + "|")
+    print("| Given | Plant | Agent | Time | Error | Travel at rest | Error at rest | Verdict |\n" + "|---" * 8 + "|")
     for way in options.ways.split(","):
         for plant in options.plants or PLANTS:
             job = {"plant": plant, "seed": options.seed, **WAYS[way]}
             if (key := json.dumps(job)) not in results:
-                results[key] = measure(job)
+                results[key] = measured(sys.executable, "train_dead_time.py", job)
                 options.results.write_text(json.dumps(results, indent=1))
             found = results[key]
             ratios = [f"{found[name]['policy'] / found[name]['baseline']:.2f}" for name in FIGURES]

@@ -1,20 +1,21 @@
 """TargetGym's industrial plants: upslope against each plant's tuned PID and its MPC.
 
-    python benchmarks/industrial.py [PLANT...] [--all] [--baseline] [--seconds 120] [--seed 0]
+    python benchmarks/industrial.py [PLANT...] [--all] [--baseline | --log] [--seconds 120] [--seed 0]
 
 Each plant gets `track` and `seconds`, and no other setting. With --baseline, training starts from the plant's PID.
+With --log it has only 20,000 steps of that PID with a dither, and the default budget. Aircraft are then left out.
 Results are kept in a file, so the same command continues.
 TargetGym holds back JAX and Gymnasium, so it is installed beside upslope in an environment of its own.
 """
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
+
+from cold import measured
 
 HERE = Path(__file__).resolve().parent
 TARGET_GYM = "target-gym==0.6.1"
@@ -38,14 +39,6 @@ def interpreter(peers):
     return python
 
 
-def measure(python, job):
-    """In a new process, with a cold cache."""
-    with tempfile.TemporaryDirectory() as cache:
-        command = [python, "-W", "ignore", HERE / "workers" / "train_target_gym.py", json.dumps(job)]
-        printed = subprocess.check_output(command, cwd=cache, env={**os.environ, "UPSLOPE_CACHE": cache})
-    return json.loads(printed.splitlines()[-1])
-
-
 def share(found):
     """0 is the PID's return, and 1 the MPC's."""
     return (found["ours"] - found["pid"]) / (found["mpc"] - found["pid"])
@@ -56,18 +49,21 @@ def main():
     parser.add_argument("plants", nargs="*", help="the twelve for tuning, by default")
     parser.add_argument("--all", action="store_true", help="all twenty")
     parser.add_argument("--baseline", action="store_true", help="start from the PID")
+    parser.add_argument("--log", action="store_true", help="learn from a log of the PID")
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", type=Path, default=HERE / ".peers", help="where TargetGym and the results are kept")
     options = parser.parse_args()
     python, file = interpreter(options.peers), options.peers / "industrial.json"
     results = json.loads(file.read_text()) if file.exists() else {}
-    print("| Plant | Agent | Steps | Time | PID | MPC | upslope | Share | Beats it |\n" + "|---" * 9 + "|")
+    print("| Plant | Agent | Steps | Time | PID | MPC | upslope | Share | Verdict |\n" + "|---" * 9 + "|")
     shares, ratios = [], []
-    for plant in options.plants or TUNING + HELD_OUT * options.all:
+    plants = options.plants or TUNING + HELD_OUT * options.all
+    for plant in [plant for plant in plants if not (options.log and plant.startswith(("plane", "patrol")))]:
         job = {"plant": plant, "seconds": options.seconds, "seed": options.seed, "baseline": options.baseline}
+        job |= {"log": True} if options.log else {}
         if (key := json.dumps(job)) not in results:
-            results[key] = measure(python, job)
+            results[key] = measured(python, "train_target_gym.py", job)
             file.write_text(json.dumps(results, indent=1))
         found = results[key]
         shares.append(share(found))

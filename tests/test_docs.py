@@ -76,10 +76,15 @@ def follow(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page != TUTORIAL and examples_of(page)], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name == "models.md" else [])
+        for page in PAGES
+        if page != TUTORIAL and examples_of(page)
+    ],
 )
 def test_examples_run(page, follow, request):
-    if page.name in ("README.md", "control.md"):  # they take a million steps
+    if page.name in ("README.md", "control.md", "models.md"):  # they take about a million steps
         request.getfixturevalue("optimised")
     follow(page)
 

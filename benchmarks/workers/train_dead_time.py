@@ -6,6 +6,7 @@ import sys
 import time
 
 from dead_time_plants import PID, PLANTS
+from logging_pid import identified, recorded
 
 import upslope
 
@@ -15,12 +16,17 @@ EPISODES, SEED = 30, 12_345
 plant = PLANTS[JOB["plant"]]
 track = plant().track
 given = {"baseline": PID(plant) if "baseline" in JOB else None, "track": track if "track" in JOB else None}
-began = time.perf_counter()
-run = upslope.train(plant, steps=JOB.get("steps"), seed=JOB["seed"], progress=False, **given)
+if "log" in JOB:
+    log = recorded(plant(), pid := PID(plant), pid.reset, JOB["seed"])
+    began = time.perf_counter()
+    run = upslope.train(identified(log, plant(), track), seed=JOB["seed"], progress=False)
+else:
+    began = time.perf_counter()
+    run = upslope.train(plant, steps=JOB.get("steps"), seed=JOB["seed"], progress=False, **given)
 seconds = time.perf_counter() - began
 
 result = upslope.simulate(run.policy, plant, baseline=PID(plant), track=track, episodes=EPISODES, seed=SEED)
 totals = collections.defaultdict(collections.Counter)  # over all loops
 for figure in result.figures:
     totals[figure.name].update(figure.values)
-print(json.dumps({"agent": run.agent.name, "seconds": seconds, "beats": result.beats_baseline, **totals}))
+print(json.dumps({"agent": run.agent.name, "seconds": seconds, "beats": run.beats_baseline, **totals}))

@@ -44,6 +44,8 @@ if TYPE_CHECKING:  # type checkers and editors cannot follow `__getattr__`
     from upslope.errors import UpslopeError as UpslopeError
     from upslope.evaluation.evaluation import Evaluation as Evaluation
     from upslope.evaluation.evaluation import evaluate as evaluate
+    from upslope.models.identifying import identify as identify
+    from upslope.models.plants import plant as plant
     from upslope.plotting.plots import plot as plot
     from upslope.policy.policy import Policy as Policy
     from upslope.policy.policy import load as load
@@ -80,6 +82,8 @@ else:
         "check": "checkup.checkup",
         "compare": "studies.comparing",
         "evaluate": "evaluation.evaluation",
+        "identify": "models.identifying",
+        "plant": "models.plants",
         "load": "policy.policy",
         "make": "envs.loading.source",
         "plot": "plotting.plots",

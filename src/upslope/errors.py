@@ -23,6 +23,10 @@ class FileInUseError(UpslopeError):
     """Another program holds a file open. Windows then lets nobody else replace it."""
 
 
+class MissingColumnError(UpslopeError):
+    """A table lacks a column that is needed."""
+
+
 class NoGradientError(UpslopeError):
     """JAX cannot differentiate an environment."""
 

@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from upslope.cli import catalogue, check, export, plot, reproduce, runs, shell, simulate, solve, studies
+from upslope.cli import catalogue, check, export, identify, plot, reproduce, runs, shell, simulate, solve, studies
 
 app = typer.Typer(
     help="Train a controller on any Gymnasium environment, in seconds.",
@@ -15,6 +15,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(runs.train)
+app.command()(identify.identify)
 app.command()(runs.evaluate)
 app.command()(simulate.simulate)
 app.command()(runs.resume)

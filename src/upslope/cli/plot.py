@@ -1,6 +1,5 @@
 """`upslope plot`."""
 
-import itertools
 import sys
 import warnings
 from pathlib import Path
@@ -26,8 +25,9 @@ def plot(
     """Draw runs' learning curves, losses, critics and policies."""
     with answering(as_json) as answer:
         runs = [run.expanduser() for run in runs]
-        names = (runs[0] / f"plot-{number}.png" for number in itertools.count(1))
-        out = out or next(name for name in names if not name.exists())
+        from upslope.storage.files import first_free
+
+        out = out or first_free(lambda number: runs[0] / f"plot-{number}.png")
         with warnings.catch_warnings(record=True, action="default") as caught:
             upslope.plot(*runs, env=env, env_args=config.parse_pairs(env_arg or [], "--env-arg"), out=out)
         notes = [str(warning.message) for warning in caught or ()]

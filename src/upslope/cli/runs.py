@@ -14,7 +14,10 @@ from upslope.training.settings import config
 if TYPE_CHECKING:
     from upslope.training.run import Run
 
-ENV_HELP = "A Gymnasium id, package:id for one that a package registers, file.py:factory or module:factory."
+ENV_HELP = (
+    "A Gymnasium id, package:id for one that a package registers, file.py:factory or module:factory; "
+    "or a log (.csv), an FMU, or a model from `upslope identify`."
+)
 OtherEnv = Annotated[str | None, typer.Option("--env", help=f"{ENV_HELP} Needed unless the run used an id.")]
 EnvArgs = Annotated[
     list[str] | None, typer.Option("--env-arg", metavar="NAME=VALUE", help="An argument for the environment.")
@@ -33,9 +36,16 @@ MaxSteps = Annotated[
 ]
 Track = Annotated[
     list[str] | None,
-    typer.Option(metavar="READING=SET_POINT", help="A reading that should follow another, each by name or number."),
+    typer.Option(
+        metavar="READING=SET_POINT",
+        help="A reading that should follow another, each by name or number. "
+        "For a log or an FMU, a set point may be a range, as in level=0..2.",
+    ),
 ]
 
+Limits = Annotated[
+    list[str] | None, typer.Option("--limit", metavar="LOW<ACTION<HIGH", help="For a log or an FMU, an action's range.")
+]
 BASELINE_HELP = "Your own controller, as file.py:name or module:name: a function of the observation, or its maker."
 BaselineName = Annotated[str | None, typer.Option(help=BASELINE_HELP)]
 
@@ -50,6 +60,8 @@ def train(
     config_file: Annotated[Path | None, typer.Option("--config", help="A TOML file of settings.")] = None,
     env_arg: EnvArgs = None,
     track: Track = None,
+    actions: Annotated[list[str] | None, typer.Option(help="For a log, the columns that a controller sets.")] = None,
+    limit: Limits = None,
     baseline: BaselineName = None,
     residual: Annotated[
         float | None, typer.Option(help="The furthest that an action may be from the baseline's.")
@@ -72,6 +84,12 @@ def train(
         settings, env_args = config.read(config_file) if config_file else ({}, {})
         settings |= config.parse_settings(changes or [], "--set")
         env_args |= config.parse_pairs(env_arg or [], "--env-arg")
+        if actions or env.lower().endswith(".fmu"):  # the plant is then made with them, and tells `train` what to track
+            env_args, track = env_args | config.plant_arguments(actions, track, limit), None
+        elif limit:
+            raise upslope.UpslopeError(
+                "--limit is for a log or an FMU. Any other environment has its own action space."
+            )
         from upslope.training.saving.folder import fresh
 
         with fresh(out, Path("runs"), env.rpartition(":")[2]) as folder:

@@ -1,7 +1,6 @@
 """`upslope simulate`."""
 
 import dataclasses
-import itertools
 from pathlib import Path
 from typing import Annotated
 
@@ -32,11 +31,11 @@ def simulate(
     """Draw and measure a policy's time responses, beside your own controller's."""
     with answering(as_json) as answer:
         from upslope.simulation.simulating import FILES
+        from upslope.storage.files import first_free
 
         policy = policy.expanduser()
         beside = policy if policy.is_dir() else policy.parent
-        names = (beside / f"simulation-{number}" for number in itertools.count(1))
-        out = out or next(name for name in names if not name.exists())
+        out = out or first_free(lambda number: beside / f"simulation-{number}")
         controller = own_code.load_controller(baseline)
         result = upslope.simulate(
             upslope.load(policy, baseline=controller),

@@ -12,6 +12,33 @@ from upslope.errors import UpslopeError
 from upslope.spaces.signals import Signals
 
 
+class Evidence(NamedTuple):
+    """How far the episodes of a learnt plant bear on the real one."""
+
+    independent: int  # how many of them share no step of the log
+    logged_return: float | None  # of an episode, under the real controller
+    doubt: str  # why no verdict can be given, or nothing
+
+
+class Advice(NamedTuple):
+    """What one of our own plants would have `train` do, where the user does not say."""
+
+    track: dict[int, int] | None = None
+    steps: int | None = None
+    baseline: Any = None
+    training_env: Any = None  # to learn on in its place, so that it stays fit to judge by
+    evidence: Evidence | None = None
+
+    @classmethod
+    def of(cls, env: Any) -> Advice:
+        return env.advice() if isinstance(env, Advising) else cls()
+
+
+class Advising:
+    def advice(self) -> Advice:
+        return Advice()
+
+
 class Description(NamedTuple):
     readings: Signals
     actions: Signals

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from upslope.common import checks
-from upslope.envs.description import Description
+from upslope.envs.description import Advice, Description
 from upslope.errors import UpslopeError
 from upslope.evaluation import episodes as playing
 from upslope.evaluation.episodes import Trajectory
@@ -132,7 +132,7 @@ def simulate(
             for name, controller in controllers.items():
                 responses[name].append(_response(playing.play(controller, name, plant, seed, episode, cap), about))
     returns = [np.array([one.rewards.sum() for one in played]) for played in responses.values()]
-    verdict = None if baseline is None else Verdict.of(*returns)
+    verdict = None if baseline is None else Verdict.of(returns[0], returns[1], Advice.of(instance).evidence)
     simulation = Simulation(responses, list(_figures(responses, about, pairs)), verdict, about, pairs)
     if folder:
         simulation._write(folder)

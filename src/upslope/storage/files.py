@@ -1,11 +1,12 @@
 """Writing files. Policies and checkpoints share one format: safetensors arrays and one JSON document. No code."""
 
 import csv
+import itertools
 import json
 import os
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,11 @@ def in_use_reported(path: Path) -> Iterator[None]:
         raise FileInUseError(
             f"Could not write {path}: {error.strerror or error}. If another program has it open, close that."
         ) from error
+
+
+def first_free(name: Callable[[int], Path]) -> Path:
+    """`name(1)`, or the first later one that does not exist."""
+    return next(path for path in map(name, itertools.count(1)) if not path.exists())
 
 
 def append_rows(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -23,7 +23,7 @@ from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.code.stable_names import is_our_module, stable_name
 from upslope.studies.execution.jobs import Job
 from upslope.training.actuators import require_suited
-from upslope.training.api import planned
+from upslope.training.api import advised_baseline, planned
 from upslope.training.baseline.contest import Baseline
 from upslope.training.baseline.start import BaselineStart
 from upslope.training.builder import RunBuilder, require_model
@@ -115,10 +115,12 @@ def _entries_on(
     env: str, source: Source, agents: dict[str, AgentLike], shared: dict[str, Any], baseline: Controller | None
 ) -> list[Entry]:
     bundle = EnvBundle.of(source)
-    start = None if baseline is None else BaselineStart(Baseline(baseline))
+    starts_from = advised_baseline(source) if baseline is None else baseline
+    start = None if starts_from is None else BaselineStart(Baseline(starts_from))
     packed = None if baseline is None else CodeBundle.of(baseline, "The baseline", Fingerprint.of(_at_rest(baseline)))
     found = []
     with closing(RunBuilder(source, None, start)) as builder:
+        builder.scouting_seconds = 0  # every run is given its steps
         # One budget for all, or the comparison would be of budgets.
         budget = max(_plan(builder, agent, shared).steps for agent in agents.values())
         every = max(LEAST_BETWEEN_POINTS, budget // CURVE_POINTS)
@@ -128,7 +130,7 @@ def _entries_on(
                 raise UpslopeError("A study gives every run its whole budget, so it cannot use until_return.")
             require_model(plan.agent, builder.first)
             require_suited(plan, Actions(spaces_of(builder.first)[1]))
-            if plan.starts_from_baseline and baseline is None:
+            if plan.starts_from_baseline and start is None:
                 raise UpslopeError("residual and imitation_steps need a baseline.")
             filters = filters_for(plan, builder.first, spaces_of(builder.first))
             task = new_task(plan.agent, spaces_of(builder.first), plan.num_envs, budget, filters=filters)

@@ -14,6 +14,7 @@ from upslope.agents.base import Agent
 from upslope.common import checks
 from upslope.compiling import programs
 from upslope.compiling.device import CPU, on
+from upslope.envs.description import Advice
 from upslope.envs.loading.source import ExternalEnv, Source
 from upslope.errors import UpslopeError
 from upslope.policy.controllers import Controller
@@ -113,10 +114,12 @@ def train(
     )
     stop_at = _check_stop("stop_at", stop_at)
     clock = None if seconds is None else timing.Clock(checks.positive("seconds", seconds), began)
-    start = None if baseline is None else BaselineStart(Baseline(baseline), clock.seconds if clock else math.inf)
+    source = env if isinstance(env, Source) else Source(env, env_args)  # a study has one already
+    baseline, allowed = advised_baseline(source) if baseline is None else baseline, clock.seconds if clock else math.inf
+    start = None if baseline is None else BaselineStart(Baseline(baseline), allowed)
 
     def trainer_for(stack: ExitStack, given: dict[str, Any], **options: Any) -> Trainer:
-        return new_trainer(stack, env, agent, given, env_args=env_args, eval_env=eval_env, start=start, **options)
+        return new_trainer(stack, source, agent, given, eval_env=eval_env, start=start, seconds=allowed, **options)
 
     if clock:
         given = timing.filling(clock, given, isinstance(agent, Agent), trainer_for, Progress(progress))
@@ -184,25 +187,33 @@ def merged(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[str, An
     return dict(settings or {}) | {name: value for name, value in arguments.items() if value is not None}
 
 
+def advised_baseline(source: Source) -> Any:
+    """Only an instance or a data file is asked: opening any other environment may cost a licence or move hardware."""
+    if source.instance is None and not source.is_data_file:
+        return None
+    with source.opened() as env:
+        return Advice.of(env).baseline
+
+
 def new_trainer(
     stack: ExitStack,
-    env: Any,
+    source: Source,
     agent: AgentChoice,
     given: dict[str, Any],
     *,
     out: str | os.PathLike[str] | None,
-    env_args: Mapping[str, Any] | None = None,
     eval_env: Any = None,
     start: BaselineStart | None = None,
+    seconds: float = math.inf,
     progress: bool,
 ) -> Trainer:
     """A run at step zero. `stack` closes what it opens."""
     given = dict(given)
     device = given.pop("device", CPU)  # no part of the plan: it says where the run is, not what it is
     with on(device):
-        source = env if isinstance(env, Source) else Source(env, env_args)  # a study has one already
         builder = RunBuilder(source, None if eval_env is None else Source(eval_env), start)
         stack.callback(builder.close)
+        builder.scouting_seconds = timing.SCOUTING_SHARE * seconds
         plan, heading = planned(builder, agent, given)
     display = Progress(progress)
     folder = _locked_folder(stack, Path(out), display, new=True) if out is not None else None
@@ -213,9 +224,12 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
     """The settings in force, and a sentence on where they came from."""
     chosen = agent or given.get("agent")
     recipe = _recipe(builder.source, chosen, given) if isinstance(chosen, str | None) else {}
-    settings = recipe | given
+    advice = Advice.of(builder.first)
+    advised = {name: value for name, value in (("track", advice.track), ("steps", advice.steps)) if value}
+    settings = recipe | advised | given
     if chosen is None and not recipe:
-        settings["agent"], builder.why_agent = choosing.choose_agent(builder, given)
+        found, builder.why_agent = choosing.choose(builder, advised | given)
+        settings |= found
     plan = make_plan(agent, settings)
     if not isinstance(chosen, Agent) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
         plan = make_plan(agent, {"discount": builder.first.discount} | settings)
@@ -227,7 +241,8 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
         heading += ", with its recipe"
     elif "steps" not in given:
         heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
-    return plan, f"{heading}."
+    doubt = advice.evidence and advice.evidence.doubt
+    return plan, f"{heading}." + (f" The model is in doubt. {doubt}" if doubt else "")
 
 
 def _recipe(source: Source, agent: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -278,6 +293,8 @@ def resumed_trainer(
     else:
         source = Source.reopen(env, env_args, past.policy.origin.env)
         past.close()
+    if baseline is None and not past.baseline:
+        baseline = advised_baseline(source)
     kept = past.baseline and (baseline is None or baseline == past.baseline.controller)
     if not kept and plan.residual:
         past.close()  # its open environment is driven by the other baseline

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from upslope.agents.base import Agent, ModelAgent, Task
 from upslope.data.transition import Transition
 from upslope.envs.adapters.python_env import PythonEnv, StepReader
 from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
-from upslope.envs.description import Description
+from upslope.envs.description import Advice, Description
 from upslope.envs.loading.source import ExternalEnv, Source, is_compiled, is_vector, spaces_of
 from upslope.envs.vector.base import SerialVectorEnv, VectorEnv
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
@@ -54,6 +55,7 @@ class RunBuilder:
         self.eval_notice: str | None = None  # why there is no copy to evaluate on, if opening one failed
         self.lost_episode = False
         self.why_agent = ""  # if the agent was chosen for the user, and by no recipe
+        self.scouting_seconds = math.inf  # for a look at the plant, before an agent is chosen
         self._envs: list[Any] = []  # those opened here and not yet in a vector environment
         self._vector_env: VectorEnv | None = None
         self._began = time.perf_counter()
@@ -61,7 +63,7 @@ class RunBuilder:
     @functools.cached_property
     def first(self) -> Any:
         self._envs.append(self.source.make())
-        return self._envs[0]
+        return Advice.of(self._envs[0]).training_env or self._envs[0]
 
     def build(self, plan: Plan, past: Run | None, replay_episode: bool) -> None:
         self.plan, self.task = self.prepare(plan, past)

@@ -13,8 +13,10 @@ from upslope.agents.registry import agent_class
 from upslope.common import checks
 from upslope.common.arrays import NumpyArray
 from upslope.compiling import programs
-from upslope.envs.loading.source import is_compiled, spaces_of
+from upslope.data.hidden_state import MOST_READINGS
+from upslope.envs.loading.source import ExternalEnv, is_compiled, is_vector, spaces_of
 from upslope.errors import NoGradientError
+from upslope.training import scouting
 from upslope.training.actuators import move_cost_for
 from upslope.training.builder import RunBuilder
 from upslope.training.drivers import compiled, state
@@ -23,10 +25,30 @@ from upslope.training.settings.plan import CHECKS, make_plan
 FEWEST_STEPS = {"apg": 200_000, "svg": 5_000}  # fewer give apg under 125 updates, and svg little past its warm-up
 
 
-def choose_agent(builder: RunBuilder, given: Mapping[str, Any]) -> tuple[str, str]:
-    """Its name, and why."""
+def choose(builder: RunBuilder, given: Mapping[str, Any]) -> tuple[dict[str, Any], str]:
+    """The agent's name and any `track` that was found, as settings; and why."""
     history = checks.optional(checks.whole(1, 1_000))("history", given.get("history"))
     task = Task.of(*spaces_of(builder.first), history, 1, 1)
+    track = {}
+    if builder.scouting_seconds and _may_scout(builder, task, given):
+        track = scouting.found_track(builder.first, make_plan("svg", given).seed, builder.scouting_seconds)
+    found = {"track": track} if track else {}
+    name, why = _agent(builder, task, {**given, **found})
+    pairs = ", ".join(f"{reading}={wanted}" for reading, wanted in track.items())
+    return {"agent": name, **found}, why + (f", with the track that a trial found ({pairs})" if track else "")
+
+
+def _may_scout(builder: RunBuilder, task: Task, given: Mapping[str, Any]) -> bool:
+    """A budget of steps is all that may be taken, and a baseline or a rate limit forbids random actions."""
+    if any(given.get(name) is not None for name in ("steps", "track", "memory", "history", "rate_limit")):
+        return False
+    if builder.contest or builder.source.standard or isinstance(builder.first, ExternalEnv) or is_vector(builder.first):
+        return False
+    has_few_reals_alone = 1 < task.layout.reals == task.layout.frame_size <= MOST_READINGS
+    return has_few_reals_alone and all(task.actions.limited) and _takes("svg", given)
+
+
+def _agent(builder: RunBuilder, task: Task, given: Mapping[str, Any]) -> tuple[str, str]:
     layout, by_spaces = task.layout, suited_agent(task.observations, task.actions)
     # A gradient through the plant finds a local optimum, which is enough to follow a set point or refine a controller.
     if not (

@@ -18,6 +18,7 @@ from upslope.training.drivers.collector import Collector
 from upslope.training.trainer import Trainer
 
 TRIAL_SHARE = 0.02  # of the seconds, for measuring the rate
+SCOUTING_SHARE = 0.1  # at most, for finding set points
 TRAINING_SHARE = 0.95  # of those that are left; evaluation and saving take the rest
 LATEST = 1.08  # times the seconds: a run that has fallen behind ends then
 MOST_STEPS = 2_000_000_000
@@ -56,7 +57,7 @@ def filling(
             settings, pace = (_more_updates if "steps" in given else _more_steps)(trial, clock, updates)
     name, why = trial.plan.agent.name, trial.builder.why_agent
     progress.say(f"{name}{why and f', {why},'} {pace}. {max(clock.left, 0):.0f} s are left.")
-    return given | settings | ({"agent": name} if why else {})
+    return given | settings | ({"agent": name, "track": trial.plan.track} if why else {})
 
 
 def closing_seconds(trainer: Trainer) -> float:

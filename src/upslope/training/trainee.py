@@ -13,7 +13,7 @@ from upslope.agents.base import Agent
 from upslope.common.arrays import Array
 from upslope.compiling import device
 from upslope.envs.adapters.python_env import StepReader
-from upslope.envs.loading.source import ExternalEnv
+from upslope.envs.loading.source import ExternalEnv, Source
 from upslope.errors import DivergenceError, EnvError, UpslopeError
 from upslope.policy.policy import Policy
 from upslope.spaces.observations import MASK
@@ -71,7 +71,7 @@ class Trainee:
         )
         with ExitStack() as stack:
             env = ExternalEnv(observation_space, action_space)
-            self._begin(stack, api.new_trainer(stack, env, agent, given, out=out, progress=progress))
+            self._begin(stack, api.new_trainer(stack, Source(env), agent, given, out=out, progress=progress))
 
     @classmethod
     def resume(

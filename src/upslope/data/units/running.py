@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array, Scalar, library
+from upslope.common.arrays import Array, NumpyArray, Scalar, library, scalar
 from upslope.data.transition import Transition
 from upslope.data.units.blow_ups import BlowUps
 from upslope.data.units.moments import Moments
@@ -83,6 +83,13 @@ class Units(NamedTuple):
             tuple(PixelRange.empty(image[2]) for image in layout.images),
         )
         return cls(obs, obs, pixel_ranges, Rewards(), BlowUps.empty(num_envs), RewardScale(), layout)
+
+    @classmethod
+    def of(cls, layout: ObservationLayout, obs: NumpyArray) -> Units:
+        """Having seen these observations, and no reward."""
+        readings = measurements(layout, obs).astype(float)
+        moments = Moments(scalar(1), *(x.astype(np.float32) for x in (readings.mean(0), readings.var(0))))
+        return cls.empty(layout, 1)._replace(obs=moments)
 
     def update(
         self,

@@ -24,7 +24,11 @@ PACKAGES = {
 }
 # By suffix, the function that makes an environment of a data file. Each is written as an entry point is, since it
 # lives in a package above this one. It takes the path, and the environment's arguments.
-FILE_OPENERS = {".csv": "upslope.tabular:MDP.from_csv"}
+FILE_OPENERS = {
+    ".csv": "upslope.models.opening:open_csv",
+    ".fmu": "upslope.models.plants:plant",
+    ".safetensors": "upslope.models.model_file:read",
+}
 
 
 def file_opener(name: str) -> str | None:

@@ -62,6 +62,8 @@ class Source:
         self._factory: Callable[..., Any] | None = None
         self._spec: Any = None  # what the id stood for when it was given
         self._definition: Definition | None = None
+        self.is_data_file = False
+        self._read: Any = None  # a compiled environment never changes, so a data file is read only once
         if isinstance(env, str):
             self.name = env
             self._find(env)
@@ -163,6 +165,7 @@ class Source:
     def _find(self, text: str) -> None:
         if opener := naming.file_opener(text):
             self._factory = functools.partial(pkgutil.resolve_name(opener), text)
+            self.is_data_file = True
             self._definition = Definition("", Path(text).expanduser().resolve())
         elif text.startswith("gymnax/"):
             from upslope.envs.adapters import from_gymnax
@@ -204,13 +207,17 @@ class Source:
     def make(self) -> Any:
         if self.instance is not None:
             return self.instance
+        if self._read is not None:
+            return self._read
         if self._factory is None:
             return _checked(self._make_registered())
         try:
             signature(self._factory).bind(**self.env_args)
         except TypeError as error:
             raise UpslopeError(f"Cannot build {self.name}: {error}. Arguments go in --env-arg or env_args.") from None
-        return _checked(self._factory(**self.env_args))
+        env = _checked(self._factory(**self.env_args))
+        self._read = env if self.is_data_file and is_compiled(env) else None
+        return env
 
     def _make_registered(self) -> Any:
         assert self.id is not None

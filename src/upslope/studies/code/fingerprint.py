@@ -17,6 +17,7 @@ import numpy as np
 from joblib.hashing import NumpyHasher
 
 from upslope.agents.base import Agent
+from upslope.policy.policy import Policy
 from upslope.studies.code.stable_names import is_our_entry_point, is_our_module, stable_name
 from upslope.studies.code.user_code import Files, UserCode, globals_used, is_importable, members
 
@@ -98,6 +99,8 @@ def _contents(ours: Any) -> list[Any]:
         moves = ours.transitions
         tables = [ours.rewards, ours.start, ours.terminal, ours.available, ours.ending]
         return [moves.data, moves.indices, moves.indptr, *tables, ours.discount, ours.time_limit]
+    if isinstance(ours, Policy):  # without its memory and its random generator
+        return [ours.document(), ours.baseline]
     if isinstance(ours, Agent):  # a setting's name is public, and its place is not
         return sorted(ours.settings().items())
     return list(ours) if isinstance(ours, tuple) else list(vars(ours).values())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from upslope.errors import UpslopeError
-from upslope.tabular.readers import csv_cells
+from upslope.storage import csv_cells
 from upslope.tabular.readers.outcomes import Outcome, tabulate
 from upslope.tabular.tables import SUM_TOLERANCE
 

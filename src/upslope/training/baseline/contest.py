@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from upslope.envs.description import Advice
 from upslope.evaluation import episodes
 from upslope.evaluation.evaluation import EPISODE_CAP, time_limit
 from upslope.evaluation.verdict import Verdict
@@ -75,7 +76,8 @@ class Contest:
         self.open(env, plan)
         plant, count = episodes.plant_of(env), len(self._returns)
         played = (episodes.play(policy, "policy", plant, plan.seed + 1, i, self._cap) for i in range(count))
-        return Verdict.of(np.array([sum(one.rewards) for one in played]), np.array(self._returns))
+        returns = np.array([sum(one.rewards) for one in played])
+        return Verdict.of(returns, np.array(self._returns), Advice.of(env).evidence)
 
     @property
     def fresh_mean(self) -> float | None:

@@ -18,14 +18,12 @@ from upslope.common.arrays import Array, NumpyArray, clip, scalar
 from upslope.compiling import programs, streams
 from upslope.compiling.streams import Purpose
 from upslope.data import hidden_state
-from upslope.data.units.moments import Moments
 from upslope.data.units.running import Units
 from upslope.envs.adapters.python_env import StepReader
 from upslope.errors import EnvError
 from upslope.evaluation.episodes import Plant, plant_of
 from upslope.evaluation.evaluation import cap_for
 from upslope.nn import networks as nn
-from upslope.nn.features import measurements
 from upslope.nn.layers import Network, Standardise, forward
 from upslope.nn.soap import Soap
 from upslope.policy.controllers import legal_action
@@ -105,11 +103,9 @@ def finding(played: list[Episode], layout: ObservationLayout) -> hidden_state.Hi
 def clone_of(played: list[Episode], layout: ObservationLayout, seed: int) -> Network:
     """From an agent's observation to the baseline's action."""
     rng = streams.generator(seed, Purpose.WEIGHTS)
-    obs = np.concatenate([_observed(episode, layout) for episode in played])
+    obs = np.concatenate([observed(episode, layout)[:-1] for episode in played])
     wanted = np.concatenate([episode.wanted for episode in played])
-    readings = measurements(layout, obs).astype(float)
-    moments = Moments(scalar(1), *(x.astype(np.float32) for x in (readings.mean(0), readings.var(0))))
-    features = Units.empty(layout, 1)._replace(obs=moments).features()
+    features = Units.of(layout, obs).features()
     spread = np.maximum(wanted.std(0), 0.01)
     to_action = Standardise(-wanted.mean(0) / spread, 1 / spread)
     learner = Soap.of(nn.with_shortcut(HIDDEN, layout.feature_size, wanted.shape[1], rng))
@@ -123,9 +119,9 @@ def clone_of(played: list[Episode], layout: ObservationLayout, seed: int) -> Net
     )
 
 
-def _observed(episode: Episode, layout: ObservationLayout) -> NumpyArray:
-    """The agent's observation before each step."""
-    steps = zip(episode.applied[:-1], episode.frames[1:-1], strict=True)
+def observed(episode: Episode, layout: ObservationLayout) -> NumpyArray:
+    """The agent's observation at each frame."""
+    steps = zip(episode.applied, episode.frames[1:], strict=True)
     first = layout.first(episode.frames[0])
     return np.array(list(itertools.accumulate(steps, lambda obs, step: layout.push(obs, *step), initial=first)))
 
@@ -137,7 +133,7 @@ def _fit(learner: Soap, to_action: Standardise, x: Array, wanted: Array, batches
         # Where the baseline is at a limit, any action beyond that limit is as good.
         error = jnp.where((abs(target) >= 1) & (action * target > 1), 0, action - target) * to_action.spread[None]
         first, *_, last = network
-        used = sum(jnp.sqrt((layer.weight**2).sum(1) + 1e-6).sum() for layer in (first, last))  # the group lasso
+        used = nn.group_lasso(first.weight) + nn.group_lasso(last.weight)
         return jnp.sqrt(error**2 + SMALL_ERROR**2).mean() + price * used
 
     def improve(learner: Soap, rows: Array) -> tuple[Soap, Array]:

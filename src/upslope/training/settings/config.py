@@ -1,6 +1,7 @@
 """Settings as users type them: `name=value` pairs and TOML files."""
 
 import ast
+import re
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -54,6 +55,34 @@ def parse_track(pairs: Iterable[str] | None) -> dict[int | str, int | str] | Non
             raise UpslopeError(f"--track takes reading=set_point, once for each reading, not {pair!r}.")
         track[reading] = wanted
     return track or None
+
+
+def plant_arguments(
+    actions: Iterable[str] | None, track: Iterable[str] | None, limits: Iterable[str] | None
+) -> dict[str, Any]:
+    """For a log or an FMU, from `--actions`, `--track` and `--limit`. A set point may be a range: `level=0..2`."""
+    ranges = {}
+    for text in limits or ():
+        parts = re.split(r"<=?", text)
+        try:
+            low, name, high = parts
+            ranges[name.strip()] = float(low), float(high)
+        except ValueError:
+            raise UpslopeError(f'--limit takes an action\'s range, as in "0<power<100", not {text!r}.') from None
+    arguments = {
+        "actions": [name.strip() for text in actions or () for name in text.split(",")],
+        "track": {reading: _as_range(wanted) for reading, wanted in (parse_track(track) or {}).items()},
+        "limits": ranges,
+    }
+    return {name: value for name, value in arguments.items() if value}
+
+
+def _as_range(text: int | str) -> int | str | tuple[float, float]:
+    try:
+        low, high = map(float, str(text).split(".."))
+    except ValueError:
+        return text
+    return low, high
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:

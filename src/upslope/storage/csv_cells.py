@@ -6,14 +6,16 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from upslope.errors import UpslopeError
+from upslope.errors import MissingColumnError, UpslopeError
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the most that may come before the header
 INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")  # would make two states of one
+UNIT = re.compile(r"\s*(.+?)\s*[\[(]([^\[\]]*[^\[\]\d\s][^\[\]]*)[\])]\s*")  # but an index, as in y[0], is no unit
+NUMERAL = re.compile(r"[+\-−]?[\d., '’]*\d(?:[eE][+-]?\d+)?\s?%?")
 PLAIN = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]+)?")
 # Thousands set apart by one mark, and perhaps a fraction after another: 1,234,567.8 or 1 234,5
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
@@ -25,18 +27,13 @@ def read(path: Path, columns: tuple[str, ...], optional: tuple[str, ...]) -> tup
 
     A last cell is from the first of `optional` that the file has, and may be empty.
     """
-    try:
-        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise UpslopeError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise UpslopeError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    text = text_of(path)
     delimiter, header_line, header = _header(path, text, columns)
-    names = list(map(_tidy, columns))
+    names = list(map(tidy, columns))
     places = list(map(header.index, names))
     extra = next((header.index(name) for name in optional if name in header), None)
-    rows = []
-    for line, cells in _rows(path, text, delimiter):
+    found = []
+    for line, cells in rows(path, text, delimiter):
         if line <= header_line or not any(cells):
             continue
         if any(cells[len(header) :]):
@@ -45,20 +42,29 @@ def read(path: Path, columns: tuple[str, ...], optional: tuple[str, ...]) -> tup
             )
         cells[0] = cells[0].removeprefix("\ufeff")  # where two files were joined
         picked = [cells[place] if place < len(cells) else "" for place in places]
-        if _tidy(picked[0]) == names[0] and list(map(_tidy, picked)) == names:
+        if tidy(picked[0]) == names[0] and list(map(tidy, picked)) == names:
             continue  # the header again, where two files were joined
         if hidden := INVISIBLE.search("".join(picked)):
             raise UpslopeError(f"{path}, line {line}: a cell holds the invisible character {hidden[0]!r}. Remove it.")
         if all(picked):
-            rows.append((line, [*picked, cells[extra] if extra is not None and extra < len(cells) else ""]))
+            found.append((line, [*picked, cells[extra] if extra is not None and extra < len(cells) else ""]))
         elif any(picked) and not cells[0].startswith("#"):
             raise UpslopeError(f"{path}, line {line}: the {columns[picked.index('')]} is empty.")
-    if not rows:
+    if not found:
         raise UpslopeError(f"{path} has no rows under its header.")
-    return rows, delimiter
+    return found, delimiter
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def text_of(path: Path) -> str:
+    try:
+        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UpslopeError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UpslopeError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+
+def rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
@@ -67,23 +73,44 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
         raise UpslopeError(f"{path}, line {reader.line_num}: {error}. Is a quotation mark left open?") from None
 
 
-def _tidy(name: str) -> str:
+def tidy(name: str) -> str:
     return name.lower().replace(" ", "").replace("_", "").replace("-", "")
 
 
-def _header(path: Path, text: str, columns: tuple[str, ...]) -> tuple[str, int, list[str]]:
-    """The delimiter, line and names of the first row that names the most columns."""
-    wanted = set(map(_tidy, columns))
+def with_unit_in_brackets(label: str) -> str:
+    """`Angle (rad)` and `Angle[rad]` become `Angle [rad]`."""
+    parts = UNIT.fullmatch(label)
+    return f"{parts[1]} [{parts[2].strip()}]" if parts else " ".join(label.split())
+
+
+def likeliest_header(
+    path: Path, text: str, columns: Sequence[str], plain: Callable[[str], str]
+) -> tuple[str, int, list[str]]:
+    """The delimiter, line and cells of the first row that names the most columns, or else of the first widest."""
+    wanted = set(map(plain, columns))
     candidates = [
-        (delimiter, line, list(map(_tidy, cells)))
+        (delimiter, line, cells)
         for delimiter in DELIMITERS
-        for line, cells in itertools.islice(_rows(path, text, delimiter), TITLE_LINES + 1)
+        for line, cells in itertools.islice(rows(path, text, delimiter), TITLE_LINES + 1)
     ]
-    delimiter, line, names = max(candidates, key=lambda row: len(wanted.intersection(row[2])), default=(",", 1, []))
+    return max(
+        candidates,
+        key=lambda row: (len(wanted.intersection(map(plain, row[2]))), sum(map(_is_word, row[2]))),
+        default=(",", 1, []),
+    )
+
+
+def _is_word(cell: str) -> bool:
+    return any(map(str.isalpha, cell))
+
+
+def _header(path: Path, text: str, columns: tuple[str, ...]) -> tuple[str, int, list[str]]:
+    delimiter, line, cells = likeliest_header(path, text, columns, tidy)
+    names = list(map(tidy, cells))
     for column in columns:
-        if (count := names.count(_tidy(column))) != 1:
+        if (count := names.count(tidy(column))) != 1:
             found = f"{count} columns" if count else "no column"
-            raise UpslopeError(
+            raise MissingColumnError(
                 f"{path}, line {line}: the header has {found} named {column}. It needs {', '.join(columns)}."
             )
     return delimiter, line, names
@@ -99,7 +126,7 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     for text in map(_bare, set(cells)):
         if grouped := GROUPED.fullmatch(text):
             marks.add(grouped[2])
-        else:
+        elif text.count(".") + text.count(",") == 1:  # and so no date, such as 31.01.2024
             marks.update(mark for mark in ".," if mark in text)
     marks.discard(None)
     if not marks and delimiter == ",":

@@ -1,0 +1,1 @@
+"""Environments made from what an engineer has: a transfer function, equations, an FMU or a log."""

@@ -1,0 +1,72 @@
+"""A look at a plant before its run begins, for the `track` that its user might have given."""
+
+import functools
+import math
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upslope.common.arrays import NumpyArray
+from upslope.compiling.streams import Purpose
+from upslope.data import hidden_state, set_points
+from upslope.envs.loading.source import spaces_of
+from upslope.errors import EnvError
+from upslope.evaluation.episodes import Plant, plant_of
+from upslope.spaces.memory import MOST_TRACKED
+from upslope.spaces.signals import Signals
+
+GLANCE, STEPS, LONGEST_EPISODE = 4, 2_048, 256  # steps; short episodes show more set points
+FIRST_EPISODE = 2_000_000  # past any that is used for scoring or imitation
+
+
+class Steps(NamedTuple):
+    before: NumpyArray
+    actions: NumpyArray
+    after: NumpyArray
+    episode_step: NumpyArray
+    rewards: NumpyArray
+    goes_on: NumpyArray  # did not terminate
+
+
+def found_track(env: Any, seed: int, seconds: float) -> dict[int, int]:
+    """Nothing for a fully measured plant, whose policy needs no memory. All readings must be real numbers."""
+    episode = functools.partial(_episode, plant_of(env), Signals.of(spaces_of(env)[0], "observation"), seed)
+    played = [episode(0, GLANCE, math.inf)]  # which may have to compile
+    deadline = time.perf_counter() + seconds
+
+    def first(count: int) -> Steps:
+        while (left := count - sum(len(one.rewards) for one in played)) > 0 and time.perf_counter() < deadline:
+            played.append(episode(len(played), min(left, LONGEST_EPISODE), deadline))
+        return Steps(*map(np.concatenate, zip(*played, strict=True)))
+
+    # In its first few steps, a plant with dead time may stand still too.
+    for count in (GLANCE, hidden_state.STEPS):
+        seen = first(count)
+        if not set_points.standing_still(seen.before, seen.after).any():
+            return {}
+    if not hidden_state.find(hidden_state.Steps(*(field[:, None] for field in seen[:4]))):
+        return {}
+    before, actions, after, _, rewards, goes_on = first(STEPS)
+    track = set_points.find(*(x[goes_on] for x in (before, actions, after, rewards)))  # a crash may pay anything
+    return track if len(track) <= MOST_TRACKED else {}
+
+
+def _episode(plant: Plant, signals: Signals, seed: int, number: int, cap: int, deadline: float) -> Steps:
+    rng = np.random.default_rng([seed, Purpose.ACTING, FIRST_EPISODE + number])
+    actions = rng.uniform(-1, 1, (cap, plant.actions.size)).astype(np.float32)
+    rewards, goes_on = [], []
+    try:
+        plant.begin(seed, FIRST_EPISODE + number)
+        seen = [plant.obs]
+        for action in actions:
+            reward, terminated, truncated, _ = plant.advance(action)
+            seen.append(plant.obs)
+            rewards.append(reward)
+            goes_on.append(not terminated)
+            if terminated or truncated or time.perf_counter() > deadline:
+                break
+    except EnvError as error:
+        raise EnvError(f"The environment, in a trial before training: {error}") from None
+    readings, count = np.array([signals.values(obs) for obs in seen]), len(rewards)
+    return Steps(readings[:-1], actions[:count], readings[1:], np.arange(count), np.array(rewards), np.array(goes_on))

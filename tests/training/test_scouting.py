@@ -1,0 +1,59 @@
+"""With no options, a plant that has a set point and hidden state is trained as if `track` had been given."""
+
+import collections
+
+import gymnasium
+import numpy as np
+import pytest
+
+import upslope
+
+
+class Tank(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, delay=4, shows_set_point=True):
+        self.delay, self.shows_set_point, self.steps = delay, shows_set_point, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.level, self.wanted = 0.0, self.np_random.uniform(-0.3, 0.3)
+        self.on_their_way = collections.deque([0.0] * self.delay)
+        return self.observe(), {}
+
+    def step(self, action):
+        self.steps += 1
+        self.on_their_way.append(action[0])
+        self.level += 0.2 * (self.on_their_way.popleft() - self.level)
+        return self.observe(), -abs(self.wanted - self.level), False, False, {}
+
+    def observe(self):
+        return np.array([self.level, self.wanted - (0 if self.shows_set_point else self.level)], np.float32)
+
+
+def chosen(env, **options):
+    settings = upslope.train(env, stop_at=0, progress=False, **options).settings
+    return settings["agent"], settings.get("track")
+
+
+def test_the_track_is_found_and_the_run_says_so(capsys):
+    run = upslope.train(Tank, stop_at=0)
+    assert (run.agent.name, run.policy.observations.layout.filters.tracked) == ("svg", ((0, 1),))
+    assert "with the track that a trial found (0=1)" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_fully_measured_plant_keeps_its_agent():
+    assert chosen(Tank(delay=0)) == ("sac", None)
+
+
+@pytest.mark.parametrize(("delay", "steps"), [(0, 4), (4, 512)])
+def test_the_trial_ends_as_soon_as_every_reading_has_moved(delay, steps):
+    env = Tank(delay, shows_set_point=False)
+    assert (chosen(env), env.steps) == (("sac", None), steps)
+
+
+@pytest.mark.parametrize("options", [{"steps": 20_000}, {"rate_limit": 0.1}, {"settings": {"memory": 0}}])
+def test_no_trial_is_taken_against_the_users_settings(options):
+    env = Tank()
+    assert (chosen(env, **options), env.steps) == (("sac", None), 0)
