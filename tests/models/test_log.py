@@ -169,3 +169,9 @@ def test_bad_rows_break_a_log_that_has_no_times(tmp_path):
 def test_a_log_that_would_lose_or_shift_rows_is_refused(text, message, tmp_path):
     with pytest.raises(upslope.UpslopeError, match=message):
         read(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize("written", ["(0.25)", "0.25-", "−０.２５"])
+def test_a_negative_number_may_be_written_as_accountants_do(written, tmp_path):
+    found = read(saved(tmp_path, csv(CLEAN.assign(flow=[written, *CLEAN.flow[1:]]))))
+    assert found.stretches[0].actions[0] == -0.25

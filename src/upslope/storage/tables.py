@@ -2,6 +2,8 @@
 
 import io
 import itertools
+import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +17,7 @@ from upslope.storage import csv_cells
 from upslope.storage.csv_cells import UNIT, tidy
 
 SAMPLE_LINES = 2_000  # that show the decimal mark
+ACCOUNTANTS_NEGATIVE = re.compile(r"^\(([\d., ]+)\)$|^([\d., ]+)-$")
 WHOLE_SECOND = r"(:\d\d:\d\d)(?![.\d])"
 DATE_SHAPES: tuple[dict[str, object], ...] = (
     {"format": "ISO8601"},
@@ -72,7 +75,7 @@ def numbers(column: pd.Series, mark: str | None) -> NumpyArray | None:
     codes, cells = pd.factorize(column)
 
     def number(cell: object) -> float:
-        text = " ".join(str(cell).split())
+        text = ACCOUNTANTS_NEGATIVE.sub(r"-\1\2", " ".join(unicodedata.normalize("NFKC", str(cell)).split()))
         try:
             return csv_cells.number(text, mark)
         except ValueError as error:
