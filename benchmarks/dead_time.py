@@ -1,6 +1,6 @@
 """Python plants with dead time: upslope's figures as multiples of those of each plant's tuned PID.
 
-    python benchmarks/dead_time.py [PLANT...] [--ways baseline,track] [--seed 0]
+    python benchmarks/dead_time.py [PLANT...] [--ways baseline,track] [--seconds N] [--seed 0]
 
 Results are kept in a file, so the same command continues.
 """
@@ -29,6 +29,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("plants", nargs="*", help="all, by default")
     parser.add_argument("--ways", default=",".join(WAYS))
+    parser.add_argument("--seconds", type=float, help="a budget of time, in place of the default one")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--results", type=Path, default=HERE / ".peers" / "dead_time.json")
     options = parser.parse_args()
@@ -38,6 +39,7 @@ def main():
     for way in options.ways.split(","):
         for plant in options.plants or PLANTS:
             job = {"plant": plant, "seed": options.seed, **WAYS[way]}
+            job |= {"seconds": options.seconds} if options.seconds else {}
             if (key := json.dumps(job)) not in results:
                 results[key] = measured(sys.executable, "train_dead_time.py", job)
                 options.results.write_text(json.dumps(results, indent=1))

@@ -111,9 +111,6 @@ class Column(Loop):
         return [top, self.lag(2, steam, 14 * self.factors[3]) + self.lag(3, -0.45 * reflux, 11)]
 
 
-# No default was tuned on the two below.
-
-
 class Valve(Loop):
     """A flow through an equal-percentage valve, which sticks until it is asked to move by 1% of its travel."""
 

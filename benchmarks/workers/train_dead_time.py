@@ -15,14 +15,15 @@ EPISODES, SEED = 30, 12_345
 
 plant = PLANTS[JOB["plant"]]
 track = plant().track
-given = {"baseline": PID(plant) if "baseline" in JOB else None, "track": track if "track" in JOB else None}
+given = {"seconds": JOB.get("seconds"), "seed": JOB["seed"], "progress": False}
 if "log" in JOB:
     log = recorded(plant(), pid := PID(plant), pid.reset, JOB["seed"])
     began = time.perf_counter()
-    run = upslope.train(identified(log, plant(), track), seed=JOB["seed"], progress=False)
+    run = upslope.train(identified(log, plant(), track), **given)
 else:
+    given |= {"baseline": PID(plant) if "baseline" in JOB else None, "track": track if "track" in JOB else None}
     began = time.perf_counter()
-    run = upslope.train(plant, steps=JOB.get("steps"), seed=JOB["seed"], progress=False, **given)
+    run = upslope.train(plant, steps=JOB.get("steps"), **given)
 seconds = time.perf_counter() - began
 
 result = upslope.simulate(run.policy, plant, baseline=PID(plant), track=track, episodes=EPISODES, seed=SEED)

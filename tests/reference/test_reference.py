@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reference.write import Camera, Everything, answers
+from reference.write import Camera, Everything, answers, model_answer
 
 import upslope
 from upslope.storage.files import FORMAT_VERSION
@@ -44,6 +44,11 @@ def test_a_checkpoint_opens_with_all_that_it_had_learnt(folder, tmp_path):
     for path, array in stored.arrays.items():
         if path in run.arrays and path.startswith(("agent", "rollout")):
             np.testing.assert_array_equal(run.arrays[path], array, path)
+
+
+@pytest.mark.parametrize("file", sorted(HERE.glob("format-*/model.safetensors")), ids=lambda file: file.parent.name)
+def test_a_model_plays_as_it_did(file):
+    assert model_answer(file) == expected(file.with_suffix(""))
 
 
 def test_a_run_from_before_sac_had_an_actor_delay_continues_without_one():

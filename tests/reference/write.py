@@ -10,6 +10,8 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import pandas as pd
+import scipy.signal
 
 import upslope
 from upslope.agents.registry import AGENTS, agent_class
@@ -76,6 +78,19 @@ def answers(policy):
     return found
 
 
+def write_model(file):
+    """Returns what its controller scores on it."""
+    power = np.sin(np.arange(600) ** 2)
+    log = pd.DataFrame({"power": power, "heat": scipy.signal.lfilter([0, 0.2], [1, -0.8], power), "wanted": 0.5})
+    upslope.identify(log, actions="power", track={"heat": "wanted"}, out=file)
+    return model_answer(file)
+
+
+def model_answer(file):
+    model = upslope.make(str(file))
+    return upslope.simulate(model.controller, model, episodes=1).responses["policy"][0].rewards.sum().item()
+
+
 if __name__ == "__main__":
     folder, expected = Path(__file__).with_name(f"format-{FORMAT_VERSION}"), {}
     folder.mkdir()
@@ -93,4 +108,5 @@ if __name__ == "__main__":
             for file in ("policy.safetensors", "checkpoint.safetensors"):
                 shutil.copy(Path(out, file), folder / case)
         expected[case] = answers(run.policy)
+    expected["model"] = write_model(folder / "model.safetensors")
     (folder / "answers.json").write_text(json.dumps(expected) + "\n")
