@@ -41,7 +41,9 @@ class Verdict:
     @property
     def beats_baseline(self) -> bool | None:
         """None where the evidence cannot tell."""
-        return None if self.doubt else True if self.low > 0 else False if self.high < 0 else None
+        if self.doubt:
+            return None
+        return True if self.low > 0 else False if self.high < 0 else None
 
     def __str__(self) -> str:
         if self.doubt:

@@ -13,7 +13,7 @@ from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
 from upslope.models.tracking import place_among, signals_called
 from upslope.storage import tables
-from upslope.storage.csv_cells import tidy, with_unit_in_brackets
+from upslope.storage.csv_cells import YES, tidy, with_unit_in_brackets
 
 # Columns that are no readings, by the names that they go by.
 ROLES = {
@@ -22,7 +22,6 @@ ROLES = {
     "reward": ("reward",),
     "ending": ("terminated", "truncated", "done"),
 }
-TRUE = ("true", "1", "1.0", "yes")
 DATE_OR_TIME = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d"
 JITTER = 0.25  # of a step, in a column that is to be taken for the times without being called so
 REGULAR = (0.5, 1.5)  # of the usual step; any other interval between rows is a gap
@@ -85,8 +84,10 @@ def _one(given: Any, actions: Sequence[str], others: Sequence[str], roles: Mappi
         raise UpslopeError(f"{name} has no column of readings beside its actions.")
     paid = [place for place in having["reward"][:1] if numbers[place] is not None]
     values = np.column_stack([np.asarray(numbers[place]) for place in (*seen, *places, *paid)])
-    for place, count in zip(seen, np.isfinite(values).sum(0), strict=False):
-        if count < np.isfinite(values).any(1).sum() / 2:
+    filled = np.isfinite(values)
+    half = filled.any(1).sum() / 2
+    for place, count in zip(seen, filled.sum(0), strict=False):
+        if count < half:
             raise UpslopeError(f"{name}: the column {signals[place].name!r} is mostly empty. Remove it, or fill it in.")
 
     times = _times([table.iloc[:, place] for place in having["time"]], mark, name)
@@ -95,7 +96,7 @@ def _one(given: Any, actions: Sequence[str], others: Sequence[str], roles: Mappi
     for place in having["episode"]:
         breaks[1:] |= np.diff(pd.factorize(table.iloc[rows, place].astype(str).str.strip())[0]) != 0
     for place in having["ending"]:
-        breaks[1:] |= table.iloc[rows[:-1], place].astype(str).str.strip().str.lower().isin(TRUE).to_numpy()
+        breaks[1:] |= table.iloc[rows[:-1], place].astype(str).str.strip().str.lower().isin(YES).to_numpy()
     stretches = [
         Stretch(part[:, : len(seen)], part[:, len(seen) : len(seen) + len(places)], part[:, -1] if paid else None)
         for whole in np.split(values[rows], np.flatnonzero(breaks))

@@ -13,6 +13,7 @@ from upslope.errors import MissingColumnError, UpslopeError
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the most that may come before the header
+YES = ("true", "yes", "1", "1.0")  # as a flag is written
 INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")  # would make two states of one
 UNIT = re.compile(r"\s*(.+?)\s*[\[(]([^\[\]]*[^\[\]\d\s][^\[\]]*)[\])]\s*")  # but an index, as in y[0], is no unit
 NUMERAL = re.compile(r"[+\-−]?[\d., '’]*\d(?:[eE][+-]?\d+)?\s?%?")

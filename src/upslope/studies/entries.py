@@ -23,11 +23,11 @@ from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.code.stable_names import is_our_module, stable_name
 from upslope.studies.execution.jobs import Job
 from upslope.training.actuators import require_suited
-from upslope.training.api import advised_baseline, planned
 from upslope.training.baseline.contest import Baseline
 from upslope.training.baseline.start import BaselineStart
 from upslope.training.builder import RunBuilder, require_model
 from upslope.training.memory import filters_for
+from upslope.training.planning import advised_baseline, planned
 from upslope.training.settings.plan import CHECKS, Plan, make_plan
 from upslope.training.tasks import new_task
 

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import os
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -14,21 +13,20 @@ from upslope.agents.base import Agent
 from upslope.common import checks
 from upslope.compiling import programs
 from upslope.compiling.device import CPU, on
-from upslope.envs.description import Advice
 from upslope.envs.loading.source import ExternalEnv, Source
 from upslope.errors import UpslopeError
 from upslope.policy.controllers import Controller
 from upslope.reports.progress import Progress
-from upslope.training import choosing, timing
+from upslope.training import timing
 from upslope.training.baseline.contest import Baseline
 from upslope.training.baseline.start import BaselineStart
 from upslope.training.builder import RunBuilder
+from upslope.training.planning import advised_baseline, planned
 from upslope.training.run import Interrupted, Run
 from upslope.training.saving import checkpoint
 from upslope.training.saving.folder import Folder
-from upslope.training.settings import recipes
 from upslope.training.settings.in_use import in_use
-from upslope.training.settings.plan import AgentChoice, Plan, make_plan
+from upslope.training.settings.plan import AgentChoice, Plan
 from upslope.training.tensorboard import logging_hook
 from upslope.training.trainer import Hook, Trainer
 
@@ -115,7 +113,8 @@ def train(
     stop_at = _check_stop("stop_at", stop_at)
     clock = None if seconds is None else timing.Clock(checks.positive("seconds", seconds), began)
     source = env if isinstance(env, Source) else Source(env, env_args)  # a study has one already
-    baseline, allowed = advised_baseline(source) if baseline is None else baseline, clock.seconds if clock else math.inf
+    baseline = advised_baseline(source) if baseline is None else baseline
+    allowed = clock.seconds if clock else math.inf
     start = None if baseline is None else BaselineStart(Baseline(baseline), allowed)
 
     def trainer_for(stack: ExitStack, given: dict[str, Any], **options: Any) -> Trainer:
@@ -187,14 +186,6 @@ def merged(settings: Mapping[str, Any] | None, **arguments: Any) -> dict[str, An
     return dict(settings or {}) | {name: value for name, value in arguments.items() if value is not None}
 
 
-def advised_baseline(source: Source) -> Any:
-    """Only an instance or a data file is asked: opening any other environment may cost a licence or move hardware."""
-    if source.instance is None and not source.is_data_file:
-        return None
-    with source.opened() as env:
-        return Advice.of(env).baseline
-
-
 def new_trainer(
     stack: ExitStack,
     source: Source,
@@ -218,47 +209,6 @@ def new_trainer(
     display = Progress(progress)
     folder = _locked_folder(stack, Path(out), display, new=True) if out is not None else None
     return _trainer(stack, plan, builder, folder, display, heading, device)
-
-
-def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> tuple[Plan, str]:
-    """The settings in force, and a sentence on where they came from."""
-    chosen = agent or given.get("agent")
-    recipe = _recipe(builder.source, chosen, given) if isinstance(chosen, str | None) else {}
-    advice = Advice.of(builder.first)
-    advised = {name: value for name, value in (("track", advice.track), ("steps", advice.steps)) if value}
-    settings = recipe | advised | given
-    if chosen is None and not recipe:
-        found, builder.why_agent = choosing.choose(builder, advised | given)
-        settings |= found
-    plan = make_plan(agent, settings)
-    if not isinstance(chosen, Agent) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
-        plan = make_plan(agent, {"discount": builder.first.discount} | settings)
-    heading = f"Training {plan.agent.name}"
-    if builder.why_agent:
-        heading += f", {builder.why_agent},"
-    heading += f" on {builder.source.name} for {plan.steps:,} steps"
-    if recipe:
-        heading += ", with its recipe"
-    elif "steps" not in given:
-        heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
-    doubt = advice.evidence and advice.evidence.doubt
-    return plan, f"{heading}." + (f" The model is in doubt. {doubt}" if doubt else "")
-
-
-def _recipe(source: Source, agent: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The environment's recipe, adjusted to the settings that the user gave."""
-    recipe = recipes.suited(source, agent)
-    if "warmup" in recipe and isinstance(given.get("steps"), int):
-        recipe["warmup"] = min(recipe["warmup"], abs(given["steps"]) // 5)  # a short trial should still learn
-    if given.get("workers"):
-        recipe.pop("num_envs", None)
-    return recipe
-
-
-def _is_mdp(env: Any) -> bool:
-    """Only an MDP's `discount` is known to be the agent's. Any other environment's may be, say, a cut in price."""
-    tabular = sys.modules.get("upslope.tabular.env")  # if it was never imported, nothing can be an instance
-    return tabular is not None and isinstance(env, tabular.TabularEnv)
 
 
 def resumed_trainer(

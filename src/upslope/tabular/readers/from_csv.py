@@ -16,7 +16,7 @@ from upslope.tabular.tables import SUM_TOLERANCE
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward")
 ENDING_COLUMNS = ("terminated", "done")  # as in a copy of Gymnasium's table P
-FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
+FLAGS = dict.fromkeys(csv_cells.YES, True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
 
 
 class CsvRow(NamedTuple):
