@@ -137,6 +137,29 @@ class Hoist(Loop):
         return [self.state[1]]
 
 
+class Silo(Loop):
+    """A level that integrates what a conveyor brings, less an unknown draw, seen through a noisy gauge."""
+
+    delay, hold, limits, set_points, load, noise = 12, 200, (0.0, 10.0), (2.0, 5.0), 1.0, 0.01
+    settings = (8.33, 41.1, 5.9, 0.797, 1.04e-05)
+
+    def advance(self, feed):
+        self.state[1] += 0.012 * self.factors[0] * (self.lag(0, feed, 3 * self.factors[1]) - 4 - self.loads[0])
+        return [self.state[1] + 3.5]
+
+
+class Dryer(Loop):
+    """Three equal lags behind a damper, whose gain falls as it opens."""
+
+    delay, hold, limits, set_points, load, noise, resolution = 7, 150, (0.0, 1.0), (15.0, 35.0), 3.0, 0.05, 0.05
+    settings = (0.0221, 24.1, 6.08, 0.819, 0.0068)
+
+    def advance(self, damper):
+        heat = 70 * self.factors[0] * damper / (0.6 + 0.6 * damper) + self.loads[0]
+        first = self.lag(0, heat, 7 * self.factors[1])
+        return [self.lag(2, self.lag(1, first, 7 * self.factors[2]), 7)]
+
+
 PLANTS = {plant.__name__.lower(): plant for plant in Loop.__subclasses__()}
 
 

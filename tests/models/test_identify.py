@@ -39,6 +39,7 @@ def test_the_dead_time_and_the_step_response_are_the_true_ones(model):
     true = GAIN * (1 - (1 - 1 / LAG) ** np.maximum(np.arange(len(response)) - DELAY, 0))
     assert (model.fit.dead_time, model.dt, model.fit.doubts) == (DELAY, 0.5, ())
     np.testing.assert_allclose(response, true, atol=0.1 * GAIN)
+    assert not response[:DELAY].any()
 
 
 def test_the_bands_hold_about_as_much_as_they_claim(model):
@@ -71,6 +72,18 @@ def test_leaving_the_logs_range_costs_more_than_the_error_does(model):
     response = upslope.simulate(lambda obs: [100.0], model, episodes=1).responses["policy"][0]
     errors = abs(response.readings[:-1, 0] - response.readings[1:, 1]) / model.tracking.scales[0]
     assert -response.rewards[-1] > 1.5 * errors[-1]
+
+
+def test_an_episode_ends_at_the_level_where_the_logged_plant_tripped():
+    log = logged()
+    log["terminated"] = log["heat [K]"] > 118
+    log = log[~(log.terminated & log.terminated.shift(fill_value=False))]
+    model = upslope.identify(log, **COLUMNS)
+    assert 118 < model.fit.trips[1, 0] < 121
+    assert "It trips when heat goes above about 11" in str(model)
+    full, off = (upslope.simulate(lambda obs, power=power: [power], model, episodes=1) for power in (100.0, 0.0))
+    assert len(full.responses["policy"][0].rewards) < len(off.responses["policy"][0].rewards)
+    assert full.responses["policy"][0].rewards.sum() < 5 * model.findings.logged_return
 
 
 def test_a_saved_model_gives_the_same_episodes_and_a_damaged_one_is_refused(model, tmp_path):

@@ -43,14 +43,18 @@ def test_the_track_is_found_and_the_run_says_so(capsys):
     assert "with the track that a trial found (0=1)" in " ".join(capsys.readouterr().err.split())
 
 
-def test_a_fully_measured_plant_keeps_its_agent():
-    assert chosen(Tank(delay=0)) == ("sac", None)
+@pytest.mark.parametrize("shows_set_point", [True, False])
+def test_a_fully_measured_plant_keeps_its_agent_after_a_short_trial(shows_set_point):
+    env = Tank(0, shows_set_point)
+    assert (chosen(env), env.steps) == (("sac", None), 512)
 
 
-@pytest.mark.parametrize(("delay", "steps"), [(0, 4), (4, 512)])
-def test_the_trial_ends_as_soon_as_every_reading_has_moved(delay, steps):
-    env = Tank(delay, shows_set_point=False)
-    assert (chosen(env), env.steps) == (("sac", None), steps)
+def test_a_plant_with_dead_time_and_no_set_point_gets_a_model_if_its_cost_is_a_regulators():
+    assert chosen(Tank(shows_set_point=False)) == ("svg", None)
+    assert chosen(gymnasium.wrappers.TransformReward(Tank(shows_set_point=False), lambda r: np.sin(60 * r))) == (
+        "sac",
+        None,
+    )
 
 
 @pytest.mark.parametrize("options", [{"steps": 20_000}, {"rate_limit": 0.1}, {"settings": {"memory": 0}}])

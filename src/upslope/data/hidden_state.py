@@ -32,6 +32,7 @@ class Steps(NamedTuple):
 
 class HiddenState(NamedTuple):
     dead_time: int  # steps for which an action has no effect on some reading that it later moves
+    waits: tuple[int, ...] = ()  # for each action, steps for which it has no effect on any reading; or none is known
 
     def __str__(self) -> str:
         if not self.dead_time:
@@ -66,7 +67,8 @@ def find(steps: Steps) -> HiddenState | None:
     # If an action changes no reading at once, then nothing measured carries it on to later ones.
     delayed = (sureness[0] < DOUBTFUL).all(-1) & (sureness[1:] > SURE).any((0, 2))
     if delayed.any():
-        return HiddenState(max(_first_response(sureness[:, action]) for action in np.flatnonzero(delayed)))
+        waits = tuple(_first_response(sureness[:, action]) if delayed[action] else 0 for action in range(count))
+        return HiddenState(max(waits), waits)
     if (remembers & responds).any():
         return HiddenState(_first_response(sureness[..., remembers & responds]))
     return HiddenState(0) if _returns_differently(readings, present.residuals, usable) else None

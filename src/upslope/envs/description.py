@@ -28,6 +28,7 @@ class Advice(NamedTuple):
     baseline: Any = None
     training_env: Any = None  # to learn on in its place, so that it stays fit to judge by
     evidence: Evidence | None = None
+    for_apg: dict[str, Any] | None = None  # settings
 
     @classmethod
     def of(cls, env: Any) -> Advice:

@@ -1,13 +1,14 @@
 """Fitting several models to a log, each to its own resample, and asking them what would happen."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.agents.value_gradient.plant_model import PlantModel
-from upslope.common.arrays import Array, NumpyArray, ceil_div
+from upslope.agents.value_gradient.plant_model import NONLINEARITY, PlantModel
+from upslope.common.arrays import Array, NumpyArray, ceil_div, scalar
 from upslope.compiling import programs
 from upslope.data.transition import Transition
 from upslope.data.units.running import Units
@@ -16,23 +17,39 @@ from upslope.nn.layers import Network
 
 UPDATES, BATCH, LEARNING_RATE = 2_000, 256, 0.01
 BLOCK = 100  # successive steps are resampled together, since their errors go together
+PROHIBITIVE = 1.0  # a price on the hidden layer at which a model is linear
+CLEARLY = 0.7  # the share of the other's error that a linear model must be within, or it is just luck
 PROBE = 0.05  # the step whose response is drawn, in half action ranges
 
 
-def fitted(units: Units, steps: Transition, members: int, rng: np.random.Generator) -> PlantModel:
-    """`steps` are rows, whose actions are those applied."""
-    count, layout = len(steps.obs), units.layout
-    blank = PlantModel.empty(layout, steps.action.shape[1], rng)
+def fitted(
+    units: Units,
+    steps: Transition,
+    waits: NumpyArray,
+    members: int,
+    forecast_error: Callable[[PlantModel], float],
+    rng: np.random.Generator,
+) -> PlantModel:
+    """`steps` are rows, whose actions are those applied.
+
+    A hidden layer always improves the fit one step ahead, but may do so by rules that run away further on. So the first
+    member is fitted both with and without one, and the others follow whichever has the lower `forecast_error`.
+    """
+    count, layout, on_device = len(steps.obs), units.layout, jax.device_put(steps)
+    blank = PlantModel.empty(layout, steps.action.shape[1], rng)._replace(waits=waits)
     statistics = jax.device_get(_including(blank, steps, layout))
-    on_device, networks = jax.device_put(steps), []
-    for _ in range(members):
-        fresh = PlantModel.empty(layout, steps.action.shape[1], rng)._replace(
-            changes=statistics.changes, still=statistics.still
-        )
+
+    def member(price: float) -> tuple[Network, Network]:
+        fresh = PlantModel.empty(layout, steps.action.shape[1], rng)
+        fresh = statistics._replace(dynamics=fresh.dynamics, reward=fresh.reward)
         blocks = rng.integers(ceil_div(count, BLOCK), size=ceil_div(count, BLOCK))
         rows = (BLOCK * rng.choice(blocks, (UPDATES, BATCH)) + rng.integers(BLOCK, size=(UPDATES, BATCH))) % count
-        networks.append(_fit(fresh, units, on_device, rows.astype(np.int32)))
-    return stacked(statistics, jax.device_get(networks))
+        return jax.device_get(_fit(fresh, units, on_device, rows.astype(np.int32), scalar(price)))
+
+    firsts = {price: member(price) for price in (NONLINEARITY, PROHIBITIVE)}
+    errors = {price: forecast_error(stacked(statistics, [first] * members)) for price, first in firsts.items()}
+    price = PROHIBITIVE if errors[PROHIBITIVE] < CLEARLY * errors[NONLINEARITY] else NONLINEARITY
+    return stacked(statistics, [firsts[price], *(member(price) for _ in range(members - 1))])
 
 
 def stacked(model: PlantModel, networks: list[tuple[Network, Network]]) -> PlantModel:
@@ -56,11 +73,11 @@ _including = programs.jit(small=True)(PlantModel.including)
 
 
 @programs.jit(small=True)
-def _fit(model: PlantModel, units: Units, steps: Transition, batches: Array) -> tuple[Network, Network]:
+def _fit(model: PlantModel, units: Units, steps: Transition, batches: Array, price: Array) -> tuple[Network, Network]:
     def learn(model: PlantModel, rows: Array) -> tuple[PlantModel, None]:
         batch = jax.tree.map(lambda x: x[rows], steps)
         lesson = units, batch, batch.action, LEARNING_RATE * (1 - model.dynamics.updates / len(batches))
-        model = model.learn_dynamics(*lesson)
+        model = model.learn_dynamics(*lesson, price)
         return (model if batch.reward is None else model.learn_reward(*lesson)), None
 
     model, _ = jax.lax.scan(learn, model, batches)

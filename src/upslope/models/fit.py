@@ -7,6 +7,7 @@ import numpy as np
 
 from upslope.common.arrays import NumpyArray
 from upslope.models.tracking import signals_called
+from upslope.models.trips import NEVER
 
 if TYPE_CHECKING:
     from upslope.studies.results.charts import NotebookFigure
@@ -28,6 +29,7 @@ class Fit:
     measured: NumpyArray  # [held-out starts, steps ahead, readings], from 0 steps ahead
     foretold: NumpyArray  # the same, from the logged actions alone
     step_responses: NumpyArray  # [members, actions, steps, readings], for each unit of an action's step
+    trips: NumpyArray  # [below and above, readings]: the levels at which an episode ends, or ±NEVER
     doubts: tuple[str, ...]  # reasons not to trust a controller that is trained on it
 
     @property
@@ -58,6 +60,11 @@ class Fit:
         if self.dead_time:
             as_time = f" ({self.dead_time * self.dt:g})" if self.dt else ""
             lines.append(f"Dead time: about {self.dead_time} steps{as_time}.")
+        for side, levels in zip(("below", "above"), self.trips, strict=True):
+            named = zip(signals_called(self.readings), levels, strict=True)
+            lines += [
+                f"It trips when {one.name} goes {side} about {level:.4g}." for one, level in named if abs(level) < NEVER
+            ]
         lines.append(f"The share of each change that it foretells, {', '.join(map(str, ahead))} steps ahead:")
         for signal, shares in zip(signals_called(self.readings), self.explained[ahead].T, strict=True):
             lines.append(f"  {signal.name}: {', '.join(f'{max(share, 0):.0%}' for share in shares)}")

@@ -2,16 +2,18 @@
 
 import numpy as np
 
+from upslope.agents.value_gradient.plant_model import PlantModel
 from upslope.agents.value_gradient.svg import SVG
 from upslope.common.arrays import Array, NumpyArray, scalar
 from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
+from upslope.data.set_points import standing_still
 from upslope.data.transition import Transition
 from upslope.data.units.moments import Moments
 from upslope.data.units.rewards import Rewards, RewardScale
 from upslope.data.units.running import Units
 from upslope.errors import UpslopeError
-from upslope.models import ensemble
+from upslope.models import ensemble, trips
 from upslope.models.doubts import EXPERIMENT, doubts
 from upslope.models.fit import Fit
 from upslope.models.learnt import Findings, LearntPlant, Part, Steps
@@ -25,10 +27,11 @@ from upslope.spaces.memory import Filters
 from upslope.spaces.observations import Observations
 from upslope.training.baseline import imitation
 from upslope.training.baseline.imitation import Episode
-from upslope.training.memory import SPARE_LAGS
 
 HELD_OUT = 5  # one part in so many
 MEMBERS, JUDGES = 3, 3  # a policy trains on the first, and is scored on the others
+LATER_LAGS = 12  # past actions that the model sees beyond a dead time
+NEGLIGIBLE = 0.1  # a forecast's error, as a share of the change that it foretells
 STARTS, LONGEST_FORECAST = 256, 100
 # A policy is charged for going outside each reading's logged range. A tracked one's is widened by this share at each
 # end. Any other's is narrowed, since the plant may trip just beyond it.
@@ -40,18 +43,25 @@ def learnt(name: str, stretches: list[Stretch], tracking: Tracking, seed: int) -
     actions, size, length = Actions(tracking.action_space), len(tracking.outputs), HOLDS * tracking.hold
     episodes = [_episode(stretch, actions) for stretch in stretches]
     filters = Filters(size, actions.limited, SVG.usual_lags, tracking.logged_pairs)
-    controller, dithers = _controller(episodes, filters, tracking, seed)
+    remembered = [imitation.observed(episode, ObservationLayout(size, filters=filters)) for episode in episodes]
+    controller, dithers = _controller(episodes, remembered, filters, tracking, seed)
     undithered = [one._replace(wanted=one.applied - dither) for one, dither in zip(episodes, dithers, strict=True)]
     found = imitation.finding(undithered, ObservationLayout(size))
     dead_time = found.dead_time if found else None
-    layout = ObservationLayout(size, filters=filters._replace(lags=max(filters.lags, (dead_time or 0) + SPARE_LAGS)))
+    # A step short, since a response that begins faintly is found late.
+    waits = np.maximum(np.array(found.waits if found and found.waits else (0,) * actions.size, np.float32) - 1, 0)
+    layout = ObservationLayout(size, filters=filters._replace(lags=max(filters.lags, (dead_time or 0) + LATER_LAGS)))
+    if layout.filters != filters:
+        remembered = [imitation.observed(episode, layout) for episode in episodes]
 
     # Every row is kept, so that rows and steps have the same numbers. A stretch's last row begins no step.
-    obs = np.concatenate([imitation.observed(episode, layout) for episode in episodes])
+    obs = np.concatenate(remembered)
+    steps_before = np.concatenate([np.arange(len(episode.frames)) for episode in episodes])
     steps_left = np.concatenate([np.arange(len(episode.frames))[::-1] for episode in episodes])
     log, has_rewards = _rows(stretches, episodes, tracking), stretches[0].rewards is not None
     held_out = _held_out(steps_left, length)
-    rows = np.flatnonzero(~held_out & (steps_left > 0))
+    # A stretch's first changes come from actions that were not logged.
+    rows = np.flatnonzero(~held_out & (steps_left > 0) & (steps_before >= min(int(waits.max()), length // 2)))
     units = _units(layout, obs[rows], log.rewards)
     lessons = Transition.zeros(len(rows), 1, layout, actions.size)._replace(
         obs=obs[rows],
@@ -62,24 +72,40 @@ def learnt(name: str, stretches: list[Stretch], tracking: Tracking, seed: int) -
     )
     lessons = lessons.without("terminated", "truncated", "action_mask", "next_action_mask", "extras")
     lessons = lessons if has_rewards else lessons.without("reward")
-    members = ensemble.fitted(units, lessons, MEMBERS + JUDGES, streams.generator(seed, Purpose.LEARNING))
-    own = np.flatnonzero(members.responds(layout))
-    if not len(own):
-        raise UpslopeError(f"No reading in {name} changes often enough to be modelled. {EXPERIMENT}")
-
     ahead = min(length, LONGEST_FORECAST)
-    starts = _spread(_possible_starts(held_out, steps_left, ahead), STARTS)
-    foretold, responses = ensemble.forecasts(members, units, log, starts, obs[starts], ahead)
+
+    def own(model: PlantModel) -> NumpyArray:
+        if not len(places := np.flatnonzero(model.responds(layout))):
+            raise UpslopeError(f"No reading in {name} changes often enough to be modelled. {EXPERIMENT}")
+        return places
+
+    def forecast(model: PlantModel, allowed: NumpyArray) -> tuple[NumpyArray, NumpyArray, NumpyArray]:
+        """What was measured, what was foretold, and the step responses."""
+        starts = _spread(_possible_starts(allowed, steps_left, ahead), STARTS)
+        measured = np.asarray(log.frames)[starts[:, None] + np.arange(ahead)]
+        return measured, *ensemble.forecasts(model, units, log, starts, obs[starts], ahead)
+
+    def forecast_error(model: PlantModel) -> float:
+        """A geometric mean, so that each reading and each number of steps ahead counts alike."""
+        measured, foretold, _ = forecast(model, ~held_out)
+        error, change = (abs(measured - guess).mean(0)[1:, own(model)] for guess in (foretold, measured[:, :1]))
+        return float(np.exp(np.log(np.nan_to_num(error, nan=np.inf) + NEGLIGIBLE * change + 1e-30).mean()))
+
+    rng = streams.generator(seed, Purpose.LEARNING)
+    members = ensemble.fitted(units, lessons, waits, MEMBERS + JUDGES, forecast_error, rng)
+    measured, foretold, responses = forecast(members, held_out)
+    modelled = own(members)
     fit = Fit(
         name,
-        readings=tuple(tracking.outputs[place] for place in own),
+        readings=tuple(tracking.outputs[place] for place in modelled),
         actions=tracking.inputs,
         dt=tracking.dt,
         steps=int((steps_left > 0).sum()),
         dead_time=dead_time,
-        measured=np.asarray(log.frames)[starts[:, None] + np.arange(ahead)][..., own],
-        foretold=foretold[..., own],
-        step_responses=responses[..., own] / actions.half_ranges[:, None, None],
+        measured=measured[..., modelled],
+        foretold=foretold[..., modelled],
+        step_responses=responses[..., modelled] / actions.half_ranges[:, None, None],
+        trips=np.asarray(log.trips)[:, modelled],
         doubts=tuple(doubts(tracking, np.concatenate(dithers), responses)),
     )
 
@@ -119,7 +145,11 @@ def _rows(stretches: list[Stretch], episodes: list[Episode], tracking: Tracking)
     tracked = np.isin(np.arange(len(low)), [found for found, _ in tracking.pairs])
     # A reading that hardly ever changes is never foretold, so any range will do that float32 keeps.
     room = np.where(high > low, ROOM * (high - low) * np.where(tracked, 1, -1), np.maximum(1, abs(high)))
-    return Steps(frames, applied, *(np.asarray(x, np.float32) for x in (rewards, low - room, high + room)))
+    tripped = np.concatenate([one.trips for one in stretches])
+    below, above = levels = trips.levels(frames, tripped, tracked | ~standing_still(frames[:-1], frames[1:]))
+    lowest = np.maximum(low - room, below + ROOM * (high - low)).astype(np.float32)
+    highest = np.minimum(high + room, above - ROOM * (high - low)).astype(np.float32)
+    return Steps(frames, applied, rewards.astype(np.float32), lowest, highest, levels)
 
 
 def _units(layout: ObservationLayout, obs: NumpyArray, rewards: Array) -> Units:
@@ -130,12 +160,12 @@ def _units(layout: ObservationLayout, obs: NumpyArray, rewards: Array) -> Units:
 
 
 def _controller(
-    episodes: list[Episode], filters: Filters, tracking: Tracking, seed: int
+    episodes: list[Episode], obs: list[NumpyArray], filters: Filters, tracking: Tracking, seed: int
 ) -> tuple[Policy | None, list[NumpyArray]]:
     """A copy of the one that made the log, and what each episode's actions had beyond it."""
     layout = ObservationLayout(filters.readings, filters=filters)
-    clone = imitation.clone_of(episodes, layout, seed)
-    dithers = [one.applied - np.clip(forward(clone, imitation.observed(one, layout)[:-1]), -1, 1) for one in episodes]
+    clone = imitation.clone_of(episodes, obs, layout, seed)
+    dithers = [one.applied - np.clip(forward(clone, seen[:-1]), -1, 1) for one, seen in zip(episodes, obs, strict=True)]
     if tracking.drawn:  # which it never saw
         return None, dithers
     codecs = Observations(tracking.observation_space, filters=filters), Actions(tracking.action_space)

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.agents.value_gradient.plant_model import PlantModel, with_other_set_points
+from upslope.agents.value_gradient.svg import LARGEST_SAY
 from upslope.common.arrays import Array
 from upslope.data.units.running import Units
 from upslope.envs.base import EnvStep
@@ -35,6 +36,7 @@ WORK = 80_000_000  # the default budget's steps, times the numbers in the model'
 # The factor by which an episode's gain may differ from the model's, either way. With less in training, a policy can
 # oscillate on the real plant. With more in judging, so does a copy of a tightly tuned PID.
 TRAINING_GAIN, JUDGING_GAIN = 1.5, 1.25
+SMOOTHING = 0.2
 DOUBT = 1.0  # typical rewards that a step costs when the members differ by one deviation of a reading's change
 STRAYING = 50.0  # and when a reading is outside its known range by the whole of that range
 
@@ -44,7 +46,7 @@ def require_suffix(path: Path) -> None:
         raise UpslopeError(f"A model's file must end in {SUFFIX}, by which commands know it, and {path} does not.")
 
 
-@stored_as("frames", "applied", "rewards", "low", "high")
+@stored_as("frames", "applied", "rewards", "low", "high", "trips")
 class Steps(NamedTuple):
     """The log's rows, one after another."""
 
@@ -53,6 +55,7 @@ class Steps(NamedTuple):
     rewards: Array
     low: Array  # the range of each reading that the log shows to be safe
     high: Array
+    trips: Array  # [below and above, readings]: the levels at which an episode ends
 
 
 @stored_as("members", "rows", "obs", "run_in")
@@ -74,6 +77,7 @@ class Replaying(NamedTuple):
     imagined: Array
     reward: Array  # of the step just taken, if the log has rewards
     doubt: Array  # in typical rewards
+    tripped: Array
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -133,7 +137,10 @@ class LearntPlant(CompiledTask):
         training = dataclasses.replace(self, part=findings.training, is_for_training=True)
         evidence = Evidence(findings.independent, findings.logged_return, " ".join(self.fit.doubts))
         steps = max(FEWEST_STEPS["apg"], int(float(f"{WORK / self.units.layout.size:.1g}")))
-        return Advice(super().advice().track, steps, self.controller, training, evidence)
+        filters = self.units.layout.filters
+        assert filters is not None
+        for_apg = {"memory": filters.lags, "smoothing": SMOOTHING, "largest_say": LARGEST_SAY}
+        return Advice(super().advice().track, steps, self.controller, training, evidence, for_apg)
 
     def begin(self, key: jax.Array) -> tuple[Replaying, Array]:
         uniform = jax.random.uniform(key, (3 + self.units.layout.reals,), np.float32)
@@ -143,7 +150,7 @@ class LearntPlant(CompiledTask):
         row, obs, run_in = (jnp.asarray(each)[start] for each in self.part[1:])
         gain = (TRAINING_GAIN if self.is_for_training else JUDGING_GAIN) ** (2 * gain - 1)
         imagined = with_other_set_points(obs, self.units, shifts) if self.is_for_training else obs
-        plant = Replaying(row, run_in, (member * members).astype(np.int32), gain, obs, imagined, zero, zero)
+        plant = Replaying(row, run_in, (member * members).astype(np.int32), gain, obs, imagined, zero, zero, zero > 0)
         return plant, self.units.layout.newest(imagined)
 
     def move(self, plant: Replaying, inputs: Array) -> tuple[Replaying, Array]:
@@ -169,10 +176,17 @@ class LearntPlant(CompiledTask):
         low, high = jnp.minimum(steps.low, next_frame), jnp.maximum(steps.high, next_frame)  # the plant did go there
         outside = jnp.maximum(jnp.maximum(low - frame, frame - high), 0) / (steps.high - steps.low)
         doubt = DOUBT * disagreement.mean() + STRAYING * (outside * model.responds(layout)).sum()
-        return plant._replace(row=plant.row + 1, real=real, imagined=imagined, reward=reward, doubt=doubt), frame
+        tripped = (frame < jnp.minimum(steps.trips[0], low)) | (frame > jnp.maximum(steps.trips[1], high))
+        plant = plant._replace(row=plant.row + 1, real=real, imagined=imagined)
+        return plant._replace(reward=reward, doubt=doubt, tripped=tripped.any()), frame
 
     def step(self, state: Loop, action: jax.Array, key: jax.Array) -> EnvStep:
-        loop, of_errors, terminated = super().step(state, action, key)
+        loop, of_errors, _ = super().step(state, action, key)
         reward = loop.plant.reward if self.has_rewards else of_errors
         reward -= self.units.scale.unit * loop.plant.doubt
-        return loop, jnp.where(loop.step > loop.plant.run_in, reward, 0), terminated
+        scored = loop.step > loop.plant.run_in
+        # In training an episode goes on, since the charge for straying has a slope to follow, and an ending has none.
+        terminated = loop.plant.tripped & scored & (not self.is_for_training)
+        # Where rewards are costs, a trip would otherwise be a way to escape them.
+        forfeit = (self.max_episode_steps - loop.step) * jnp.minimum(reward, 0)
+        return loop, jnp.where(scored, reward + jnp.where(terminated, forfeit, 0), 0), terminated

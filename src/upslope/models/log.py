@@ -20,7 +20,8 @@ ROLES = {
     "time": ("time", "timestamp", "datetime", "date"),
     "episode": ("episode",),
     "reward": ("reward",),
-    "ending": ("terminated", "truncated", "done"),
+    "trip": ("terminated", "tripped"),
+    "ending": ("truncated", "done"),
 }
 DATE_OR_TIME = r"\d:\d\d|\d[-/.]\d\d?[-/.]\d"
 JITTER = 0.25  # of a step, in a column that is to be taken for the times without being called so
@@ -34,6 +35,7 @@ class Stretch(NamedTuple):
     readings: NumpyArray
     actions: NumpyArray
     rewards: NumpyArray | None
+    trips: NumpyArray  # whether the step terminated its episode
 
 
 class Log(NamedTuple):
@@ -95,14 +97,20 @@ def _one(given: Any, actions: Sequence[str], others: Sequence[str], roles: Mappi
     breaks, dt = _gaps(None if times is None else times[rows], len(rows), name)
     for place in having["episode"]:
         breaks[1:] |= np.diff(pd.factorize(table.iloc[rows, place].astype(str).str.strip())[0]) != 0
-    for place in having["ending"]:
-        breaks[1:] |= table.iloc[rows[:-1], place].astype(str).str.strip().str.lower().isin(YES).to_numpy()
-    stretches = [
-        Stretch(part[:, : len(seen)], part[:, len(seen) : len(seen) + len(places)], part[:, -1] if paid else None)
-        for whole in np.split(values[rows], np.flatnonzero(breaks))
-        for part in _unbroken(whole, len(seen))
-    ]
+    trips, ends = (_flagged(table.iloc[rows, having[role]]) for role in ("trip", "ending"))
+    breaks[1:] |= (trips | ends)[:-1]
+    stretches = []
+    for whole in np.split(np.column_stack([values[rows], trips]), np.flatnonzero(breaks)):
+        for part in _unbroken(whole, len(seen)):
+            readings, applied, rest = np.split(part, [len(seen), len(seen) + len(places)], 1)
+            stretches.append(Stretch(readings, applied, rest[:, 0] if paid else None, rest[:, -1] > 0))
     return Log(name, tuple(labels[i] for i in seen), tuple(labels[i] for i in places), stretches, dt)
+
+
+def _flagged(columns: pd.DataFrame) -> NumpyArray:
+    """For each row, whether any of these columns says yes."""
+    said = [column.astype(str).str.strip().str.lower().isin(YES) for _, column in columns.items()]
+    return np.any([np.zeros(len(columns), bool), *said], 0)
 
 
 def _table(given: Any, wanted: Sequence[str]) -> tuple[str, pd.DataFrame, str | None]:

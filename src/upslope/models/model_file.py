@@ -36,6 +36,7 @@ def read(path: str | Path) -> LearntPlant:
             starts, _ = checked_shape(arrays[f"{name}/obs"], (None, layout.size))
             members, _ = checked_shape(arrays[f"{name}/members/dynamics/network/0/bias"], (None, None))
             blank = PlantModel.empty(layout, actions.size, np.random.default_rng(0))
+            blank = blank._replace(waits=np.zeros(actions.size, np.float32))
             stacked = ensemble.stacked(blank, [(blank.dynamics.network, blank.reward.network)] * members)
             whole = np.zeros(starts, np.int32)
             found = restore(Part(stacked, whole, arrays[f"{name}/obs"], whole), arrays, name)
@@ -48,7 +49,14 @@ def read(path: str | Path) -> LearntPlant:
         training, held_out = part("training"), part("held_out")
         limits = np.zeros(size, np.float32)
         log = restore(
-            Steps(arrays["log/frames"], arrays["log/applied"], np.zeros(rows, np.float32), limits, limits),
+            Steps(
+                arrays["log/frames"],
+                arrays["log/applied"],
+                np.zeros(rows, np.float32),
+                limits,
+                limits,
+                np.stack([limits] * 2),
+            ),
             arrays,
             "log",
         )

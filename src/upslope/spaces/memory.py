@@ -78,6 +78,17 @@ class Filters(NamedTuple):
         first = sum(self.widths[:3])
         return obs[..., first : first + len(self.limited)]
 
+    def without_latest_actions(self, obs: Array, counts: Array) -> Array:
+        """So many of each action's latest values become zero, and its averages are as they were before those."""
+        xp, size, ages = library(obs), len(self.limited), np.arange(self.lags, dtype=np.float32)[:, None]
+        before, past, averages, frame = xp.split(obs, list(itertools.accumulate(self.widths))[2:], -1)
+        latest = past * row((ages < counts[None]).ravel(), past)
+        earlier = []
+        for rate, average in zip(self.action_rates, xp.split(averages, len(self.action_rates), -1), strict=True):
+            shares = np.kron(rate * (1 - rate) ** ages, np.eye(size, dtype=np.float32))
+            earlier.append((average - latest @ shares) / row((1 - rate) ** counts, average))
+        return xp.concatenate([before, past - latest, *earlier, frame], -1)
+
     def initial(self, frame: Array) -> Array:
         """As if the plant had rested at this frame, with its actions in the middle of their ranges."""
         xp, (errors, _, *rest) = library(frame), self.widths

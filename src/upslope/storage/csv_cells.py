@@ -1,4 +1,4 @@
-"""The named columns of a CSV file, as spreadsheets save them, and the numbers in them."""
+"""The header of a CSV file, as spreadsheets save one, and the numbers in its cells."""
 
 import csv
 import io
@@ -9,51 +9,17 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from upslope.errors import MissingColumnError, UpslopeError
+from upslope.errors import UpslopeError
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the most that may come before the header
 YES = ("true", "yes", "1", "1.0")  # as a flag is written
-INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")  # would make two states of one
 UNIT = re.compile(r"\s*(.+?)\s*[\[(]([^\[\]]*[^\[\]\d\s][^\[\]]*)[\])]\s*")  # but an index, as in y[0], is no unit
 NUMERAL = re.compile(r"[+\-−]?[\d., '’]*\d(?:[eE][+-]?\d+)?\s?%?")
 PLAIN = re.compile(r"-?[0-9]{1,20}(?:\.[0-9]+)?")
 # Thousands set apart by one mark, and perhaps a fraction after another: 1,234,567.8 or 1 234,5
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d*)?")
 EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 is a little over one, or over a thousand
-
-
-def read(path: Path, columns: tuple[str, ...], optional: tuple[str, ...]) -> tuple[list[tuple[int, list[str]]], str]:
-    """Each row's line number and its cells in the order of `columns`; and the delimiter.
-
-    A last cell is from the first of `optional` that the file has, and may be empty.
-    """
-    text = text_of(path)
-    delimiter, header_line, header = _header(path, text, columns)
-    names = list(map(tidy, columns))
-    places = list(map(header.index, names))
-    extra = next((header.index(name) for name in optional if name in header), None)
-    found = []
-    for line, cells in rows(path, text, delimiter):
-        if line <= header_line or not any(cells):
-            continue
-        if any(cells[len(header) :]):
-            raise UpslopeError(
-                f"{path}, line {line}: there are more cells than columns. Quote any cell that holds {delimiter!r}."
-            )
-        cells[0] = cells[0].removeprefix("\ufeff")  # where two files were joined
-        picked = [cells[place] if place < len(cells) else "" for place in places]
-        if tidy(picked[0]) == names[0] and list(map(tidy, picked)) == names:
-            continue  # the header again, where two files were joined
-        if hidden := INVISIBLE.search("".join(picked)):
-            raise UpslopeError(f"{path}, line {line}: a cell holds the invisible character {hidden[0]!r}. Remove it.")
-        if all(picked):
-            found.append((line, [*picked, cells[extra] if extra is not None and extra < len(cells) else ""]))
-        elif any(picked) and not cells[0].startswith("#"):
-            raise UpslopeError(f"{path}, line {line}: the {columns[picked.index('')]} is empty.")
-    if not found:
-        raise UpslopeError(f"{path} has no rows under its header.")
-    return found, delimiter
 
 
 def text_of(path: Path) -> str:
@@ -105,26 +71,17 @@ def _is_word(cell: str) -> bool:
     return any(map(str.isalpha, cell))
 
 
-def _header(path: Path, text: str, columns: tuple[str, ...]) -> tuple[str, int, list[str]]:
-    delimiter, line, cells = likeliest_header(path, text, columns, tidy)
-    names = list(map(tidy, cells))
-    for column in columns:
-        if (count := names.count(tidy(column))) != 1:
-            found = f"{count} columns" if count else "no column"
-            raise MissingColumnError(
-                f"{path}, line {line}: the header has {found} named {column}. It needs {', '.join(columns)}."
-            )
-    return delimiter, line, names
-
-
 def _bare(cell: str) -> str:
     return cell.replace("−", "-").removesuffix("%").strip()
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     """The mark that the file's unmistakable numbers use, if they agree."""
-    marks = set()
-    for text in map(_bare, set(cells)):
+    marks, cells = set(), list(cells)
+    has_comma = "," in "".join(cells)
+    for text in map(_bare, cells):
+        if "." in marks and not has_comma:  # no later cell can disagree
+            break
         if grouped := GROUPED.fullmatch(text):
             marks.add(grouped[2])
         elif text.count(".") + text.count(",") == 1:  # and so no date, such as 31.01.2024

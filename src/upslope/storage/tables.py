@@ -1,12 +1,12 @@
-"""A large table of numbers and times, as historians and spreadsheets save one, read by pandas."""
+"""A large table, as historians and spreadsheets save one, read by pandas."""
 
 import io
-import itertools
 import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,8 @@ from upslope.storage import csv_cells
 from upslope.storage.csv_cells import UNIT, tidy
 
 SAMPLE_LINES = 2_000  # that show the decimal mark
+SPARE_CELLS = 8  # empty ones, that a row may have beyond its header
+INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")  # would make two states of one
 ACCOUNTANTS_NEGATIVE = re.compile(r"^\(([\d., ]+)\)$|^([\d., ]+)-$")
 WHOLE_SECOND = r"(:\d\d:\d\d)(?![.\d])"
 DATE_SHAPES: tuple[dict[str, object], ...] = (
@@ -33,12 +35,16 @@ def _name(label: str) -> str:
     return tidy(parts[1] if parts else label)
 
 
+def _start(text: str) -> str:
+    return "\n".join(text.split("\n", SAMPLE_LINES)[:SAMPLE_LINES])
+
+
 def read_frame(path: Path, wanted: Sequence[str]) -> tuple[pd.DataFrame, str | None]:
     """The table under the row that names the most of `wanted`; and its decimal mark, if its numbers agree on one."""
     text = csv_cells.text_of(path)
     if not text.strip():
         raise UpslopeError(f"{path} is empty.")
-    start = "".join(itertools.islice(io.StringIO(text), SAMPLE_LINES))
+    start = _start(text)
     delimiter, line, header = csv_cells.likeliest_header(path, start, wanted, _name)
     for name in wanted:
         if _name(name) not in map(_name, header):
@@ -51,20 +57,75 @@ def read_frame(path: Path, wanted: Sequence[str]) -> tuple[pd.DataFrame, str | N
             raise UpslopeError(f"{path}, line {number}: there are more numbers than the header has names.")
     numerals = (cell for _, cells in sample for cell in cells if csv_cells.NUMERAL.fullmatch(cell))
     mark = csv_cells.decimal_mark(numerals, delimiter)
-    lines = io.StringIO(text)
-    for _ in range(line - 1):
-        lines.readline()
-    try:
-        # With no mark known, every cell stays text, and `numbers` refuses any that could be read two ways.
-        table = pd.read_csv(
-            lines, sep=delimiter, decimal=mark or ".", dtype=None if mark else str, skipinitialspace=True,
-            index_col=False, usecols=range(len(header)), low_memory=False,
-        )  # fmt: skip
-    except pd.errors.ParserError as error:
-        raise UpslopeError(f"{path} is not a table: {error}") from None
+    # With no mark known, every cell stays text, and `numbers` refuses any that could be read two ways.
+    options = {"decimal": mark or ".", "dtype": None if mark else str, "usecols": range(len(header))}
+    table = _parsed(path, text, line - 1, delimiter, **options)
     if table.empty:
         raise UpslopeError(f"{path} has no rows under its header.")
     return table, mark
+
+
+def read_cells(path: Path, columns: Sequence[str], optional: Sequence[str]) -> tuple[pd.DataFrame, str]:
+    """These columns as text, with the rows' line numbers for an index; and the delimiter.
+
+    A last column is named after the first of `optional`. It is any of those that the file has, and may be empty.
+    """
+    text = csv_cells.text_of(path).replace("\0", "\x01")  # at which pandas would silently end a cell
+    start = _start(text)
+    delimiter, line, header = csv_cells.likeliest_header(path, start, columns, tidy)
+    header = list(map(tidy, header))
+    for column in columns:
+        if (count := header.count(tidy(column))) != 1:
+            found = f"{count} columns" if count else "no column"
+            raise MissingColumnError(
+                f"{path}, line {line}: the header has {found} named {column}. It needs {', '.join(columns)}."
+            )
+    options = {"names": range(len(header) + SPARE_CELLS), "na_filter": False, "skip_blank_lines": False}
+    raw = _parsed(path, text, line - 1, delimiter, dtype=object, **options).iloc[1:]
+    lines = line + np.arange(1, len(raw) + 1)
+
+    def cells(place: int) -> NumpyArray:
+        codes, distinct = pd.factorize(raw[place].to_numpy())
+        # A mark of byte order, like the header, comes again where two files were joined.
+        return np.array([" ".join(cell.removeprefix("\ufeff").split()) for cell in distinct.tolist()], object)[codes]
+
+    def refuse(rows: NumpyArray, why: str) -> None:
+        if rows.any():
+            raise UpslopeError(f"{path}, line {lines[rows.argmax()]}: {why}")
+
+    for place in range(len(header), raw.shape[1]):
+        refuse(cells(place) != "", f"there are more cells than columns. Quote any cell that holds {delimiter!r}.")
+    picked = {column: cells(header.index(tidy(column))) for column in columns}
+    for texts in picked.values():
+        if hidden := INVISIBLE.search("".join(texts)):
+            holds = np.array([hidden[0] in cell for cell in texts])
+            refuse(holds, f"a cell holds the invisible character {hidden[0]!r}. Remove it.")
+    filled = np.array([column != "" for column in picked.values()])
+    broken = filled.any(0) & ~filled.all(0)
+    broken[broken] = [not cell.lstrip().startswith("#") for cell in raw[0].to_numpy()[broken]]
+    for column, has in zip(columns, filled, strict=True):
+        refuse(broken & ~has, f"the {column} is empty.")
+    kept, first = filled.all(0), picked[columns[0]]
+    spellings = [cell for cell in set(first) if tidy(cell) == tidy(columns[0])]
+    for row in np.flatnonzero(pd.Index(first, object).isin(spellings)):  # the header again, perhaps
+        kept[row] &= any(tidy(column[row]) != tidy(name) for name, column in picked.items())
+    if not kept.any():
+        raise UpslopeError(f"{path} has no rows under its header.")
+    picked[optional[0]] = next((cells(header.index(name)) for name in optional if name in header), np.array(""))
+    return pd.DataFrame(picked, lines, dtype=object)[kept], delimiter
+
+
+def _parsed(path: Path, text: str, skipped: int, delimiter: str, **options: Any) -> pd.DataFrame:
+    """Skipped lines are left blank, so that pandas' messages count lines as the user does."""
+    rest = text.split("\n", skipped)[-1]
+    try:
+        return pd.read_csv(
+            io.StringIO("\n" * skipped + rest), sep=delimiter, skiprows=skipped, skipinitialspace=True,
+            index_col=False, low_memory=False, **options,
+        )  # fmt: skip
+    except pd.errors.ParserError as error:
+        reason = str(error).rpartition("error: ")[2].strip()
+        raise UpslopeError(f"{path} is not a table: {reason}. Is a quotation mark left open, or missing?") from None
 
 
 def numbers(column: pd.Series, mark: str | None) -> NumpyArray | None:

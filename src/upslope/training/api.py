@@ -113,9 +113,11 @@ def train(
     stop_at = _check_stop("stop_at", stop_at)
     clock = None if seconds is None else timing.Clock(checks.positive("seconds", seconds), began)
     source = env if isinstance(env, Source) else Source(env, env_args)  # a study has one already
+    # A copy of a logged controller reacts to noise in ways that a policy would first have to unlearn.
+    imitates = baseline is not None
     baseline = advised_baseline(source) if baseline is None else baseline
     allowed = clock.seconds if clock else math.inf
-    start = None if baseline is None else BaselineStart(Baseline(baseline), allowed)
+    start = None if baseline is None else BaselineStart(Baseline(baseline), allowed, imitates)
 
     def trainer_for(stack: ExitStack, given: dict[str, Any], **options: Any) -> Trainer:
         return new_trainer(stack, source, agent, given, eval_env=eval_env, start=start, seconds=allowed, **options)

@@ -20,6 +20,7 @@ from upslope.training import scouting
 from upslope.training.actuators import move_cost_for
 from upslope.training.builder import RunBuilder
 from upslope.training.drivers import compiled, state
+from upslope.training.memory import SPARE_LAGS
 from upslope.training.settings.plan import CHECKS, make_plan
 
 FEWEST_STEPS = {"apg": 200_000, "svg": 5_000}  # fewer give apg under 125 updates, and svg little past its warm-up
@@ -29,9 +30,16 @@ def choose(builder: RunBuilder, given: Mapping[str, Any]) -> tuple[dict[str, Any
     """The agent's name and any `track` that was found, as settings; and why."""
     history = checks.optional(checks.whole(1, 1_000))("history", given.get("history"))
     task = Task.of(*spaces_of(builder.first), history, 1, 1)
-    track = {}
+    track: dict[int, int] = {}
     if builder.scouting_seconds and _may_scout(builder, task, given):
-        track = scouting.found_track(builder.first, make_plan("svg", given).seed, builder.scouting_seconds)
+        plan = make_plan("svg", given)
+        track, dead_time = scouting.look(builder.first, plan.seed, builder.scouting_seconds)
+        if dead_time:
+            memory = max(plan.agent.usual_lags, dead_time + SPARE_LAGS)
+            return {
+                "agent": "svg",
+                "memory": memory,
+            }, f"which suits the {dead_time} steps of dead time that a trial found"
     found = {"track": track} if track else {}
     name, why = _agent(builder, task, {**given, **found})
     pairs = ", ".join(f"{reading}={wanted}" for reading, wanted in track.items())
@@ -44,7 +52,7 @@ def _may_scout(builder: RunBuilder, task: Task, given: Mapping[str, Any]) -> boo
         return False
     if builder.contest or builder.source.standard or isinstance(builder.first, ExternalEnv) or is_vector(builder.first):
         return False
-    has_few_reals_alone = 1 < task.layout.reals == task.layout.frame_size <= MOST_READINGS
+    has_few_reals_alone = 0 < task.layout.reals == task.layout.frame_size <= MOST_READINGS
     return has_few_reals_alone and all(task.actions.limited) and _takes("svg", given)
 
 

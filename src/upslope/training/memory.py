@@ -23,8 +23,9 @@ def filters_for(plan: Plan, env: Any, spaces: tuple[Any, Any]) -> Filters | None
     if asked is None:
         settings = plan.agent.settings()
         reads_raw = settings.get("features") or settings.get("approximator") == "tiles"
-        # Most baselines have a state of their own, such as an integral.
-        if not (plan.starts_from_baseline and plan.memory is None and _can_hold_filters(layout)) or reads_raw:
+        # Most baselines have a state of their own, such as an integral. And a model needs the past to foretell by.
+        wanted = plan.starts_from_baseline or plan.agent.name == "svg"
+        if not (wanted and plan.memory is None and _can_hold_filters(layout)) or reads_raw:
             return None
     elif plan.memory == 0:
         raise UpslopeError(f"{asked} needs the policy to remember earlier steps, so memory cannot be 0.")

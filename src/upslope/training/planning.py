@@ -24,6 +24,8 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
         found, builder.why_agent = choosing.choose(builder, advised | given)
         settings |= found
     plan = make_plan(agent, settings)
+    if advice.for_apg and plan.agent.name == "apg" and not isinstance(chosen, Agent):
+        plan = make_plan(agent, advice.for_apg | settings)
     if not isinstance(chosen, Agent) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
         plan = make_plan(agent, {"discount": builder.first.discount} | settings)
     heading = f"Training {plan.agent.name}"

@@ -1,4 +1,4 @@
-"""A look at a plant before its run begins, for the `track` that its user might have given."""
+"""A look at a plant before its run begins, for the `track` that its user might have given, or for a dead time."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from upslope.evaluation.episodes import Plant, plant_of
 from upslope.spaces.memory import MOST_TRACKED
 from upslope.spaces.signals import Signals
 
-GLANCE, STEPS, LONGEST_EPISODE = 4, 2_048, 256  # steps; short episodes show more set points
+STEPS, LONGEST_EPISODE = 2_048, 256  # steps; short episodes show more set points
 FIRST_EPISODE = 2_000_000  # past any that is used for scoring or imitation
 
 
@@ -29,10 +29,15 @@ class Steps(NamedTuple):
     goes_on: NumpyArray  # did not terminate
 
 
-def found_track(env: Any, seed: int, seconds: float) -> dict[int, int]:
+class Finding(NamedTuple):
+    track: dict[int, int]
+    dead_time: int = 0  # of a plant with no set point, if a quadratic cost holds it steady
+
+
+def look(env: Any, seed: int, seconds: float) -> Finding:
     """Nothing for a fully measured plant, whose policy needs no memory. All readings must be real numbers."""
     episode = functools.partial(_episode, plant_of(env), Signals.of(spaces_of(env)[0], "observation"), seed)
-    played = [episode(0, GLANCE, math.inf)]  # which may have to compile
+    played = [episode(0, 1, math.inf)]  # which may have to compile
     deadline = time.perf_counter() + seconds
 
     def first(count: int) -> Steps:
@@ -40,16 +45,17 @@ def found_track(env: Any, seed: int, seconds: float) -> dict[int, int]:
             played.append(episode(len(played), min(left, LONGEST_EPISODE), deadline))
         return Steps(*map(np.concatenate, zip(*played, strict=True)))
 
-    # In its first few steps, a plant with dead time may stand still too.
-    for count in (GLANCE, hidden_state.STEPS):
-        seen = first(count)
-        if not set_points.standing_still(seen.before, seen.after).any():
-            return {}
-    if not hidden_state.find(hidden_state.Steps(*(field[:, None] for field in seen[:4]))):
-        return {}
-    before, actions, after, _, rewards, goes_on = first(STEPS)
-    track = set_points.find(*(x[goes_on] for x in (before, actions, after, rewards)))  # a crash may pay anything
-    return track if len(track) <= MOST_TRACKED else {}
+    def hidden(seen: Steps) -> hidden_state.HiddenState | None:
+        return hidden_state.find(hidden_state.Steps(*(field[:, None] for field in seen[:4])))
+
+    if not hidden(first(hidden_state.STEPS)):
+        return Finding({})
+    seen = first(STEPS)
+    paid = [x[seen.goes_on] for x in (seen.before, seen.actions, seen.after, seen.rewards)]  # a crash may pay anything
+    if 0 < len(track := set_points.find(*paid)) <= MOST_TRACKED:
+        return Finding(track)
+    found = hidden(seen) if set_points.is_quadratic(*paid) else None
+    return Finding({}, found.dead_time if found else 0)
 
 
 def _episode(plant: Plant, signals: Signals, seed: int, number: int, cap: int, deadline: float) -> Steps:

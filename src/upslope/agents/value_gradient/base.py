@@ -4,7 +4,7 @@ Theorem 1 gives ∇θ J = E ∇θ μ(s) ∇a Q(s, a). A critic can only estimate
 it outright (Heess et al. 2015, "Learning Continuous Control Policies by Stochastic Value Gradients").
 
 Two things spoil that derivative. Over many steps it can explode, so rollouts are short, a step whose derivative has
-exploded is passed over, and each rollout gets an equal say. And it is blind to termination, so a learnt hazard
+exploded is passed over, and no rollout gets more than a bounded say. And it is blind to termination, so a learnt hazard
 stands in.
 """
 
@@ -19,7 +19,7 @@ from upslope.agents.base import Agent, Task
 from upslope.agents.settings import annealed, by_task, linear_schedule, setting
 from upslope.agents.value_gradient.hazard import Hazard
 from upslope.common import checks
-from upslope.common.arrays import Array, Tree, scalar
+from upslope.common.arrays import Array, Scalar, Tree, row, scalar
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.data.units.moments import Mean
 from upslope.data.units.running import Units
@@ -65,6 +65,13 @@ def unit_length(gradient: Network) -> Network:
     return jax.tree.map(lambda leaf: jnp.where((norm > 0) & (norm < jnp.inf), leaf / norm, 0), gradient)
 
 
+def says(lengths: Float[Array, " rollout"], largest: Scalar) -> Float[Array, " rollout"]:
+    """Each rollout's weight, with a mean of 1: its gradient's length, up to so many times the median. 0 is equality."""
+    lengths = jnp.where(jnp.isfinite(lengths), lengths, 0)
+    capped = jnp.minimum(lengths, largest * jnp.median(lengths))
+    return jnp.where(capped.mean() > 0, capped / capped.mean(), 1)
+
+
 @stored_as("actor", "hazard", "units", "squash", "agreement", "progress", "model")
 class State(NamedTuple):
     actor: Soap
@@ -85,6 +92,7 @@ class ValueGradientAgent(Agent):
     anneal_steps: float = by_task(checks.number(0), "Steps over which that and the noise fade: the budget; 0 for never")
     noise: float = setting(0.01, checks.number(0), "The first deviation of exploration, in half action ranges")
     smoothing: float = setting(0.5, checks.number(0), "The price of moving an actuator, in typical rewards")
+    largest_say: float = setting(0.0, checks.number(0), "A rollout's most weight, in median gradients; 0 for all equal")
     hidden: tuple[int, ...] = setting((32,), checks.widths, "Widths of the hidden layers")
 
     def output(self, behaviour: tuple[Network, Network], obs: Array, noise: Array) -> Array:
@@ -105,12 +113,15 @@ class ValueGradientAgent(Agent):
     def improved(self, state: State, rollout: Transition, step: Array) -> State:
         """One update of the actor, from a rollout that has the objective's NOISE_GRADIENT."""
 
-        def direction(x: Array, action_gradient: Array) -> Network:
-            gradient = jax.grad(lambda policy: policy_gradient_objective(forward(policy, x), action_gradient))
-            return unit_length(gradient(state.actor.network))
+        def gradient(x: Array, action_gradient: Array) -> Network:
+            return jax.grad(lambda policy: policy_gradient_objective(forward(policy, x), action_gradient))(
+                state.actor.network
+            )
 
         x = forward(state.units.features(), rollout.obs)
-        directions = jax.vmap(direction, 1)(x, trusted(rollout.extras[NOISE_GRADIENT] / state.units.scale.unit))
+        gradients = jax.vmap(gradient, 1)(x, trusted(rollout.extras[NOISE_GRADIENT] / state.units.scale.unit))
+        weights = says(jax.vmap(length)(gradients), self.largest_say)
+        directions = jax.tree.map(lambda leaf: (leaf.T * row(weights, leaf.T)).T, jax.vmap(unit_length)(gradients))
         boldness = jnp.minimum(1, state.actor.updates / WARM_UP) * annealed(LAST_RATE, self.anneal_steps, step)
         actor = state.actor.ascend(directions, boldness * self.learning_rate)
         network = within_reach(state.actor.network, actor.network, x, boldness * LARGEST_CHANGE)

@@ -26,13 +26,14 @@ SET_POINT_SHIFT = 0.5  # deviations, at most
 FURTHEST = 30.0  # deviations of an input; an imagined plant that runs away stays finite
 
 
-@stored_as("dynamics", "reward", "changes", "still", "error")
+@stored_as("dynamics", "reward", "changes", "still", "error", "waits")
 class PlantModel(NamedTuple):
     dynamics: Soap
     reward: Soap
     changes: Moments  # of each reading in a step
     still: Moments  # whether it did not change
     error: Array  # the mean size of the latest batch's errors of dynamics, in deviations of a change
+    waits: Array | None = None  # for each action, steps for which it is known to have no effect
 
     @classmethod
     def empty(cls, layout: ObservationLayout, action_size: int, rng: np.random.Generator) -> PlantModel:
@@ -57,6 +58,11 @@ class PlantModel(NamedTuple):
     def causes(self, units: Units, obs: Array, applied: Array) -> Array:
         """The inputs of the dynamics. A set point is none: it moves a plant only by the actions that it prompts."""
         layout = units.layout
+        if self.waits is not None:
+            # Under feedback, the latest actions tell of past noise, and would seem to act within the dead time.
+            assert layout.filters is not None
+            obs = layout.filters.without_latest_actions(obs, jnp.maximum(self.waits - 1, 0))
+            applied *= row(self.waits == 0, applied)
         x = jnp.clip(standardiser(units.obs, layout)(measurements(layout, obs)), -FURTHEST, FURTHEST)
         if layout.filters:
             own = self.responds(layout) @ reading_features(layout.filters).astype(np.float32)
@@ -79,16 +85,18 @@ class PlantModel(NamedTuple):
         x = jnp.concatenate([before[..., -units.layout.present_size :], after, applied], -1)
         return units.rewards.moments.mean + units.scale.unit * forward(network, x)[..., 0]
 
-    def learn_dynamics(self, units: Units, batch: Transition, applied: Array, rate: Scalar) -> PlantModel:
+    def learn_dynamics(
+        self, units: Units, batch: Transition, applied: Array, rate: Scalar, price: Scalar = NONLINEARITY
+    ) -> PlantModel:
         layout, spread = units.layout, jnp.sqrt(self.changes.variance)
         scales = jnp.where(self.responds(layout) & (spread > 0), 1 / spread, 0)[None]
 
         def loss(network: Network) -> Array:
             errors = self.change(network, self.causes(units, batch.obs, applied), layout) - changes_in(batch, layout)
-            return jnp.log(_mean_size(errors * scales, batch)) + NONLINEARITY * nn.hidden_weight(network)
+            return jnp.log(_mean_size(errors * scales, batch)) + price * nn.hidden_weight(network)
 
         dynamics, value = self.dynamics.minimise(loss, rate)
-        error = jnp.exp(value - NONLINEARITY * nn.hidden_weight(self.dynamics.network))
+        error = jnp.exp(value - price * nn.hidden_weight(self.dynamics.network))
         return self._replace(dynamics=dynamics, error=error)
 
     def learn_reward(self, units: Units, batch: Transition, applied: Array, rate: Scalar) -> PlantModel:

@@ -31,10 +31,11 @@ from upslope.storage.names import stored_as
 # A small budget and the usual one, and what each gets. Few steps give a model that is too rough to settle finely by.
 BUDGETS, UPDATES, SMOOTHINGS = (10_000, 40_000), (2_000, 1_200), (0.03, 0.1)
 UPDATES_PER_STEP = (0.03, 0.3)
+LARGEST_SAY = 5.0
 STRETCHES = 16  # in an update of the policy
 MODEL_UPDATES, MODEL_BATCH, MODEL_RATE, LAST_MODEL_RATE = 3, 256, 0.005, 0.1  # the first, for each one of the policy
 # At rest: the prices of small moves, for each unit of `smoothing`, and of small errors, both in typical rewards.
-FIDGET, OFFSET = 5.5, 0.1
+FIDGET, OFFSET = 10.0, 0.1
 SMALL_MOVE = 0.05  # of a half range
 SMALL_OFFSET, REST = 0.02, 0.05  # deviations of the error; the plant is at rest within the second
 BUFFER_NUMBERS = 2**24
@@ -62,6 +63,8 @@ class SVG(ValueGradientAgent):
 
     noise: float = new_default(ValueGradientAgent, "noise", 0.25)
     smoothing: float = by_task(checks.number(0), "The price of moving an actuator: 0.03 to 0.1, by the budget")
+    # With equal says, the many stretches at rest would outvote the few that hold most of the cost.
+    largest_say: float = new_default(ValueGradientAgent, "largest_say", LARGEST_SAY)
     lookahead: int = setting(
         128, checks.whole(2, 10_000), "Steps in a stretch, which is as far as a gradient goes back"
     )

@@ -1,128 +1,129 @@
 """Reading an MDP from a CSV file with a row for each outcome."""
 
-import math
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
-from upslope.storage import csv_cells
-from upslope.tabular.readers.outcomes import Outcome, tabulate
+from upslope.storage import csv_cells, tables
+from upslope.tabular.readers.outcomes import Outcomes, tabulate
 from upslope.tabular.tables import SUM_TOLERANCE
 
 COLUMNS = ("state", "action", "next_state", "probability", "reward")
 ENDING_COLUMNS = ("terminated", "done")  # as in a copy of Gymnasium's table P
+WHOLE = re.compile("0|-?[1-9][0-9]{0,14}")
 FLAGS = dict.fromkeys(csv_cells.YES, True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
-
-
-class CsvRow(NamedTuple):
-    line: int
-    state: str
-    action: str
-    next_state: str
-    probability: float
-    reward: float
-    terminated: bool
 
 
 def read(file: str | os.PathLike[str], start: Any) -> dict[str, Any]:
     """The arguments of `MDP`, but for the discount."""
     path = Path(file).expanduser()
-    by_action = defaultdict(list)
-    for row in _rows(path):
-        by_action[row.state, row.action].append(row)
-    rows = [row for group in by_action.values() for row in _distribution(path, group)]
-    _refuse_misspelt_states(path, rows)
-    states = _numbered([row.state for row in rows] + [row.next_state for row in rows])
-    actions = _numbered(row.action for row in rows)
+    rows = _rows(path)
+    # Labels that are words are numbered as they first appear, with each action's rows taken together.
+    pair = rows.groupby(["state", "action"], sort=False).ngroup().to_numpy()
+    order = np.argsort(pair, kind="stable")
+    rows = _distributions(path, rows.iloc[order], pair[order])
+    both, states = _numbered(np.r_[rows["state"].to_numpy(), rows["next_state"].to_numpy()])
+    (state, successor), (action, actions) = np.split(both, 2), _numbered(rows["action"].to_numpy())
+    _refuse_misspelt_states(path, rows, states, np.bincount(state, minlength=len(states)) > 0)
     if start is not None and str(start) not in states:
         raise UpslopeError(f"start is {start!r}, but {path} has no such state.")
-    outcomes: list[Outcome] = [
-        (states[row.state], actions[row.action], states[row.next_state], row.probability, row.reward, row.terminated)
-        for row in rows
-    ]
+    outcomes = Outcomes(state, action, successor, *(rows[name].to_numpy() for name in rows.columns[3:]))
     parts = tabulate(outcomes, len(states), len(actions))
     return parts | {
-        "start": None if start is None else states[str(start)],
+        "start": None if start is None else states.index(str(start)),
         "terminal": ~parts["available"].any(1),
         "states": _labels(states),
         "actions": _labels(actions),
     }
 
 
-def _rows(path: Path) -> list[CsvRow]:
-    table, delimiter = csv_cells.read(path, COLUMNS, ENDING_COLUMNS)
-    mark = csv_cells.decimal_mark((cell for _, cells in table for cell in cells[3:5]), delimiter)
+def _rows(path: Path) -> pd.DataFrame:
+    """Indexed by line number."""
+    table, delimiter = tables.read_cells(path, COLUMNS, ENDING_COLUMNS)
+    mark = csv_cells.decimal_mark([*table["probability"].to_numpy(), *table["reward"].to_numpy()], delimiter)
 
-    def number(line: int, column: str, cell: str) -> float:
+    def refusal(column: str, cell: str, why: str) -> UpslopeError:
+        return UpslopeError(f"{path}, line {(table[column] == cell).idxmax()}: {why}.")
+
+    def number(column: str, cell: str) -> float:
         # No probability is in the thousands, so its mark is never in doubt.
-        probability_mark = "," if "," in cell else "."
         try:
-            value = csv_cells.number(cell, mark if column == "reward" else probability_mark)
+            return csv_cells.number(cell, mark if column == "reward" else "," if "," in cell else ".")
         except ValueError as error:
-            raise UpslopeError(f"{path}, line {line}: the {column} {cell!r} {error}.") from None
-        if column == "probability" and not 0 <= value <= 1 + SUM_TOLERANCE:
-            raise UpslopeError(f"{path}, line {line}: the probability {cell!r} is not from 0 to 1, or 0% to 100%.")
-        return value
+            raise refusal(column, cell, f"the {column} {cell!r} {error}") from None
 
-    def outcome(line: int, chance: str, reward: str, ends: str) -> tuple[float, float, bool]:
-        if ends.lower() not in FLAGS:
-            raise UpslopeError(f"{path}, line {line}: whether the episode ends must be true or false, not {ends!r}.")
-        return number(line, "probability", chance), number(line, "reward", reward), FLAGS[ends.lower()]
+    def flag(column: str, cell: str) -> bool:
+        if cell.lower() not in FLAGS:
+            raise refusal(column, cell, f"whether the episode ends must be true or false, not {cell!r}")
+        return FLAGS[cell.lower()]
 
-    return [
-        CsvRow(line, state, action, successor, *outcome(line, *rest))
-        for line, (state, action, successor, *rest) in table
-    ]
+    def converted(column: str, convert: Callable[[str, str], float]) -> NumpyArray:
+        codes, cells = pd.factorize(table[column].to_numpy())
+        return np.array([convert(column, cell) for cell in cells.tolist()])[codes]
 
-
-def _distribution(path: Path, rows: list[CsvRow]) -> list[CsvRow]:
-    """One action's rows. Identical ones add up if that makes a total of 1, and are copies if dropping them does."""
-    if abs((total := math.fsum(row.probability for row in rows)) - 1) <= SUM_TOLERANCE:
-        return rows
-    distinct = list({row[1:]: row for row in rows}.values())
-    if abs(math.fsum(row.probability for row in distinct) - 1) <= SUM_TOLERANCE:
-        return distinct
-    lines = ", ".join(str(row.line) for row in rows[:10]) + (", ..." if len(rows) > 10 else "")
-    hint = " If they were rounded, write fractions such as 1/3." if abs(total - 1) < 0.02 else ""
-    raise UpslopeError(
-        f"{path}, {'lines' if len(rows) > 1 else 'line'} {lines}: in state {rows[0].state!r}, "
-        f"action {rows[0].action!r}, the probabilities sum to {total:.7g}, not 1.{hint}"
+    chances = converted("probability", number)
+    if (wrong := (chances < 0) | (chances > 1 + SUM_TOLERANCE)).any():
+        cell = table["probability"].iloc[wrong.argmax()]
+        raise refusal("probability", cell, f"the probability {cell!r} is not from 0 to 1, or 0% to 100%")
+    return table.assign(
+        probability=chances, reward=converted("reward", number), terminated=converted("terminated", flag)
     )
 
 
-def _refuse_misspelt_states(path: Path, rows: list[CsvRow]) -> None:
+def _distributions(path: Path, rows: pd.DataFrame, pair: NumpyArray) -> pd.DataFrame:
+    """An action's identical rows add up if that makes a total of 1, and are copies if dropping them does."""
+    chances, copies = rows["probability"].to_numpy(), np.zeros(len(rows), bool)
+    totals = np.bincount(pair, chances)
+    suspect = (abs(totals - 1) > SUM_TOLERANCE)[pair]
+    copies[suspect] = rows[suspect].duplicated()
+    if (wrong := abs(np.bincount(pair, chances * ~copies) - 1) > SUM_TOLERANCE).any():
+        total, found = totals[wrong.argmax()], rows[pair == wrong.argmax()]
+        lines = ", ".join(map(str, found.index[:10])) + (", ..." if len(found) > 10 else "")
+        hint = " If they were rounded, write fractions such as 1/3." if abs(total - 1) < 0.02 else ""
+        raise UpslopeError(
+            f"{path}, {'lines' if len(found) > 1 else 'line'} {lines}: in state {found['state'].iloc[0]!r}, "
+            f"action {found['action'].iloc[0]!r}, the probabilities sum to {total:.7g}, not 1.{hint}"
+        )
+    return rows[~copies]
+
+
+def _refuse_misspelt_states(path: Path, rows: pd.DataFrame, states: list[str], has_rows: NumpyArray) -> None:
     """A state with no rows is terminal, so 'Worn' for 'worn' or '1.0' for '1' would silently change the answer."""
 
     def plain(label: str) -> str:
         whole = re.fullmatch(r"0*(\d+)(?:[.,]0+)?", label)
         return whole[1] if whole else re.sub("[ _]", "", unicodedata.normalize("NFKC", label).casefold())
 
-    acting = dict.fromkeys(row.state for row in rows)
-    spellings = {plain(state): state for state in acting}
-    for row in rows:
-        if row.next_state not in acting and (meant := spellings.get(plain(row.next_state))):
+    labels = np.array(states, object)
+    spellings = {} if has_rows.all() else {plain(state): state for state in labels[has_rows]}
+    for state in labels[~has_rows]:
+        if meant := spellings.get(plain(state)):
             raise UpslopeError(
-                f"{path}, line {row.line}: the next state {row.next_state!r} has no rows, but {meant!r} has. "
-                f"Spell them alike, or if it is a terminal state, rename it."
+                f"{path}, line {(rows['next_state'] == state).idxmax()}: the next state {state!r} has no rows, but "
+                f"{meant!r} has. Spell them alike, or if it is a terminal state, rename it."
             )
 
 
-def _are_whole(labels: Iterable[str]) -> bool:
-    return all(re.fullmatch("0|-?[1-9][0-9]{0,14}", label) for label in labels)
+def _are_whole(labels: list[str]) -> bool:
+    return all(map(WHOLE.fullmatch, labels))
 
 
-def _numbered(labels: Iterable[str]) -> dict[str, int]:
-    """Each label's index: whole numbers go in rising order, and words in order of appearance."""
-    distinct = list(dict.fromkeys(labels))
-    if _are_whole(distinct):
-        distinct.sort(key=int)
-    return {label: index for index, label in enumerate(distinct)}
+def _numbered(cells: NumpyArray) -> tuple[NumpyArray, list[str]]:
+    """Each cell's index, and the labels: whole numbers go in rising order, and words in order of appearance."""
+    codes, labels = pd.factorize(cells)
+    if not _are_whole(labels.tolist()):
+        return codes, labels.tolist()
+    order = np.argsort(labels.astype(np.int64))
+    return np.argsort(order)[codes], labels[order].tolist()
 
 
-def _labels(numbered: dict[str, int]) -> list[Any]:
-    return list(map(int, numbered)) if _are_whole(numbered) else list(numbered)
+def _labels(labels: list[str]) -> list[Any]:
+    return list(map(int, labels)) if _are_whole(labels) else labels

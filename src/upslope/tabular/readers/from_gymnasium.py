@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium import spaces, wrappers
 
 from upslope.envs.adapters.python_env import layers, time_limits
 from upslope.envs.loading.source import Source
 from upslope.errors import UpslopeError
 from upslope.tabular.grid import Grid
-from upslope.tabular.readers.outcomes import Outcome, tabulate
+from upslope.tabular.readers.outcomes import Outcomes, tabulate
 
 # Wrappers that leave every transition as the table has it.
 PASSIVE_WRAPPERS = (
@@ -70,8 +71,8 @@ def _read(env: Any, name: str) -> EnvTables:
     return EnvTables(arguments, min(limits, default=declared), _grid(core))
 
 
-def _outcomes(table: Any, states: range, actions: range, name: str) -> list[Outcome]:
-    outcomes: list[Outcome] = []
+def _outcomes(table: Any, states: range, actions: range, name: str) -> Outcomes:
+    outcomes: list[tuple[int, int, int, float, float, bool]] = []
     for row, state in enumerate(states):
         for column, action in enumerate(actions):
             try:
@@ -86,7 +87,7 @@ def _outcomes(table: Any, states: range, actions: range, name: str) -> list[Outc
                 ) from None
     if not outcomes:
         raise UpslopeError(f"In {name}, the table P is empty.")
-    return outcomes
+    return Outcomes(*map(np.array, zip(*outcomes, strict=True)))
 
 
 def _grid(core: Any) -> Grid | None:

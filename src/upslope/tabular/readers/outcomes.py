@@ -1,6 +1,6 @@
 """From a list of outcomes, as files and Gymnasium give them, to an MDP's tables."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -10,18 +10,26 @@ from upslope.errors import UpslopeError
 
 LARGEST_TABLE = 2**26  # states times actions
 
-type Outcome = tuple[int, int, int, float, float, bool]
-"""State, action, next state, probability, reward, and whether the episode ends."""
+
+class Outcomes(NamedTuple):
+    """An entry for each."""
+
+    state: NumpyArray
+    action: NumpyArray
+    successor: NumpyArray
+    chance: NumpyArray
+    reward: NumpyArray
+    ends: NumpyArray  # the episode
 
 
-def tabulate(outcomes: list[Outcome], states: int, actions: int) -> dict[str, Any]:
+def tabulate(outcomes: Outcomes, states: int, actions: int) -> dict[str, Any]:
     """The arguments of `MDP` that they determine. Outcomes that repeat add up."""
     if states * actions > LARGEST_TABLE:
         raise UpslopeError(
             f"{states:,} states times {actions:,} different actions is over the limit of {LARGEST_TABLE:,}. "
             f"Let states share the names of their actions."
         )
-    state, action, successor, chance, reward, ends = map(np.array, zip(*outcomes, strict=True))
+    state, action, successor, chance, reward, ends = outcomes
     rows = state * actions + action
 
     def total(amounts: NumpyArray | None) -> NumpyArray:

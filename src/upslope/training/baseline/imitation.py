@@ -100,10 +100,10 @@ def finding(played: list[Episode], layout: ObservationLayout) -> hidden_state.Hi
     )
 
 
-def clone_of(played: list[Episode], layout: ObservationLayout, seed: int) -> Network:
-    """From an agent's observation to the baseline's action."""
+def clone_of(played: list[Episode], seen: list[NumpyArray], layout: ObservationLayout, seed: int) -> Network:
+    """From an agent's observation to the baseline's action. `seen` is what is `observed` in each episode."""
     rng = streams.generator(seed, Purpose.WEIGHTS)
-    obs = np.concatenate([observed(episode, layout)[:-1] for episode in played])
+    obs = np.concatenate([episode[:-1] for episode in seen])
     wanted = np.concatenate([episode.wanted for episode in played])
     features = Units.of(layout, obs).features()
     spread = np.maximum(wanted.std(0), 0.01)

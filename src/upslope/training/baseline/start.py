@@ -23,7 +23,8 @@ IMITATION_SECONDS, VERDICT_SECONDS = 0.1, 0.025  # shares of a budget of seconds
 
 
 class BaselineStart:
-    def __init__(self, baseline: Baseline, seconds: float = math.inf) -> None:
+    def __init__(self, baseline: Baseline, seconds: float = math.inf, imitates: bool = True) -> None:
+        self._imitates = imitates  # unless the settings say otherwise
         self.contest = Contest(baseline, VERDICT_SECONDS * seconds)
         self._seconds = IMITATION_SECONDS * seconds
         self._played: list[imitation.Episode] = []
@@ -39,7 +40,7 @@ class BaselineStart:
             raise UpslopeError("imitation_steps needs continuous actions with limits, real readings, and no images.")
         if plan.imitation_steps:  # the user's own, which no clock may cut short
             self._seconds = math.inf
-        if plan.starts_from_baseline or not can_imitate:
+        if plan.starts_from_baseline or not (can_imitate and self._imitates):
             return plan
         steps = min(imitation.USUAL_STEPS, max(imitation.FEWEST_STEPS, int(IMITATION_SHARE * plan.steps)))
         return dataclasses.replace(plan, imitation_steps=steps)
@@ -64,13 +65,16 @@ class BaselineStart:
         if plan.memory is None and task.layout.filters:
             observations = suited_to_finding(observations, task.actions, self._found)
         if (layout := observations.layout) not in self._clones:
-            self._clones[layout] = imitation.clone_of(self._played, layout, plan.seed)
+            seen = [imitation.observed(episode, layout) for episode in self._played]
+            self._clones[layout] = imitation.clone_of(self._played, seen, layout, plan.seed)
         plan = dataclasses.replace(plan, imitation_steps=sum(len(episode.applied) for episode in self._played))
         return plan, task._replace(observations=observations), self._clones[layout]
 
     def notice(self, plan: Plan) -> str:
         if plan.residual:
             return "The policy corrects the baseline, and will need it beside it."
+        if not (self._played or self._imitates):
+            return "The baseline is a copy of the controller that made the log."
         if not self._played:
             return (
                 "The baseline is for comparison only. Training can start from one where actions are continuous and "
