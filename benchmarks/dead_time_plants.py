@@ -23,6 +23,7 @@ class Loop(gymnasium.Env):
     set_points = (-0.5, 0.5)
     load = 0.2  # the largest, in the action's units
     noise = resolution = 0.0
+    ceiling = None  # a limit on the reading
     spread = 0.2  # of each parameter, either way
 
     def __init__(self):
@@ -161,6 +162,27 @@ class Dryer(Loop):
 
 
 PLANTS = {plant.__name__.lower(): plant for plant in Loop.__subclasses__()}
+
+
+# These have a limit a tenth of the set points' range above the highest, and loads that leave it possible to keep.
+
+
+class Oven(Heater):
+    load, ceiling = 1.0, 58.5
+    settings = (1.25, 43.9, 10.5, 0.7, 0.804)
+
+
+class Slide(Servo):
+    delay, load, ceiling = 1, 1.0, 1.2
+    settings = (58.4, 22.8, 2.88, 0.781, 0.0155)
+
+
+class Boiler(Drum):
+    load, ceiling = 0.03, 0.6
+    settings = (0.659, 17.4, 1.31, 0.218, 857.0)
+
+
+LIMITED = {plant.__name__.lower(): plant for plant in (Oven, Slide, Boiler)}
 
 
 class PID:

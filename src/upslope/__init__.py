@@ -41,6 +41,7 @@ if TYPE_CHECKING:  # type checkers and editors cannot follow `__getattr__`
     from upslope.envs.loading.source import make as make
     from upslope.errors import DivergenceError as DivergenceError
     from upslope.errors import EnvError as EnvError
+    from upslope.errors import FaultError as FaultError
     from upslope.errors import UpslopeError as UpslopeError
     from upslope.evaluation.evaluation import Evaluation as Evaluation
     from upslope.evaluation.evaluation import evaluate as evaluate
@@ -49,8 +50,8 @@ if TYPE_CHECKING:  # type checkers and editors cannot follow `__getattr__`
     from upslope.plotting.plots import plot as plot
     from upslope.policy.policy import Policy as Policy
     from upslope.policy.policy import load as load
-    from upslope.simulation.simulating import Simulation as Simulation
     from upslope.simulation.simulating import simulate as simulate
+    from upslope.simulation.simulation import Simulation as Simulation
     from upslope.studies.comparing import compare as compare
     from upslope.studies.many import Member as Member
     from upslope.studies.many import train_many as train_many
@@ -71,11 +72,12 @@ else:
         "Env": "envs.base",
         "EnvError": "errors",
         "Evaluation": "evaluation.evaluation",
+        "FaultError": "errors",
         "Interrupted": "training.run",
         "Member": "studies.many",
         "Policy": "policy.policy",
         "Run": "training.run",
-        "Simulation": "simulation.simulating",
+        "Simulation": "simulation.simulation",
         "Trainee": "training.trainee",
         "Tuned": "studies.results.tuned",
         "UpslopeError": "errors",

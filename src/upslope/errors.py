@@ -19,6 +19,14 @@ class EnvError(UpslopeError):
         return EnvError(f"{which}, at its step {step:,}: {self}")
 
 
+class FaultError(UpslopeError):
+    """A policy was given a reading that it cannot act on, as from a sensor that has failed."""
+
+    def __init__(self, message: str, in_batch: bool = False) -> None:
+        super().__init__(message)
+        self.in_batch = in_batch
+
+
 class FileInUseError(UpslopeError):
     """Another program holds a file open. Windows then lets nobody else replace it."""
 

@@ -85,8 +85,8 @@ def assert_follows(export, policy, observations, masks=None):
 class Onnx:
     """Under ONNX Runtime."""
 
-    def __init__(self, policy, folder, mask_input=False):
-        policy.export(file := folder / "p.onnx", mask_input=mask_input)
+    def __init__(self, policy, folder, mask_input=False, **options):
+        policy.export(file := folder / "p.onnx", mask_input=mask_input, **options)
         onnx.checker.check_model(file, full_check=True)
         graph = onnx.load(file).graph
         self.policy, self.file, self.memory = policy, file, {}
@@ -103,28 +103,36 @@ class Onnx:
 
     def batch(self, observations, **others):
         """The actions one by one, and every output by name."""
-        seen, space, layout = self.policy.observations.space, self.policy.action_space, self.policy.observations.layout
+        seen, space = self.policy.observations.space, self.policy.action_space
         feed = {}
         for (name, port), (path, _) in zip(self.inputs.items(), leaves(seen), strict=False):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
             feed[name] = np.array([at(one, path) for one in observations], dtype)
-        if layout.memory is not None:
-            feed["memory"] = np.full((len(observations), layout.size - layout.frame_size), np.nan, np.float32)
+        if "memory" in self.inputs:
+            feed["memory"] = np.full((len(observations), self.memory_size), np.nan, np.float32)
         results = self.run(feed | others)
         parts = dict(zip((path for path, _ in leaves(space)), results, strict=False))
         assert all(parts[path].dtype == leaf.dtype for path, leaf in leaves(space))
         actions = [assembled(space, {path: x[i, ...] for path, x in parts.items()}) for i in range(len(observations))]
         return actions, dict(zip(self.outputs, results, strict=True))
 
-    def __call__(self, obs, mask=None):
+    @property
+    def memory_size(self):
+        return self.inputs["memory"].type.tensor_type.shape.dim[1].dim_value
+
+    def __call__(self, obs, mask=None, fallback=None):
         masks = {} if mask is None else {"action_mask": np.array([mask], bool)}
+        masks |= {} if fallback is None else {"baseline_action": np.float32([fallback])}
         actions, outputs = self.batch([obs], **masks, **self.memory)
         self.memory = {"memory": outputs["next_memory"]} if "next_memory" in outputs else {}
         self.fault = not outputs["valid"][0]
+        self.outside = outputs["outside"][0] if "outside" in outputs else None
         return actions[0]
 
-    def reset(self):
+    def reset(self, action=None):
         self.memory = {}
+        if action is not None:
+            self.memory = {"memory": np.float32([[*[np.nan] * (self.memory_size - 1 - len(action)), 2, *action]])}
 
 
 class OpenCV(Onnx):
@@ -147,12 +155,12 @@ class C:
         policy.export(folder / "p.h", mask_input=mask_input)
         comment = (folder / "p.h").read_text().partition("*/")[0]
         given, taken = (comment.partition(f" *{name}")[0].split()[-1] for name in ("observation", "action"))
-        remembers, masked = policy.observations.layout.memory is not None, bool(policy.actions.choices)
+        remembers, masked = "p_memory" in comment, bool(policy.actions.choices)
         memory = "&memory, " if remembers else ""
         plain = f"p_act({memory}o, a)" if "p_act(" in comment else f"p_act_masked({memory}o, 0, a)"
-        if policy.is_correction:  # the baseline's action follows the observation
+        if "baseline_action" in comment:  # the baseline's action follows the observation
             plain = f"p_act({memory}o, o + P_OBSERVATION_SIZE, a)"
-        size = policy.observations.layout.frame_size
+        size = policy.observations.layout.frame_size + policy.has_fallback * policy.actions.size
         self.takes = given
         (folder / "shim.c").write_text(f"""
             #include "p.h"
@@ -162,25 +170,34 @@ class C:
             #endif
             int call(const double *in, const uint8_t *mask, double *out) {{
                 {given} o[{size}]; {taken} a[P_ACTION_SIZE]; int i, fault;
-                if (!in) {{ {"p_reset(&memory);" if remembers else ""} return !mask; }}
+                (void)mask;
+                if (!in && out) {{
+                    for (i = 0; i < P_ACTION_SIZE; i++) a[i] = ({taken})out[i];
+                    {"p_take_over(&memory, a);" if "p_take_over" in comment else ""}
+                    return 0;
+                }}
+                if (!in) {{ {"p_reset(&memory);" if remembers else ""} return p_self_test(); }}
                 for (i = 0; i < {size}; i++) o[i] = ({given})in[i];
                 fault = {f"mask ? p_act_masked({memory}o, mask, a) : {plain}" if masked else plain};
                 for (i = 0; i < P_ACTION_SIZE; i++) out[i] = (double)a[i];
-                return fault;
+                return fault + 2 * {"p_outside(o)" if policy.guards else 0};
             }}
             """)
         # Linking apart keeps -ffast-math from switching this whole process to flush-to-zero.
         subprocess.run([*compiler, *STRICT, "-fPIC", "-c", "shim.c"], cwd=folder, check=True)
         subprocess.run(["gcc", "-shared", "shim.o", "-o", "p.so", "-lm"], cwd=folder, check=True)
         self.policy, self.call = policy, ctypes.CDLL(str(folder / "p.so")).call
-        self.reset = functools.partial(self.call, None, None, None)
+        self.reset()
 
-    def __call__(self, obs, mask=None):
-        flat = np.concatenate(
-            [np.ravel(at(obs, path)) for path, _ in leaves(self.policy.observations.space)], dtype=float
-        )
+    def reset(self, action=None):
+        assert not self.call(None, None, None if action is None else np.array(action, float).ctypes), "its self-test"
+
+    def __call__(self, obs, mask=None, fallback=()):
+        parts = [np.ravel(at(obs, path)) for path, _ in leaves(self.policy.observations.space)]
+        flat = np.concatenate([*parts, fallback], dtype=float)
         out, values = np.full(self.policy.actions.size, np.nan), {}
-        self.fault = bool(self.call(flat.ctypes, None if mask is None else np.array(mask, np.uint8).ctypes, out.ctypes))
+        answer = self.call(flat.ctypes, None if mask is None else np.array(mask, np.uint8).ctypes, out.ctypes)
+        self.fault, self.outside = bool(answer % 2), answer > 1
         for path, leaf in leaves(self.policy.action_space):
             piece, out = np.split(out, [np.prod(leaf.shape, dtype=int)])
             values[path] = piece.reshape(leaf.shape).astype(leaf.dtype)

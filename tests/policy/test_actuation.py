@@ -16,7 +16,7 @@ from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
 from upslope.storage import files
 from upslope.training.actuators import actuation_for
-from upslope.training.baseline.corrected_env import paired
+from upslope.training.baseline.shadowed_env import paired
 from upslope.training.settings.plan import make_plan
 
 ORIGIN = Origin(env={"signals": {"observation": ["wanted [m]", "level */ [m]"]}, "dt": 0.5})

@@ -23,6 +23,7 @@ from policy.exported import (
     untrained,
 )
 from policy.test_filters import pid
+from policy.test_guards import controller
 
 import upslope
 from upslope.agents import registry
@@ -120,7 +121,7 @@ def test_every_layer_is_covered_and_scores_keep_their_values(exported, tmp_path)
     policy.network = (dense, layers.Norm(), layers.Dueling(), *in_units)
     assert_follows(exported(policy, tmp_path), policy, samples(UNIT, 50))
     cases = [policy, *map(case, ("table", "nested with history", "history", "hashed tiles")), image_policy("atari")]
-    cases.append(pid())  # whose exports test_filters.py runs
+    cases += [pid(), controller()]  # whose exports test_filters.py and test_guards.py run
     assert all(any(f"{name}(" in repr(one.network) for one in cases) for name in layers.LAYERS)
 
 
@@ -317,7 +318,11 @@ def test_the_header_uses_no_heap_and_little_stack(tmp_path):
     untrained("sac", SENSORS, LOPSIDED).export(tmp_path / "small.h")
     case("wide").export(tmp_path / "wide.h")
     small, wide = ((tmp_path / name).read_text() for name in ("small.h", "wide.h"))
-    assert [line for line in small.splitlines() if "#include" in line] == ["#include <math.h>", "#include <stdint.h>"]
+    assert [line[9:] for line in small.splitlines() if "#include" in line] == [
+        "<math.h>",
+        "<stdint.h>",
+        "<avr/pgmspace.h>",
+    ]
     assert ("alloc" in small + wide, "static float" in small, "static float" in wide) == (False, False, True)
 
 
@@ -354,7 +359,10 @@ def test_the_command(tmp_path, capfd, monkeypatch):
 
     case("grids").save(tmp_path / "policy.safetensors")
     status, out, _ = command(file := tmp_path / "new" / "p.h", "--json")
-    assert (status, json.loads(out)) == (0, {"out": str(file), "format": "c", "bytes": file.stat().st_size})
+    footprint = case("grids").export(tmp_path / "again.h")._asdict()
+    assert (status, json.loads(out)) == (0, {"out": str(file), "format": "c", "bytes": file.stat().st_size} | footprint)
+    assert "bytes of RAM" in command(file, "--on-fault", "Hold")[1]
+    assert "it is the last one again" in " ".join(file.read_text().replace("*", "").split())
     status, _, err = command(tmp_path / "policy.safetensors")
     assert (status, "must end in .onnx" in err) == (2, True)
     monkeypatch.setitem(sys.modules, "onnx", None)

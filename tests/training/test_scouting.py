@@ -43,10 +43,10 @@ def test_the_track_is_found_and_the_run_says_so(capsys):
     assert "with the track that a trial found (0=1)" in " ".join(capsys.readouterr().err.split())
 
 
-@pytest.mark.parametrize("shows_set_point", [True, False])
-def test_a_fully_measured_plant_keeps_its_agent_after_a_short_trial(shows_set_point):
+@pytest.mark.parametrize(("shows_set_point", "steps"), [(True, 512), (False, 2048)])
+def test_a_fully_measured_plant_keeps_its_agent_after_a_short_trial(shows_set_point, steps):
     env = Tank(0, shows_set_point)
-    assert (chosen(env), env.steps) == (("sac", None), 512)
+    assert (chosen(env), env.steps) == (("sac", None), steps)
 
 
 def test_a_plant_with_dead_time_and_no_set_point_gets_a_model_if_its_cost_is_a_regulators():

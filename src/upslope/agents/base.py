@@ -12,7 +12,7 @@ import numpy as np
 from upslope.agents import sb3_names
 from upslope.agents.choice import ACTIONS_TAKEN, suited_agent
 from upslope.agents.settings import setting
-from upslope.common.arrays import Array, Scalar, Tree
+from upslope.common.arrays import Array, NumpyArray, Scalar, Tree
 from upslope.common.checks import one_of, optional, whole
 from upslope.data.transition import Transition
 from upslope.errors import UpslopeError, unknown
@@ -32,6 +32,7 @@ class Task(NamedTuple):
     num_envs: int  # the copies of the environment
     steps: int  # the budget
     actuation: Actuation | None = None  # between its outputs and the plant; only a learnt model need know of it
+    limits: NumpyArray | None = None  # [least and most, real readings], in the environment's units
 
     @classmethod
     def of(
@@ -63,6 +64,8 @@ class Agent(eqx.Module):
     usual_steps: ClassVar[int] = 50_000  # the budget, if none is given
     usual_envs: ClassVar[int] = 1  # copies of the environment, likewise
     usual_lags: ClassVar[int] = 8  # past actions in its policy's memory, if that has one
+    off_policy: ClassVar[bool] = False  # whether it can learn from actions that it did not choose
+    keeps_limits: ClassVar[bool] = False  # by `within`; for any other agent, the rewards are charged for crossing one
 
     history: int | None = setting(None, optional(whole(1, 1_000)), "Observations seen at once: 1, or 4 for images")
     channels: str | None = setting(
@@ -121,6 +124,14 @@ class Agent(eqx.Module):
     def diagnostics(self, state: Tree) -> dict[str, Array]:
         """Scalars for the metrics file. One that is not finite stops the run."""
         return {}
+
+    def within(self, state: Tree, limits: Array, seen: Array) -> Tree:
+        """If it `keeps_limits`, the state with those, and the ranges so far. Each is [least and most, real readings]."""
+        return state
+
+    def with_dead_times(self, state: Tree, waits: NumpyArray) -> Tree:
+        """The state of NumPy arrays, once it is known for how many steps each action has no effect."""
+        return state
 
     def suited_to(self, task: Task) -> Self:
         """This agent, with whatever settings were left to depend on the task filled in."""

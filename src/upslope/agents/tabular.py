@@ -139,6 +139,7 @@ class QLearning(TableAgent):
     """Off-policy: the next value is that of the best allowed action."""
 
     name: ClassVar[str] = "q-learning"
+    off_policy: ClassVar[bool] = True
 
     def take(self, state: State, step: Transition, env: int | Array, noise: Array) -> State:
         return self.move(state, step, jnp.where(step.next_action_mask, Lookup(state.q)(step.next_obs), FORBIDDEN).max())

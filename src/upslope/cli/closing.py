@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from upslope.cli.output import Answer
 from upslope.cli.shell import command
-from upslope.reports.numbers import finite, return_text
+from upslope.reports.numbers import crossings_text, finite, return_text
 
 if TYPE_CHECKING:
     from upslope.evaluation.evaluation import Evaluation
@@ -52,6 +52,9 @@ def report(answer: Answer, run: Run, options: dict[str, Any]) -> None:
         _tell_scores(answer, run, closing)
     else:
         _tell_latest(answer, run)
+    if run.crossings is not None:
+        answer.data["crossings"] = run.crossings
+        answer.lines.append(crossings_text(run.crossings))
     if run.verdict:
         answer.data |= {"beats_baseline": run.beats_baseline, "verdict": finite(dataclasses.asdict(run.verdict))}
     policy = run.out / (BEST_FILE if closing and closing.best_is_better and not run.verdict else POLICY_FILE)

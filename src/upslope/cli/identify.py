@@ -36,7 +36,11 @@ def identify(
             if out
             else first_free(lambda number: Path(f"{logs[0].stem}-model-{number}{learnt.SUFFIX}"))
         )
-        arguments = config.plant_arguments(actions, track, limit)
+        arguments, others = config.plant_arguments(actions, track, limit)
+        if others:
+            raise upslope.UpslopeError(
+                f'Here --limit takes an action\'s range, as in "0<power<100". Give {others[0]} to train.'
+            )
         model = upslope.identify(logs, **arguments, time=time, episode=episode, reward=reward, seed=seed, out=out)
         fit, picture = model.fit, out.with_suffix(".png")
         with replacing(picture) as temporary:

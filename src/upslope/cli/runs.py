@@ -44,7 +44,14 @@ Track = Annotated[
 ]
 
 Limits = Annotated[
-    list[str] | None, typer.Option("--limit", metavar="LOW<ACTION<HIGH", help="For a log or an FMU, an action's range.")
+    list[str] | None,
+    typer.Option(
+        "--limit", metavar="LOW<SIGNAL<HIGH", help="A reading's limits or an action's range, with one end or both."
+    ),
+]
+Vary = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUES", help="An argument of the environment to vary: delay=3,5,8 or gain=0.5..2."),
 ]
 BASELINE_HELP = "Your own controller, as file.py:name or module:name: a function of the observation, or its maker."
 BaselineName = Annotated[str | None, typer.Option(help=BASELINE_HELP)]
@@ -62,6 +69,7 @@ def train(
     track: Track = None,
     actions: Annotated[list[str] | None, typer.Option(help="For a log, the columns that a controller sets.")] = None,
     limit: Limits = None,
+    vary: Vary = None,
     baseline: BaselineName = None,
     residual: Annotated[
         float | None, typer.Option(help="The furthest that an action may be from the baseline's.")
@@ -85,11 +93,8 @@ def train(
         settings |= config.parse_settings(changes or [], "--set")
         env_args |= config.parse_pairs(env_arg or [], "--env-arg")
         if actions or env.lower().endswith(".fmu"):  # the plant is then made with them, and tells `train` what to track
-            env_args, track = env_args | config.plant_arguments(actions, track, limit), None
-        elif limit:
-            raise upslope.UpslopeError(
-                "--limit is for a log or an FMU. Any other environment has its own action space."
-            )
+            arguments, limit = config.plant_arguments(actions, track, limit)
+            env_args, track = env_args | arguments, None
         from upslope.training.saving.folder import fresh
 
         with fresh(out, Path("runs"), env.rpartition(":")[2]) as folder:
@@ -106,6 +111,8 @@ def train(
                     env_args=env_args,
                     track=config.parse_track(track),
                     baseline=own_code.load_controller(baseline),
+                    limits=limit or None,
+                    vary=vary or None,
                     residual=residual,
                     move_cost=move_cost,
                     rate_limit=rate_limit,

@@ -2,14 +2,14 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import upslope
 from upslope.cli import own_code
 from upslope.cli.output import Json, answering
-from upslope.cli.runs import BaselineName, EnvArgs, MaxSteps, OtherEnv, PolicyPath, Track
+from upslope.cli.runs import BaselineName, EnvArgs, Limits, MaxSteps, OtherEnv, PolicyPath, Track, Vary
 from upslope.reports.numbers import finite
 from upslope.training.settings import config
 
@@ -20,11 +20,16 @@ def simulate(
     env_arg: EnvArgs = None,
     baseline: BaselineName = None,
     track: Track = None,
+    limit: Limits = None,
+    vary: Vary = None,
+    margins: Annotated[
+        bool | None, typer.Option(help="Add gain and dead time until the loop oscillates. [default: with --vary]")
+    ] = None,
     episodes: Annotated[int, typer.Option(help="Episodes that each controller plays.")] = 20,
     seed: Annotated[int, typer.Option(help="Fixes the episodes.")] = 0,
     max_steps: MaxSteps = None,
     out: Annotated[
-        Path | None, typer.Option(help="A folder for the picture and CSV files. [default: a new one by the policy]")
+        Path | None, typer.Option(help="A folder for the report and CSV files. [default: a new one by the policy]")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -42,6 +47,9 @@ def simulate(
             env,
             baseline=controller,
             track=config.parse_track(track),
+            limits=limit or None,
+            vary=vary,
+            margins=margins,
             episodes=episodes,
             seed=seed,
             env_args=config.parse_pairs(env_arg or [], "--env-arg"),
@@ -49,9 +57,21 @@ def simulate(
             out=out,
         )
         answer.data = {
-            "figures": [{**figure._asdict(), "values": finite(figure.values)} for figure in result.figures],
+            "figures": _as_data(result.figures),
+            "sweeps": [
+                {"name": sweep.name, "values": sweep.values, "figures": [*map(_as_data, sweep.figures)]}
+                for sweep in result.sweeps
+            ],
+            "margins": {
+                name: {kind: one._asdict() for kind, one in found._asdict().items()}
+                for name, found in result.margins.items()
+            },
             "verdict": result.verdict and finite(dataclasses.asdict(result.verdict)),
             "beats_baseline": result.beats_baseline,
             "out": str(out),
         }
         answer.lines = [str(result), f"Wrote {', '.join(FILES)} in {out}"]
+
+
+def _as_data(figures: list[Any]) -> list[dict[str, Any]]:
+    return [{**figure._asdict(), "values": finite(figure.values)} for figure in figures]

@@ -74,6 +74,11 @@ def find(steps: Steps) -> HiddenState | None:
     return HiddenState(0) if _returns_differently(readings, present.residuals, usable) else None
 
 
+def sure_waits(found: HiddenState | None, actions: int) -> NumpyArray:
+    """A step short of those found, since a response that begins faintly is found late."""
+    return np.maximum(np.array(found.waits if found and found.waits else (0,) * actions, np.float32) - 1, 0)
+
+
 def _standardised(x: NumpyArray) -> NumpyArray:
     """What never changes becomes zero."""
     return (x - x.mean(0)) * np.where(np.ptp(x, 0) > 0, 1 / np.maximum(x.std(0), 1e-100), 0)

@@ -83,7 +83,7 @@ def play(
 ) -> Trajectory:
     """Episode number `episode` of `seed`. `name` says what the controller is, in messages."""
     if isinstance(controller, Policy):
-        controller = copy.copy(controller)  # the user's own keeps its memory
+        controller = controller.trusting()  # the user's own keeps its memory
     reset(controller)
     observations: list[Any] = []
     actions: list[Any] = []

@@ -23,6 +23,7 @@ class Verdict:
     episodes: int
     on_a_model: bool = False  # that was learnt from a log
     doubt: str = ""  # why that model cannot be trusted
+    crossings: tuple[int, int] | None = None  # the steps that the policy and the baseline had beyond a limit
 
     @classmethod
     def of(cls, policy: NumpyArray, baseline: NumpyArray, evidence: Evidence | None = None) -> Verdict:
@@ -41,11 +42,25 @@ class Verdict:
     @property
     def beats_baseline(self) -> bool | None:
         """None where the evidence cannot tell."""
+        if self.crossings and self.crossings[0] > self.crossings[1]:
+            return False
         if self.doubt:
             return None
         return True if self.low > 0 else False if self.high < 0 else None
 
     def __str__(self) -> str:
+        if not self.crossings:
+            return self._on_returns()
+        if not any(self.crossings):
+            return f"{self._on_returns()} Neither crossed a limit, which is no proof that neither can."
+        counts = "The policy was beyond a limit in {:,} steps, and the baseline in {:,}.".format(*self.crossings)
+        return (
+            f"{counts} Keep the baseline."
+            if self.crossings[0] > self.crossings[1]
+            else f"{self._on_returns()} {counts}"
+        )
+
+    def _on_returns(self) -> str:
         if self.doubt:
             return f"The policy cannot be judged, since the model is in doubt. Keep the baseline. {self.doubt}"
         if self.episodes < 2:

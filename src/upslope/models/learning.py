@@ -7,6 +7,7 @@ from upslope.agents.value_gradient.svg import SVG
 from upslope.common.arrays import Array, NumpyArray, scalar
 from upslope.compiling import streams
 from upslope.compiling.streams import Purpose
+from upslope.data.hidden_state import sure_waits
 from upslope.data.set_points import standing_still
 from upslope.data.transition import Transition
 from upslope.data.units.moments import Moments
@@ -48,8 +49,7 @@ def learnt(name: str, stretches: list[Stretch], tracking: Tracking, seed: int) -
     undithered = [one._replace(wanted=one.applied - dither) for one, dither in zip(episodes, dithers, strict=True)]
     found = imitation.finding(undithered, ObservationLayout(size))
     dead_time = found.dead_time if found else None
-    # A step short, since a response that begins faintly is found late.
-    waits = np.maximum(np.array(found.waits if found and found.waits else (0,) * actions.size, np.float32) - 1, 0)
+    waits = sure_waits(found, actions.size)
     layout = ObservationLayout(size, filters=filters._replace(lags=max(filters.lags, (dead_time or 0) + LATER_LAGS)))
     if layout.filters != filters:
         remembered = [imitation.observed(episode, layout) for episode in episodes]

@@ -1,4 +1,4 @@
-"""What stands between an agent's output and the actuator: a baseline to correct, and a limit on each move.
+"""What stands between an agent's output and the actuator: a baseline to correct, and limits on moves and actions.
 
 Agents know nothing of it: to them it is part of the plant. Like a memory, it is written once for training, the Python
 policy and both exports. All actions here are in units where the limits are ±1.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upslope.common.arrays import Array, clip, library, row
+from upslope.common.arrays import Array, NumpyArray, clip, library, row
 from upslope.nn.layers import Network, forward
 from upslope.spaces.layout import ObservationLayout
 
@@ -22,9 +22,31 @@ class Actuation(NamedTuple):
     base: Network = ()
     residual: Array | None = None  # the furthest from that action
     rate_limit: Array | None = None  # the furthest from the last action
+    bounds: Array | None = None  # [least and most, actions], within the space's own
 
     def __call__(self, obs: Array, output: Array) -> Array:
         output = clip(output, -1.0, 1.0)
+        if self.bounds is None:
+            return self._unbounded(obs, output)
+        low, high = row(self.bounds[0], output), row(self.bounds[1], output)
+        if self.base or self.rate_limit is not None:
+            return clip(self._unbounded(obs, output), low, high)
+        return clip((low + high) / 2 + (high - low) / 2 * output, low, high)
+
+    def output_for(self, obs: NumpyArray, action: NumpyArray) -> Array:
+        """The inverse. It is beyond ±1 for an action that no output gives."""
+        if self.residual is not None:
+            return (action - forward(self.base, obs)) / self.residual
+        if self.base:
+            correction = action - clip(forward(self.base, obs), -1.0, 1.0)
+            return np.arcsinh(correction * np.float32(math.sinh(STEEPNESS) / 2)) / np.float32(STEEPNESS)
+        if self.rate_limit is not None:
+            assert self.layout.filters is not None
+            return (action - self.layout.filters.last_action(obs)) / self.rate_limit
+        assert self.bounds is not None
+        return (2 * action - self.bounds.sum(0)) / (self.bounds[1] - self.bounds[0])
+
+    def _unbounded(self, obs: Array, output: Array) -> Array:
         if self.residual is not None:
             return forward(self.base, obs) + row(self.residual, output) * output
         if self.rate_limit is None:

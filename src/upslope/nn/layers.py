@@ -248,6 +248,20 @@ class Departures(NamedTuple):
             raise ValueError("its readings do not fit its input")
 
 
+@stored_as("pick", "low", "high", "spread")
+class Recentre(NamedTuple):
+    """Brings some entries within a range, and moves others along with each by as much."""
+
+    pick: Array  # [inputs, entries that are picked]
+    low: Array
+    high: Array
+    spread: Array  # [the same, inputs]
+
+    def __call__(self, x: Array) -> Array:
+        picked = x.dot(self.pick)
+        return x - (picked - clip(picked, row(self.low, x), row(self.high, x))).dot(self.spread)
+
+
 @stored_as("cuts", "networks")
 class Beside(NamedTuple):
     """Cuts each frame into parts, passes each part of all frames through its own network, and joins the results."""
@@ -334,6 +348,7 @@ LAYERS: dict[str, Any] = {
     "OneHot": OneHot,
     "Differences": Differences,
     "Departures": Departures,
+    "Recentre": Recentre,
     "Beside": Beside,
 }
 

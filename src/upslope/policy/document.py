@@ -98,17 +98,23 @@ def parts(stored: dict[str, Any], like: Any) -> tuple[Observations, Actions, Hea
 def of_actuation(actuation: Actuation | None) -> dict[str, Any] | None:
     if actuation is None:
         return None
-    return {"base": _described(actuation.base), "residual": actuation.residual, "rate_limit": actuation.rate_limit}
+    limits = {"residual": actuation.residual, "rate_limit": actuation.rate_limit, "bounds": actuation.bounds}
+    return {"base": _described(actuation.base), **limits}
 
 
 def actuation(stored: dict[str, Any] | None, observations: Observations, actions: Actions) -> Actuation | None:
     """The inverse of `of_actuation`."""
     if stored is None:
         return None
-    found = Actuation(observations.layout, _rebuilt(stored["base"], 1), stored["residual"], stored["rate_limit"])
+    found = Actuation(
+        observations.layout, _rebuilt(stored["base"], 1), stored["residual"], stored["rate_limit"], stored.get("bounds")
+    )
+    if found.bounds is not None:
+        shapes.checked_shape(found.bounds, (2, actions.size))
+        require((found.bounds[0] < found.bounds[1]).all(), "an action's limits are the wrong way round")
     require(all(actions.limited), "its actuation needs actions with limits")
     require(found.rate_limit is None or found.layout.filters, "its rate limit needs memory")
-    if found.base or found.residual is not None or found.rate_limit is None:
+    if found.base or found.residual is not None or (found.rate_limit is None and found.bounds is None):
         given = shapes.through(found.base, shapes.Vector(found.layout.size))
         require(given == shapes.Vector(actions.size), f"its baseline gives {given.width} numbers")
     for limit in (found.residual, found.rate_limit):

@@ -1,24 +1,29 @@
 """A trained policy: raw observations in, members of the action space out. It runs on NumPy alone."""
 
+import copy
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from upslope.common.arrays import Array, NumpyArray, all_finite
-from upslope.errors import UpslopeError
+from upslope.errors import FaultError, UpslopeError
 from upslope.nn.actuation import Actuated, Actuation
 from upslope.nn.features import needs_doubles
 from upslope.nn.layers import Heads, Network, forward
-from upslope.policy import document
+from upslope.policy import document, recovery
 from upslope.policy.controllers import Controller, flat_action, require_callable, reset
 from upslope.policy.export import export
-from upslope.policy.export.exported import Exported
-from upslope.policy.shapes import require
+from upslope.policy.export.exported import Exported, Footprint
+from upslope.policy.guards import Guards, beyond
+from upslope.policy.recovery import AFTER_GAP, FALLBACK, HOLD, TAKEOVER, OnFault, Recovery
+from upslope.policy.shapes import checked_shape, require
 from upslope.spaces.actions import Actions
+from upslope.spaces.nested import NO_LIMIT
 from upslope.spaces.observations import Observations
+from upslope.spaces.signals import Signal, Signals
 from upslope.storage import files, migrations
 from upslope.storage.names import stored_as
 
@@ -40,10 +45,18 @@ class Origin:
         args, unstored = origin.env.get("args", {}), origin.env.get("unstored", [])
         names = [name for listed in origin.env.get("signals", {}).values() for name in listed]
         require(type(origin.env.get("dt", 1.0)) is float, "its origin is malformed")
-        words = [*names, origin.agent, origin.env.get("name", ""), *unstored]
+        words = [*names, *origin.env.get("limits", []), origin.agent, origin.env.get("name", ""), *unstored]
         sound = type(origin.steps) is int and isinstance(args, dict) and all(isinstance(word, str) for word in words)
         require(sound, "its origin is malformed")
         return origin
+
+
+class Gap(NamedTuple):
+    """What a policy keeps from a fault or a takeover, until it runs as usual again."""
+
+    state: Array | None  # of its memory, if that had begun
+    ease: NumpyArray
+    last: NumpyArray  # the plain action
 
 
 class Policy:
@@ -61,6 +74,7 @@ class Policy:
         usual_masks: NumpyArray | None = None,
         mask_from: str | None = None,
         actuation: Actuation | None = None,
+        trained: NumpyArray | None = None,
     ) -> None:
         if actuation:  # its values are of the agent's outputs, which no caller sees
             heads = heads._replace(q=None, value=None, advantage=None)
@@ -73,6 +87,9 @@ class Policy:
         self.network: Network = (*heads.features, *heads.action)
         if actuation:
             self.network = (Actuated(self.network, actuation),)
+        self.guards = None if trained is None else Guards.of(trained, observations)
+        self._recentring = self.guards.recentring(observations.layout) if self.guards else ()
+        self.network = (*self._recentring, *self.network)
         # A correction's observations are pairs: the environment's own, and the action that `baseline` gives for it.
         self.is_correction = actuation is not None and actuation.residual is not None
         self.baseline: Controller | None = None
@@ -81,19 +98,124 @@ class Policy:
         self.rng = np.random.default_rng()  # what `sample=True` draws from
         # The last call's observation and action, as agents have them.
         self._previous: tuple[NumpyArray, Array] | None = None
+        self._gap: Gap | None = None
+        self._on_fault: OnFault = None
+        self.fault: str | None = None  # what was wrong in the latest call, if anything
 
     def __repr__(self) -> str:
         return f"<Policy: {self.origin.agent} after {self.origin.steps:,} steps on {self.origin.env.get('name')}>"
 
     def __call__(self, obs: Any, action_mask: Any = None, *, sample: bool = False) -> Any:
         """The best action. With `sample`, each discrete choice is drawn from its `probabilities` instead."""
-        x = self._with_memory(self._frame(self._with_baseline(obs) if self.is_correction else obs))
-        output = self._output(x)
+        if self.is_correction:
+            obs = self._with_baseline(obs)
+            return self.answer(obs, action_mask, obs[1], sample)
+        # A fallback runs at every step, so that its own state is ready when it is needed.
+        return self.answer(obs, action_mask, self._with_baseline(obs)[1] if self.has_fallback else None, sample)
+
+    def answer(self, obs: Any, action_mask: Any, fallback: NumpyArray | None, sample: bool = False) -> Any:
+        """A call, once the baseline has had its say. A correction's `obs` is a pair."""
+        try:
+            x = self._with_memory(self._believed(self._frame(obs)))
+            output, mask = self._output(x), self._mask(x, action_mask)
+        except FaultError as error:
+            self.fault = str(error)
+            if error.in_batch or (self._previous is not None and self._previous[0].ndim > 1):
+                raise
+            member = self._after_fault(action_mask, fallback)
+            if self._on_fault is None:
+                raise
+            return member
         if sample:
             output = self._drawn(output, self.rng)
-        action = self.actions.choose(output, self._mask(x, action_mask))
-        self._previous = x, action
-        return self.actions.decode(action)
+        if (gap := self._gap) and (rule := self._recovery).eases:
+            output = np.asarray(rule.eased(output, gap.ease, gap.last))
+        action = self.actions.choose(output, mask)
+        self._previous, self.fault, member = (x, action), None, self.actions.decode(action)
+        if gap:
+            ease = np.asarray(rule.faded(gap.ease), np.float32)
+            self._gap = Gap(None, ease, recovery.plain(member, self.actions)) if ease else None
+        return member
+
+    def _believed(self, frame: NumpyArray) -> NumpyArray:
+        if self.guards is None or self.guards.believed is None:
+            return frame
+        readings = frame[..., self.observations.real_entries]
+        if np.count_nonzero(wrong := beyond(self.guards.believed, readings)):
+            first = tuple(np.argwhere(wrong)[0])
+            value = float(readings[first]) + self.observations.datum[first[-1]]
+            raise FaultError(
+                f"{self._readings[first[-1]].name} is {value:.7g}, which is far outside its declared limits, and "
+                f"beyond anything that training saw. Its sensor may have failed.",
+                in_batch=frame.ndim > 1,
+            )
+        return frame
+
+    def _after_fault(self, action_mask: Any, fallback: NumpyArray | None) -> Any:
+        """The action for a step with a fault, which the memory takes note of."""
+        rule, actions, gap = self._recovery, self.actions, self._gap
+        if not (gap and gap.ease >= AFTER_GAP):
+            gap = Gap(None, np.zeros(1, np.float32), rule.value)
+            if self._previous is not None:
+                state = rule.filters.step(*self._previous) if rule.filters else None
+                gap = Gap(state, gap.ease + AFTER_GAP, recovery.plain(actions.decode(self._previous[1]), actions))
+        spare = gap.last if rule.source == HOLD else rule.value
+        if rule.source == FALLBACK and fallback is not None:
+            spare = np.where(np.isfinite(fallback), fallback, spare)
+        member = actions.nearest(spare, None if action_mask is None else actions.action_mask(action_mask))
+        last = recovery.plain(member, actions) if rule.is_applied else gap.last
+        self._gap = Gap(None if gap.state is None else rule.coasted(gap.state, last), gap.ease, last)
+        return member
+
+    @property
+    def _recovery(self) -> Recovery:
+        return Recovery.of(self.observations.layout.filters, self.actions, self.actuation, self._on_fault)
+
+    @property
+    def on_fault(self) -> Any:
+        """What a call gives on a fault, in place of raising: "hold", "fallback" or an action. Files keep it."""
+        return self.actions.nearest(self._on_fault) if isinstance(self._on_fault, np.ndarray) else self._on_fault
+
+    @on_fault.setter
+    def on_fault(self, given: Any) -> None:
+        if given is not None and (self.mask_from or self.usual_masks is not None):
+            raise UpslopeError("A policy that was trained with masks gives the first allowed action on a fault.")
+        self._on_fault = recovery.checked_on_fault(given, self.actions)
+
+    @property
+    def has_fallback(self) -> bool:
+        return isinstance(self._on_fault, str) and self._on_fault == FALLBACK
+
+    @property
+    def _readings(self) -> list[Signal]:
+        """The real ones."""
+        names = self.origin.env.get("signals", {}).get("observation")
+        return [signal for signal in Signals.of(self.observation_space, "observation", names) if signal.real]
+
+    @property
+    def trained_ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and the most that training saw of each real reading. Empty if the policy's file does not say."""
+        if self.guards is None:
+            return {}
+        ends = (self.guards.trained.astype(float) + self.observations.datum).T.tolist()
+        return {
+            one.name: (low, high) for one, (low, high) in zip(self._readings, ends, strict=False) if high < NO_LIMIT
+        }
+
+    @property
+    def outside(self) -> list[str]:
+        """The readings that were beyond their trained ranges in the latest call that had no fault."""
+        if self.guards is None or self._previous is None:
+            return []
+        readings = np.asarray(self.observations.layout.newest(self._previous[0]))[..., self.observations.real_entries]
+        flags = beyond(self.guards.trained, readings).reshape(-1, readings.shape[-1]).any(0)
+        return [signal.name for signal, flag in zip(self._readings, flags, strict=False) if flag]
+
+    def trusting(self) -> Policy:
+        """A copy with its own memory, which believes every finite reading, as a simulation may."""
+        other = copy.copy(self)
+        other.guards, other._on_fault = self.guards and self.guards._replace(believed=None), None
+        return other
 
     @property
     def can_sample(self) -> bool:
@@ -118,10 +240,24 @@ class Policy:
         noise[..., : self.actions.reals] = 0
         return output + noise
 
-    def reset(self) -> None:
-        """Forget the observations so far. A correction resets its baseline too."""
-        self._previous = None
-        reset(self.baseline)
+    def reset(self, action: Any = None) -> None:
+        """Forget the observations so far, and reset any baseline or fallback.
+
+        To take over from another controller with no jolt, give its present `action`. Its state is then left alone.
+        """
+        gap = None
+        if action is not None:
+            if not self._recovery.eases:
+                raise UpslopeError(
+                    "Only a policy with continuous actions and a memory of them can take over at a given action, and "
+                    "a correction needs no takeover. Train with track or memory."
+                )
+            gap = Gap(
+                None, np.float32([TAKEOVER]), recovery.checked_action("the action to take over", action, self.actions)
+            )
+        else:
+            reset(self.baseline)
+        self._previous, self._gap, self.fault = None, gap, None
 
     def probabilities(self, obs: Any, action_mask: Any = None) -> NumpyArray:
         """The chance of each option under a stochastic policy; with several choices, one after another."""
@@ -179,11 +315,14 @@ class Policy:
 
     def _with_baseline(self, obs: Any) -> tuple[Any, NumpyArray]:
         if self.baseline is None:
+            role = "is a correction to a baseline" if self.is_correction else "falls back on a baseline"
             raise UpslopeError(
-                "This policy is a correction to a baseline, and files hold no code. Open it with "
-                "upslope.load(path, baseline=pid), or give --baseline."
+                f"This policy {role}, and files hold no code. Open it with upslope.load(path, baseline=pid), or give "
+                f"--baseline."
             )
-        return obs, flat_action(self.baseline, obs, self.actions)
+        if self._on_fault is None:
+            return obs, flat_action(self.baseline, obs, self.actions)
+        return obs, recovery.plain(self.baseline(obs), self.actions)  # given a faulty reading, it may answer anything
 
     def _with_offset(self, values: Any) -> Any:
         offset = float(self.heads.offset)
@@ -201,8 +340,9 @@ class Policy:
     def _output(self, x: NumpyArray) -> NumpyArray:
         output = forward(self.network, x)
         if not all_finite(output):
-            raise UpslopeError(
-                "The policy's network overflowed: the observation is far beyond any that it learnt from."
+            raise FaultError(
+                "The policy's network overflowed: the observation is far beyond any that it learnt from.",
+                in_batch=x.ndim > 1,
             )
         return output
 
@@ -221,6 +361,10 @@ class Policy:
         layout = self.observations.layout
         if layout.memory is None:
             return frame
+        if (gap := self._gap) and gap.ease >= AFTER_GAP and layout.filters:
+            state = layout.filters.initial(frame) if gap.state is None else gap.state
+            state, last = (np.broadcast_to(x, (*frame.shape[:-1], x.shape[-1])) for x in (state, gap.last))
+            return np.concatenate([self._recovery.recalled(state, gap.ease, last, frame), frame], -1)
         if self._previous is None or self._previous[0].shape[:-1] != frame.shape[:-1]:
             return layout.first(frame)
         obs, action = self._previous
@@ -249,7 +393,7 @@ class Policy:
         elif (allowed := self._own_mask(x)) is None:
             return None
         if not self.actions.leaves_a_choice(allowed):
-            raise UpslopeError("The action mask allows no action.")
+            raise FaultError("The action mask allows no action.", in_batch=x.ndim > 1)
         return allowed
 
     def _own_mask(self, x: NumpyArray) -> NumpyArray | None:
@@ -277,20 +421,28 @@ class Policy:
             raise UpslopeError(f"save needs the path of a file, not {path!r}.")
         files.write(Path(path), "policy", self.document())
 
-    def export(self, path: str | os.PathLike[str], *, mask_input: bool = False) -> None:
+    def export(
+        self, path: str | os.PathLike[str], *, mask_input: bool = False, outside_output: bool = False
+    ) -> Footprint | None:
         """Write the whole policy, from raw observation to legal action, as ONNX (`.onnx`) or a C header (`.h`).
 
-        With `mask_input`, the export must be given an action mask, even if the policy could act without one.
+        With `mask_input`, the export must be given an action mask, even if the policy could act without one. With
+        `outside_output`, an ONNX model has that output even if the policy has no memory. For a header, it returns the
+        flash, the RAM and the operations that a step needs.
         """
         if mask_input and not self.actions.choices:
             raise UpslopeError("This policy's actions are continuous, so it has no use for a mask input.")
-        origin, observations = self.origin, self.observations
+        origin, observations, actuation = self.origin, self.observations, self.actuation
+        if actuation and actuation.base and not self.is_correction:
+            actuation = actuation._replace(base=(*self._recentring, *actuation.base))
+        example = copy.copy(self)  # for a header's self-test
+        example._previous = example._gap = None
         exported = Exported(
             title=f"{origin.agent!a} after {origin.steps:,} steps on {origin.env.get('name')!a}",
             observations=observations,
             actions=self.actions,
-            network=self.network[0].network if self.actuation else self.network,
-            actuation=self.actuation,
+            network=(*self._recentring, *self.network[-1].network) if actuation else self.network,
+            actuation=actuation,
             doubles=needs_doubles(observations.datum, self.heads.features, observations.layout),
             needs_mask=mask_input or self.mask_from == "caller",
             mask_in_observation=self.mask_from == "observation",
@@ -299,13 +451,19 @@ class Policy:
             dt=origin.env.get("dt"),
             is_correction=self.is_correction,
             observation_space=self.observation_space,
+            guards=self.guards,
+            recovery=self._recovery,
+            tells_outside=outside_output or observations.layout.filters is not None,
+            answer=example.answer,
         )
-        export(exported, path)
+        return export(exported, path)
 
     def document(self) -> dict[str, Any]:
         return {
             **document.of(self.observations, self.actions, self.heads, self.usual_masks, self.mask_from),
             "actuation": document.of_actuation(self.actuation),
+            "trained": self.guards and self.guards.trained,
+            "on_fault": self._on_fault,
             "origin": document.to_fields(self.origin),
         }
 
@@ -313,14 +471,27 @@ class Policy:
     def from_document(cls, stored: dict[str, Any], like: Any) -> Policy:
         observations, actions, heads, usual_masks, mask_from = document.parts(stored, like)
         actuation = document.actuation(stored.get("actuation"), observations, actions)
-        return cls(observations, actions, heads, Origin.checked(stored["origin"]), usual_masks, mask_from, actuation)
+        origin, trained, on_fault = Origin.checked(stored["origin"]), stored.get("trained"), stored.get("on_fault")
+        if trained is not None:
+            checked_shape(trained, (2, observations.layout.reals))
+            require((trained[0] <= trained[1]).all(), "a trained range is the wrong way round")
+        policy = cls(observations, actions, heads, origin, usual_masks, mask_from, actuation, trained)
+        if isinstance(on_fault, np.ndarray):
+            checked_shape(on_fault, (actions.size,))
+            on_fault = actions.nearest(on_fault)
+        policy.on_fault = on_fault
+        return policy
 
 
-def load(path: str | os.PathLike[str], like: Any = None, *, baseline: Controller | None = None) -> Policy:
+def load(
+    path: str | os.PathLike[str], like: Any = None, *, baseline: Controller | None = None, on_fault: Any = None
+) -> Policy:
     """Open a policy file, or the policy in a run folder.
 
     A policy trained with your own modules needs `like`: an agent with the same `actor` and `critic`.
-    One trained with `residual` needs the `baseline` that it corrects. Any other stands alone, and ignores it.
+    One trained with `residual` needs the `baseline` that it corrects.
+    `on_fault` is what to do on a fault: "hold" the last action, take that of the `baseline` as a "fallback", or give
+    this action. By default it is as the file says, and otherwise the policy raises FaultError.
     """
     if not isinstance(path, str | os.PathLike):
         raise UpslopeError(f"load needs the path of a policy file or a run folder, not {path!r}.")
@@ -328,7 +499,9 @@ def load(path: str | os.PathLike[str], like: Any = None, *, baseline: Controller
     file = place / POLICY_FILE if os.path.isdir(place) else place
     with files.reading(file, "policy") as stored:
         policy = Policy.from_document(migrations.policy(stored, stored["version"]), like)
-    if policy.is_correction and baseline is not None:
+    if on_fault is not None:
+        policy.on_fault = on_fault
+    if (policy.is_correction or policy.has_fallback) and baseline is not None:
         require_callable(baseline, "baseline")
         policy.baseline = baseline
     return policy
@@ -336,7 +509,8 @@ def load(path: str | os.PathLike[str], like: Any = None, *, baseline: Controller
 
 def _as_sentence(error: UpslopeError) -> UpslopeError:
     """The codecs' messages are clauses, so that training can say where they arose."""
-    return UpslopeError(str(error)[:1].upper() + str(error)[1:])
+    sentence = str(error)[:1].upper() + str(error)[1:]
+    return FaultError(sentence, error.in_batch) if isinstance(error, FaultError) else UpslopeError(sentence)
 
 
 def _common_batch(x: NumpyArray, other: NumpyArray, what: str) -> tuple[int, ...]:

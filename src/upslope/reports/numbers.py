@@ -18,3 +18,9 @@ def return_text(value: float, spread: float = 0.0) -> str:
 def finite(row: dict[str, Any]) -> dict[str, Any]:
     """For JSON, which has neither NaN nor infinity: those become None."""
     return {key: None if isinstance(item, float) and not math.isfinite(item) else item for key, item in row.items()}
+
+
+def crossings_text(steps: int) -> str:
+    if not steps:
+        return "Training crossed no limit. That is no proof that the policy never will."
+    return f"Training was beyond a limit in {steps:,} step{'s' * (steps > 1)}."

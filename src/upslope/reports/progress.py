@@ -33,6 +33,8 @@ class Progress:
         def as_typed(value: Any) -> str:
             if isinstance(value, tuple) and value and isinstance(value[0], tuple):  # `track`
                 return ",".join(f"{reading}={wanted}" for reading, wanted in value)
+            if isinstance(value, tuple) and any("=" in str(one) for one in value):  # `vary`, whose values have commas
+                return ";".join(value)
             return ",".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
 
         self.say(" ".join(f"{name}={as_typed(value)}" for name, value in settings.items()), "dim")

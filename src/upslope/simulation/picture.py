@@ -7,14 +7,17 @@ import numpy as np
 from upslope.envs.description import Description
 from upslope.reports import curve
 from upslope.simulation.figures import Response
+from upslope.simulation.table import Loops
 from upslope.studies.results.charts import NotebookFigure, colour
 
 MOST_PANELS = 6  # of readings, and again of actions
 
 
-def draw(responses: dict[str, Response], about: Description, pairs: tuple[tuple[int, int], ...]) -> NotebookFigure:
-    """With no tracked `pairs`, it shows the first readings."""
+def draw(responses: dict[str, Response], plant: Loops) -> NotebookFigure:
+    """It shows the readings that are tracked or limited, or else the first."""
+    about, pairs, limits = plant
     loops: list[tuple[int, int | None]] = [*pairs] or [(reading, None) for reading in range(len(about.readings))]
+    loops += [(int(limit.key), None) for limit in limits.on_readings if limit.key not in dict(loops)]
     loops, actions = loops[:MOST_PANELS], about.actions[:MOST_PANELS]
     # An error that matters is often too small to see beside the steps, so each loop also shows it magnified.
     heights = [height for _, wanted in loops for height in ((1.9,) if wanted is None else (2.3, 1.3))]
@@ -36,6 +39,8 @@ def draw(responses: dict[str, Response], about: Description, pairs: tuple[tuple[
     for reading, wanted in loops:
         signal = about.readings[reading]
         axes = panel(signal.label, [one.readings[:, reading] for one in played])
+        for end in limits.readings[:, reading][np.isfinite(limits.readings[:, reading])]:
+            axes.axhline(end, color="#c00000", linewidth=1, linestyle=":", label="limit")
         if wanted is not None:
             set_point = max((one.readings[:, wanted] for one in played), key=len)
             axes.plot(
@@ -46,7 +51,8 @@ def draw(responses: dict[str, Response], about: Description, pairs: tuple[tuple[
     for action, signal in enumerate(actions):
         panel(signal.label, [one.actions[:, action] for one in played], drawstyle="steps-post")
     figure.axes[-1].set_xlabel("time" if about.dt else "step")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=3, frameon=False)
+    legend = {str(line.get_label()): line for axes in figure.axes for line in axes.get_lines()}
+    figure.legend(legend.values(), legend, loc="outside upper left", ncols=4, frameon=False)
     figure.align_ylabels()
     return figure
 

@@ -1,92 +1,42 @@
 """`upslope.simulate`."""
 
 import csv
-import math
+import dataclasses
+import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from upslope.common import checks
 from upslope.envs.description import Advice, Description
+from upslope.envs.loading import varying
+from upslope.envs.loading.source import Source
 from upslope.errors import UpslopeError
 from upslope.evaluation import episodes as playing
-from upslope.evaluation.episodes import Trajectory
 from upslope.evaluation.evaluation import cap_for, source_for
 from upslope.evaluation.verdict import Verdict
 from upslope.policy.controllers import Controller
 from upslope.policy.policy import Policy
-from upslope.reports.numbers import return_text
-from upslope.simulation import figures, picture
+from upslope.simulation import margins as margin_trials
+from upslope.simulation import report
 from upslope.simulation.figures import Response
-from upslope.spaces.signals import Signal, check_track
+from upslope.simulation.margins import Hindered, Margins
+from upslope.simulation.simulation import Simulation
+from upslope.simulation.sweeps import POINTS, Sweep
+from upslope.simulation.table import Loops, Responses
+from upslope.spaces.limits import Limits, check_limits
+from upslope.spaces.signals import check_track
 from upslope.storage.files import replacing
 from upslope.storage.spreadsheet import as_text
-from upslope.studies.results.charts import NotebookFigure
 
-PICTURE_FILE, RESPONSES_FILE, FIGURES_FILE = FILES = "responses.png", "responses.csv", "figures.csv"
+REPORT_FILE, PICTURE_FILE, RESPONSES_FILE, FIGURES_FILE = FILES = (
+    "report.html", "responses.png", "responses.csv", "figures.csv"
+)  # fmt: skip
 MOST_EPISODES = 10_000
-
-
-class Figure(NamedTuple):
-    """One row of a simulation's table."""
-
-    name: str
-    signal: str  # empty for a figure of the whole episode
-    unit: str
-    values: dict[str, float]  # for "policy" and, if there is one, "baseline"
-
-
-@dataclass(frozen=True, repr=False)
-class Simulation:
-    """What `simulate` returns. Printing it gives the table and the verdict."""
-
-    responses: dict[str, list[Response]]  # each episode of "policy" and, if there is one, of "baseline"
-    figures: list[Figure]
-    verdict: Verdict | None  # with a baseline
-    _about: Description
-    _pairs: tuple[tuple[int, int], ...]
-
-    @property
-    def beats_baseline(self) -> bool | None:
-        """None where the evidence cannot tell, or there is no baseline."""
-        return self.verdict.beats_baseline if self.verdict else None
-
-    def picture(self, episode: int = 0) -> NotebookFigure:
-        """A Matplotlib figure of one episode's responses."""
-        episode = checks.whole(0, len(self.responses["policy"]) - 1)("episode", episode)
-        return picture.draw({name: all_[episode] for name, all_ in self.responses.items()}, self._about, self._pairs)
-
-    def __repr__(self) -> str:
-        rows = [["", *self.responses]]
-        for figure in self.figures:
-            title = " ".join(
-                filter(None, (figure.signal and f"{figure.signal}:", figure.name, _bracketed(figure.unit)))
-            )
-            rows.append([title, *_cells(figure)])
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([title.ljust(first), *map(str.rjust, cells, widths, strict=True)]) for title, *cells in rows]
-        return "\n".join([*lines, str(self.verdict)] if self.verdict else lines)
-
-    def _write(self, folder: Path) -> None:
-        with replacing(folder / PICTURE_FILE) as temporary:
-            self.picture().savefig(temporary, format="png")
-        signals = [signal.label for signal in (*self._about.readings, *self._about.actions)]
-        header = ["controller", "episode", "time" if self._about.dt else "step", *signals, "reward"]
-        _write_csv(folder / RESPONSES_FILE, header, self._steps())
-        rows = ([*map(as_text, figure[:3]), *figure.values.values()] for figure in self.figures)
-        _write_csv(folder / FIGURES_FILE, ["figure", "signal", "unit", *self.responses], rows)
-
-    def _steps(self) -> Iterator[list[Any]]:
-        """An episode's last row has only its final readings."""
-        for name, responses in self.responses.items():
-            for episode, one in enumerate(responses):
-                taken = [*np.column_stack([one.actions, one.rewards]).tolist(), [""] * (len(self._about.actions) + 1)]
-                for step, (readings, rest) in enumerate(zip(one.readings.tolist(), taken, strict=True)):
-                    yield [name, episode, f"{step * (self._about.dt or 1):.12g}", *readings, *rest]
+MARGIN_EPISODES = 4  # at each gain and each delay
 
 
 def simulate(
@@ -95,6 +45,9 @@ def simulate(
     *,
     baseline: Controller | None = None,
     track: Mapping[Any, Any] | None = None,
+    limits: Mapping[Any, tuple[float | None, float | None]] | Sequence[str] | None = None,
+    vary: Mapping[str, Any] | Sequence[str] | None = None,
+    margins: bool | None = None,
     episodes: int = 20,
     seed: int = 0,
     env_args: Mapping[str, Any] | None = None,
@@ -108,35 +61,93 @@ def simulate(
         env: As for `evaluate`.
         baseline: The controller to beat: any such function. If it has a `reset`, that is called before each episode.
         track: Maps each reading to the one that is its set point. By default, as the policy was trained.
-        episodes: How many each controller plays.
+        limits: As for `train`, to count their crossings. By default, as the policy was trained.
+        vary: Maps arguments of the environment to a list of choices or a (low, high) range. Each is swept in turn.
+        margins: Whether to add gain and dead time until the loop oscillates. By default, only with `vary`.
+        episodes: How many each controller plays, and again at each value of a sweep.
         seed: Fixes the episodes.
         env_args: Keyword arguments for building the environment.
         max_steps: As for `evaluate`.
-        out: A folder for the picture of the first episode, and for all responses and the table as CSV files.
+        out: A folder for an HTML report, a picture of the first episode, and the responses and the table as CSV files.
     """
     controllers = {"policy": policy} | ({} if baseline is None else {"baseline": baseline})
     episodes = checks.whole(1, MOST_EPISODES)("episodes", episodes)
     seed = checks.whole(0, 2**63 - 1)("seed", seed)
     max_steps = checks.optional(checks.whole(1))("max_steps", max_steps)
-    tracked = check_track("track", track)
+    tracked, varied = check_track("track", track), varying.parsed("vary", vary)
+    limited = check_limits(
+        "limits", policy.origin.env.get("limits") if limits is None and isinstance(policy, Policy) else limits
+    )
+    margins = checks.optional(checks.flag)("margins", margins)
     folder = None if out is None else _usable_folder(Path(out).expanduser())
     playing.require_controller(policy, "policy")
-    with source_for(policy, env, env_args).opened() as instance:
-        for name, controller in controllers.items():
-            playing.require_controller(controller, name, instance)
-        plant, about = playing.plant_of(instance), Description.of(instance)
+    source = source_for(policy, env, env_args)
+    for one in varied:  # an argument that it does not take is refused before anything is played
+        with source.with_args({one.name: one.values[0]}).opened():
+            pass
+    with source.opened() as instance:
+        trial, about = _Trial(controllers, instance, seed, max_steps), Description.of(instance)
         pairs = about.readings.pairs(tracked) if tracked else _as_trained(policy, about)
-        cap = max_steps or cap_for(policy, instance)
-        responses: dict[str, list[Response]] = {name: [] for name in controllers}
-        for episode in range(episodes):
-            for name, controller in controllers.items():
-                responses[name].append(_response(playing.play(controller, name, plant, seed, episode, cap), about))
-    returns = [np.array([one.rewards.sum() for one in played]) for played in responses.values()]
-    verdict = None if baseline is None else Verdict.of(returns[0], returns[1], Advice.of(instance).evidence)
-    simulation = Simulation(responses, list(_figures(responses, about, pairs)), verdict, about, pairs)
+        loops = Loops(about, pairs, Limits.of(limited, about.readings, about.actions))
+        if margins and trial.plant.actions.choices:
+            raise UpslopeError("margins needs continuous actions.")
+        responses, evidence = trial.responses(episodes), Advice.of(instance).evidence
+        tries_margins = margins or (margins is None and varied and not trial.plant.actions.choices)
+        found = trial.margins(pairs) if tries_margins else {}
+    sweeps = []
+    for one in varied:
+        values, swept = one.spread(POINTS), []
+        for value in values:
+            with source.with_args({one.name: value}).opened() as instance:
+                swept.append(_Trial(controllers, instance, seed, max_steps).responses(episodes))
+        sweeps.append(Sweep(one.name, values, swept, [*map(loops.figures, swept)]))
+    verdict = None
+    if baseline is not None:
+        ours, theirs = (np.array([one.rewards.sum() for one in played]) for played in responses.values())
+        verdict = Verdict.of(ours, theirs, evidence)
+        if loops.limits.on_readings:
+            first, second = (
+                sum(int(loops.limits.crossed(one.readings).any(1).sum()) for one in played)
+                for played in responses.values()
+            )
+            verdict = dataclasses.replace(verdict, crossings=(first, second))
+    trained = _trained_ranges(policy, about)
+    simulation = Simulation(responses, loops.figures(responses), verdict, sweeps, found, trained, loops)
     if folder:
-        simulation._write(folder)
+        _write(simulation, folder, _about(policy, source, seed), source.name)
     return simulation
+
+
+class _Trial:
+    """Controllers on one open environment."""
+
+    def __init__(self, controllers: dict[str, Controller], env: Any, seed: int, max_steps: int | None) -> None:
+        for name, controller in controllers.items():
+            playing.require_controller(controller, name, env)
+        self._controllers, self._seed, self._about = controllers, seed, Description.of(env)
+        self.plant, self._cap = playing.plant_of(env), max_steps or cap_for(controllers["policy"], env)
+
+    def responses(self, episodes: int) -> Responses:
+        found: Responses = {name: [] for name in self._controllers}
+        for episode in range(episodes):
+            for name, controller in self._controllers.items():
+                found[name].append(self._response(controller, name, episode))
+        return found
+
+    def margins(self, pairs: tuple[tuple[int, int], ...]) -> dict[str, Margins]:
+        def play(name: str, gain: float, delay: int) -> list[Response]:
+            controller = self._controllers[name]
+            controller = controller.trusting() if isinstance(controller, Policy) else controller
+            hindered = Hindered(controller, self.plant.actions, gain, delay)
+            return [self._response(hindered, name, episode) for episode in range(MARGIN_EPISODES)]
+
+        return {name: margin_trials.of(functools.partial(play, name), pairs) for name in self._controllers}
+
+    def _response(self, controller: Controller, name: str, episode: int) -> Response:
+        played = playing.play(controller, name, self.plant, self._seed, episode, self._cap)
+        readings = np.array([self._about.readings.values(obs) for obs in played.observations])
+        actions = np.array([self._about.actions.values(action) for action in played.actions])
+        return Response(readings, actions, np.array(played.rewards), played.terminated)
 
 
 def _usable_folder(folder: Path) -> Path:
@@ -151,55 +162,41 @@ def _as_trained(policy: Controller, about: Description) -> tuple[tuple[int, int]
     return tuple((reals[found], reals[wanted]) for found, wanted in filters.tracked) if filters else ()
 
 
-def _response(played: Trajectory, about: Description) -> Response:
-    readings = np.array([about.readings.values(obs) for obs in played.observations])
-    actions = np.array([about.actions.values(action) for action in played.actions])
-    return Response(readings, actions, np.array(played.rewards), played.terminated)
+def _trained_ranges(policy: Controller, about: Description) -> dict[str, tuple[float, float]]:
+    """By this environment's names, which may not be those of training."""
+    ranges = policy.trained_ranges.values() if isinstance(policy, Policy) else ()
+    return dict(zip((signal.name for signal in about.readings if signal.real), ranges, strict=False))
 
 
-def _figures(
-    responses: dict[str, list[Response]], about: Description, pairs: tuple[tuple[int, int], ...]
-) -> Iterator[Figure]:
-    def rows(signal: Signal | None, by_controller: list[dict[str, float]]) -> Iterator[Figure]:
-        for name in by_controller[0]:
-            values = {controller: found[name] for controller, found in zip(responses, by_controller, strict=True)}
-            yield Figure(name, signal.name if signal else "", _unit(name, signal, about) if signal else "", values)
-
-    played = list(responses.values())
-    yield from rows(None, [{"mean return": float(np.mean([one.rewards.sum() for one in all_]))} for all_ in played])
-    terminated = [{"episodes terminated": float(sum(one.terminated for one in all_))} for all_ in played]
-    if any(any(count.values()) for count in terminated):  # a short episode has a small integrated error
-        yield from rows(None, terminated)
-    for reading, wanted in pairs:
-        yield from rows(
-            about.readings[reading], [figures.of_loop(one, reading, wanted, about.dt or 1) for one in played]
-        )
-    set_points = [wanted for _, wanted in pairs]
-    for action, signal in enumerate(about.actions):
-        yield from rows(signal, [figures.of_actuator(one, action, set_points) for one in played])
+def _about(policy: Controller, source: Source, seed: int) -> str:
+    arguments = "".join(f", with {name}={value!r:.60}" for name, value in source.env_args.items())
+    played = f"It was played on {source.name}{arguments}, from seed {seed}."
+    if not isinstance(policy, Policy):
+        return f"The policy is {getattr(policy, '__name__', type(policy).__name__)}. {played}"
+    origin = policy.origin
+    return f"The policy is {origin.agent}, after {origin.steps:,} steps on {origin.env.get('name')}. {played}"
 
 
-def _unit(figure: str, signal: Signal, about: Description) -> str:
-    time = "time" if about.dt else "steps"
-    units = {
-        "integrated error": signal.unit and f"{signal.unit} × {time}",
-        "overshoot": "%",
-        "settling time": "" if about.dt else time,
-        "travel": f"{signal.unit} an episode".strip(),
-        "travel at rest": f"{signal.unit} a step".strip(),
-    }
-    return units.get(figure, signal.unit)
+def _write(simulation: Simulation, folder: Path, about: str, name: str) -> None:
+    described = simulation.loops.about
+    with replacing(folder / REPORT_FILE) as temporary:
+        temporary.write_text(report.page(simulation, f"A controller for {name}", about), encoding="utf-8")
+    with replacing(folder / PICTURE_FILE) as temporary:
+        simulation.picture().savefig(temporary, format="png")
+    signals = [signal.label for signal in (*described.readings, *described.actions)]
+    header = ["controller", "episode", "time" if described.dt else "step", *signals, "reward"]
+    _write_csv(folder / RESPONSES_FILE, header, _steps(simulation.responses, described))
+    rows = ([*map(as_text, figure[:3]), *figure.values.values()] for figure in simulation.figures)
+    _write_csv(folder / FIGURES_FILE, ["figure", "signal", "unit", *simulation.responses], rows)
 
 
-def _bracketed(unit: str) -> str:
-    return unit and f"[{unit}]"
-
-
-def _cells(figure: Figure) -> list[str]:
-    values = list(figure.values.values())
-    if not figure.signal:
-        return [return_text(value, max(values) - min(values)) for value in values]
-    return ["-" if math.isnan(value) else "never" if math.isinf(value) else f"{value:.4g}" for value in values]
+def _steps(responses: Responses, about: Description) -> Iterator[list[Any]]:
+    """An episode's last row has only its final readings."""
+    for name, played in responses.items():
+        for episode, one in enumerate(played):
+            taken = [*np.column_stack([one.actions, one.rewards]).tolist(), [""] * (len(about.actions) + 1)]
+            for step, (readings, rest) in enumerate(zip(one.readings.tolist(), taken, strict=True)):
+                yield [name, episode, f"{step * (about.dt or 1):.12g}", *readings, *rest]
 
 
 def _write_csv(path: Path, header: list[str], rows: Iterable[list[Any]]) -> None:

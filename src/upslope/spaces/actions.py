@@ -157,6 +157,24 @@ class Actions:
             first = last
         return assembled(self.space, values)
 
+    def nearest(self, plain: NumpyArray, action_mask: NumpyArray | None = None) -> Any:
+        """The member for continuous entries in the environment's units, and then indices. A choice that the mask
+        forbids becomes the first that it allows."""
+        indices = plain[self.reals :]
+        if self.choices:
+            wanted = np.concatenate(
+                [np.arange(count) == index for count, index in zip(self.choices, indices, strict=True)]
+            )
+            indices = self.choose(np.r_[plain[: self.reals], wanted].astype(np.float32), action_mask)[self.reals :]  # type: ignore[assignment]
+        values, first, flat = {}, 0, np.r_[plain[: self.reals], indices]
+        for part in self.parts:
+            piece = flat[first : (first := first + math.prod(part.space.shape))]
+            unscaled = (
+                part._replace(centre=0 * piece, half_range=1 + 0 * piece) if isinstance(part, BoxAction) else part
+            )
+            values[part.path] = unscaled.decode(piece.astype(float))
+        return assembled(self.space, values)
+
     def encode(self, action: Any) -> NumpyArray:
         pieces = []
         for part in self.parts:

@@ -97,10 +97,8 @@ class Filters(NamedTuple):
         return xp.concatenate([before, *averages, after], -1)
 
     def step(self, obs: Array, action: Array) -> Array:
-        xp, ends = library(obs), itertools.accumulate((*self.widths, self.readings), initial=0)
-        peak, averages, integral, past, action_averages, readings = (
-            obs[..., first:end] for first, end in itertools.pairwise(ends)
-        )
+        xp, readings = library(obs), obs[..., self.size : self.size + self.readings]
+        peak, averages, integral, past, action_averages = self._parts(obs)
         limit = row(np.where(self.limited, 1, NO_LIMIT).astype(np.float32), action)
         applied = clip(action, -limit, limit)
         if self.tracked:
@@ -119,6 +117,28 @@ class Filters(NamedTuple):
             _averaged(action_averages, applied, self.action_rates),
         ]
         return xp.concatenate(parts, -1)
+
+    def coasted(self, state: Array, applied: Array) -> Array:
+        """After a step with no reading. The last one stands in, but adds nothing to an integral."""
+        peak, _, integral, *_ = self._parts(state)
+        obs = library(state).concatenate([state, self._parts(state)[1][..., : self.readings]], -1)
+        _, averages, _, past, action_averages = self._parts(self.step(obs, applied))
+        return library(state).concatenate([peak, averages, integral, past, action_averages], -1)
+
+    def resumed(self, state: Array, frame: Array) -> Array:
+        """With the averages moved as the readings have since the last, so that a gap does not seem a sudden move."""
+        xp, (peak, averages, *rest) = library(state), self._parts(state)
+        moved = frame[..., : self.readings] - averages[..., : self.readings]
+        return xp.concatenate([peak, averages + xp.concatenate([moved] * len(self.reading_rates), -1), *rest], -1)
+
+    def at_action(self, state: Array, applied: Array) -> Array:
+        """As if this action had always been applied."""
+        xp = library(state)
+        return xp.concatenate([*self._parts(state)[:3], *[applied] * (self.lags + len(self.action_rates))], -1)
+
+    def _parts(self, state: Array) -> list[Array]:
+        ends = itertools.accumulate(self.widths, initial=0)
+        return [state[..., first:end] for first, end in itertools.pairwise(ends)]
 
 
 def tracking_errors(readings: Array, tracked: tuple[tuple[int, int], ...]) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from upslope.common.arrays import Array, NumpyArray, all_finite, row
-from upslope.errors import UpslopeError
+from upslope.errors import FaultError, UpslopeError
 from upslope.spaces import datum
 from upslope.spaces.actions import Actions
 from upslope.spaces.images import has_channels, image_axes, natural_channels
@@ -206,7 +206,7 @@ class Observations:
             index = int(np.argmin(fine))
             found = (x if part.starts is None else x + part.starts).flat[index]
             outside = f", which is outside {part.space}" if np.isfinite(found) else ""
-            raise UpslopeError(f"entry {index % part.size} of {part.called()} is {found}{outside}.")
+            raise FaultError(f"entry {index % part.size} of {part.called()} is {found}{outside}.", x.ndim > 1)
         return x
 
     def limits(self) -> tuple[NumpyArray, NumpyArray]:

@@ -57,6 +57,9 @@ class Signals(tuple[Signal, ...]):
         """The places of the signals that are real numbers. A frame holds them in this order."""
         return [place for place, signal in enumerate(self) if signal.real]
 
+    def has(self, name: str) -> bool:
+        return any(_folded(name) in map(_folded, (one.name, one.label, one.key)) for one in self)
+
     def place_of(self, key: Key) -> int:
         if isinstance(key, int):
             if 0 <= key < len(self):

@@ -116,7 +116,7 @@ def _entries_on(
 ) -> list[Entry]:
     bundle = EnvBundle.of(source)
     starts_from = advised_baseline(source) if baseline is None else baseline
-    start = None if starts_from is None else BaselineStart(Baseline(starts_from))
+    start = None if starts_from is None else BaselineStart(Baseline(starts_from), imitates=baseline is not None)
     packed = None if baseline is None else CodeBundle.of(baseline, "The baseline", Fingerprint.of(_at_rest(baseline)))
     found = []
     with closing(RunBuilder(source, None, start)) as builder:

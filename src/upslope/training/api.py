@@ -14,6 +14,7 @@ from upslope.common import checks
 from upslope.compiling import programs
 from upslope.compiling.device import CPU, on
 from upslope.envs.loading.source import ExternalEnv, Source
+from upslope.envs.loading.varying import check_vary
 from upslope.errors import UpslopeError
 from upslope.policy.controllers import Controller
 from upslope.reports.progress import Progress
@@ -45,6 +46,8 @@ def train(
     env_args: Mapping[str, Any] | None = None,
     track: Mapping[Any, Any] | None = None,
     baseline: Controller | None = None,
+    limits: Mapping[Any, tuple[float | None, float | None]] | Sequence[str] | None = None,
+    vary: Mapping[str, Any] | Sequence[str] | None = None,
     residual: float | Sequence[float] | None = None,
     move_cost: float | Sequence[float] | None = None,
     rate_limit: float | Sequence[float] | None = None,
@@ -78,6 +81,9 @@ def train(
             The policy then gets memory, with each error and its integral.
         baseline: Your own controller: any function from an observation to an action, with `reset` if it has a state.
             Training starts from it, and the run's `beats_baseline` says whether the policy ended up better.
+        limits: Maps signals to (low, high), with None for no limit. An action never leaves its range. The policy
+            learns to keep a reading within it, and with a `baseline`, training aims to as well. Neither is a proof.
+        vary: Maps arguments of the environment to a list of choices or a (low, high) range, drawn for each episode.
         residual: The furthest that any action may be from the baseline's. The policy is then a correction to it.
         move_cost: The reward to give up for each unit by which an action changes from one step to the next.
         rate_limit: The most by which an action may change in a step. This and the two above are in the action's own
@@ -100,6 +106,8 @@ def train(
         steps=steps,
         seed=seed,
         track=track,
+        limits=limits,
+        vary=vary,
         residual=residual,
         move_cost=move_cost,
         rate_limit=rate_limit,
@@ -198,15 +206,17 @@ def new_trainer(
     eval_env: Any = None,
     start: BaselineStart | None = None,
     seconds: float = math.inf,
+    realtime: bool = False,
     progress: bool,
 ) -> Trainer:
     """A run at step zero. `stack` closes what it opens."""
     given = dict(given)
     device = given.pop("device", CPU)  # no part of the plan: it says where the run is, not what it is
     with on(device):
+        source = source.varying(check_vary("vary", given.get("vary")))
         builder = RunBuilder(source, None if eval_env is None else Source(eval_env), start)
         stack.callback(builder.close)
-        builder.scouting_seconds = timing.SCOUTING_SHARE * seconds
+        builder.scouting_seconds, builder.is_realtime = timing.SCOUTING_SHARE * seconds, realtime
         plan, heading = planned(builder, agent, given)
     display = Progress(progress)
     folder = _locked_folder(stack, Path(out), display, new=True) if out is not None else None
@@ -224,6 +234,7 @@ def resumed_trainer(
     baseline: Controller | None = None,
     like: Agent | type[Agent] | None,
     replay_episode: bool = False,
+    realtime: bool = False,
     device: str,
     progress: bool,
 ) -> Trainer:
@@ -243,18 +254,19 @@ def resumed_trainer(
     if past.source and (env is None or env == past.source.given) and not env_args:
         source = past.source
     else:
-        source = Source.reopen(env, env_args, past.policy.origin.env)
+        source = Source.reopen(env, env_args, past.policy.origin.env).varying(plan.vary)
         past.close()
     if baseline is None and not past.baseline:
         baseline = advised_baseline(source)
     kept = past.baseline and (baseline is None or baseline == past.baseline.controller)
-    if not kept and plan.residual:
+    if not kept and plan.runs_baseline:
         past.close()  # its open environment is driven by the other baseline
     controller = past.baseline if kept else None if baseline is None else Baseline(baseline)
     if controller:
         controller.reset()  # the user may have called it since, so an episode under way has it catch up
     start = BaselineStart(controller) if controller else None
     builder = RunBuilder(source, past.eval_source if eval_env is None else Source(eval_env), start)
+    builder.is_realtime = realtime
     stack.callback(builder.close)
     heading = f"Resuming {plan.agent.name} on {source.name} at step {past.steps:,} of {plan.steps:,}."
     if past.steps + plan.num_envs > plan.steps:

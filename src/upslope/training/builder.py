@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from upslope.agents.base import Agent, ModelAgent, Task
 from upslope.data.transition import Transition
 from upslope.envs.adapters.python_env import PythonEnv, StepReader
@@ -18,18 +20,21 @@ from upslope.envs.vector.base import SerialVectorEnv, VectorEnv
 from upslope.envs.vector.from_gymnasium import GymnasiumVectorEnv
 from upslope.errors import UpslopeError
 from upslope.spaces.actions import Actions
+from upslope.spaces.limits import Limits
 from upslope.spaces.nested import require_same
 from upslope.spaces.observations import Observations
 from upslope.storage.state import restore
 from upslope.training import actuators, memory, tasks
-from upslope.training.baseline.corrected_env import CorrectedEnv, paired
+from upslope.training.baseline.shadowed_env import ShadowedEnv, ShadowedVectorEnv, paired
 from upslope.training.baseline.start import BaselineStart
 from upslope.training.drivers import compiled, state
 from upslope.training.drivers.collector import Collector
 from upslope.training.drivers.stepping import SteppingDriver
+from upslope.training.drivers.supervisor import Supervisor
 from upslope.training.run import Run
 from upslope.training.settings.plan import Plan
 
+SUPERVISOR = "supervisor"  # in a checkpoint
 NEEDS_FACTORY = "Several copies need an id, a class, or a factory that builds a new environment each time."
 
 type Driver = Collector | compiled.CompiledDriver
@@ -54,6 +59,10 @@ class RunBuilder:
         self.eval_env: Any = None
         self.eval_notice: str | None = None  # why there is no copy to evaluate on, if opening one failed
         self.lost_episode = False
+        self.if_overruled: Plan | None = None  # for a loop whose first steps turn out not to be the agent's own
+        self.is_realtime = False  # another process acts, on weights that lag, and with a memory that cannot change
+        self.limits: Limits | None = None
+        self.supervisor: Supervisor | None = None
         self.why_agent = ""  # if the agent was chosen for the user, and by no recipe
         self.scouting_seconds = math.inf  # for a look at the plant, before an agent is chosen
         self._envs: list[Any] = []  # those opened here and not yet in a vector environment
@@ -67,6 +76,12 @@ class RunBuilder:
 
     def build(self, plan: Plan, past: Run | None, replay_episode: bool) -> None:
         self.plan, self.task = self.prepare(plan, past)
+        if self.plan.supervised:
+            self.supervisor = Supervisor(self.task, self.plan.seed)
+            if past:
+                self.supervisor.notes = state.copied(restore(self.supervisor.notes, past.arrays, SUPERVISOR))
+        if self.contest:
+            self.contest.limits = self.limits
         if self.contest and not past:
             with self.judging_env() as env:
                 self.contest.open(env, self.plan)
@@ -87,6 +102,24 @@ class RunBuilder:
             require_same(past.policy.action_space, spaces[1], "action")
         actions = Actions(spaces[1])
         actuators.require_suited(plan, actions)
+        if self.is_realtime and not plan.agent.off_policy:
+            raise UpslopeError(
+                f"With realtime, learning lags behind acting, and {plan.agent.name} cannot learn from old actions. Use "
+                f"an off-policy agent: sac, td3 or svg, or for discrete actions dqn or q-learning."
+            )
+        # A run that goes on has its signals' names in its policy, and may have no environment here to ask.
+        about = (
+            Description.of(ExternalEnv(*spaces, past.policy.origin.env.get("signals")) if past else self.first)
+            if plan.limits
+            else None
+        )
+        self.limits = about and Limits.of(plan.limits, about.readings, about.actions)
+        action_limits = self.limits.actions if self.limits else None
+        if plan.supervised and not (self.start or isinstance(self.source.instance, ExternalEnv)):
+            raise UpslopeError(
+                "In this run the baseline drives the plant, and files hold no code. Give it with baseline, or "
+                "--baseline."
+            )
         if not self.start and (plan.residual or (plan.imitation_steps and not past)):
             raise UpslopeError(
                 f"{'residual' if plan.residual else 'imitation_steps'} needs the controller that the policy starts "
@@ -101,32 +134,41 @@ class RunBuilder:
         else:
             plan = self.start.completed(plan, spaces) if self.start and not past else plan
             filters = memory.filters_for(plan, self.first, spaces)
-            env = self.first if is_compiled(self.first) and not plan.residual else None
+            env = self.first if is_compiled(self.first) and not plan.runs_baseline else None
             task, clone = tasks.new_task(plan.agent, spaces, plan.num_envs, plan.steps, env, filters), ()
             if self.start and plan.imitation_steps:
                 plan.agent.ready_for(task)  # what it would refuse is refused before any step is taken
-                plan, task, clone = self.start.imitated(plan, task, self.first)
-        task = task._replace(actuation=actuators.actuation_for(plan, task, clone))
+                plan, task, clone = self.start.imitated(
+                    plan, task, self.first, actuators.bounds_for(action_limits, actions)
+                )
+        task = task._replace(actuation=actuators.actuation_for(plan, task, clone, action_limits))
+        if about and self.limits and self.limits.on_readings:
+            limits = np.repeat([[-np.inf], [np.inf]], task.layout.reals, 1)  # a correction sees more than the readings
+            limits[:, : len(about.readings.reals)] = self.limits.readings[:, about.readings.reals]
+            task = task._replace(limits=limits)
         return dataclasses.replace(plan, agent=plan.agent.ready_for(task)), task
 
-    def give_memory(self, observations: Observations, first_steps: Transition) -> None:
+    def give_memory(self, observations: Observations, first_steps: Transition, plan: Plan | None = None) -> None:
         """Go on with a new agent that sees these observations, and has been through the run's steps so far."""
         before, task = self.driver, self.task._replace(observations=observations)
-        driver = self._driver_at(task, state.initial(self.plan.agent, task, self.plan.seed), 0)
+        plan = dataclasses.replace(plan, agent=plan.agent.ready_for(task)) if plan else self.plan
+        driver = self._driver_at(task, state.initial(plan.agent, task, plan.seed), 0, plan=plan)
         if isinstance(driver, Collector):
             driver.relive(first_steps, self.task.layout, before.state().envs)
+            driver.overruled = getattr(before, "overruled", 0)
         else:  # a compiled environment is simply played again
             driver.advance(before.steps)
         # Episodes that a row of metrics has counted are not counted again.
         totals = before.learner.totals._replace(running=driver.learner.totals.running)
         driver.learner = driver.learner._replace(totals=state.on_device(state.copied(totals)))
-        self.task, self.driver = task, driver  # last, so that a run which is stopped before this stays as it was
+        self.plan, self.task, self.driver = plan, task, driver  # last, so that a run stopped sooner stays as it was
 
     def signal_names(self, past: Run | None) -> dict[str, Any]:
         """What a policy's origin holds of the environment's description, to label its exports."""
         if past:
-            return {key: value for key, value in past.policy.origin.env.items() if key in ("signals", "dt")}
-        return Description.stored(self.first)
+            return {key: value for key, value in past.policy.origin.env.items() if key in ("signals", "dt", "limits")}
+        limits = [*map(str, self.limits.on_readings)] if self.limits else []
+        return Description.stored(self.first) | ({"limits": limits} if limits else {})
 
     @contextmanager
     def judging_env(self) -> Iterator[Any]:
@@ -174,10 +216,12 @@ class RunBuilder:
             self.lost_episode = past is not None and not restored
         return driver
 
-    def _driver_at(self, task: Task, start: state.RunState, steps: int, past: Run | None = None) -> Driver:
-        agent, seed, move_cost = self.plan.agent, self.plan.seed, actuators.move_cost_for(self.plan, task)
+    def _driver_at(
+        self, task: Task, start: state.RunState, steps: int, past: Run | None = None, plan: Plan | None = None
+    ) -> Driver:
+        agent, seed, move_cost = (plan or self.plan).agent, self.plan.seed, actuators.move_cost_for(self.plan, task)
         if self._vector_env:
-            return SteppingDriver(self._vector_env, agent, task, seed, start, steps, move_cost)
+            return SteppingDriver(self._vector_env, agent, task, seed, start, steps, move_cost, self.supervisor)
         if not self._is_compiled():
             return Collector(agent, task, seed, start, steps, move_cost)
         setup = compiled.set_up(agent, task, self.first, seed, move_cost)
@@ -185,15 +229,15 @@ class RunBuilder:
         return compiled.CompiledDriver(setup, restore(start, past.arrays) if past else start, steps)
 
     def _is_compiled(self) -> bool:
-        """A baseline is Python, so a run that corrects one steps even a compiled environment from Python."""
-        return not self._vector_env and is_compiled(self.first) and not self.plan.residual
+        """A baseline is Python, so a run that needs one steps even a compiled environment from Python."""
+        return not self._vector_env and is_compiled(self.first) and not self.plan.runs_baseline
 
     def _open_vector_env(self) -> VectorEnv:
         codecs, count = self.task[:2], self.plan.num_envs
-        if self.plan.residual:
+        if self.plan.runs_baseline:
             assert self.contest is not None
             env = GymnasiumEnv(self.first) if is_compiled(self.first) else self._envs.pop()
-            return SerialVectorEnv([CorrectedEnv(env, *codecs, self.contest.baseline)])
+            return ShadowedVectorEnv(ShadowedEnv(env, *codecs, self.contest.baseline, bool(self.plan.residual)))
         if is_vector(self.first):
             return GymnasiumVectorEnv(self._envs.pop(), StepReader(*codecs))
         if self.plan.workers:

@@ -46,25 +46,34 @@ def choose(builder: RunBuilder, given: Mapping[str, Any]) -> tuple[dict[str, Any
     return {"agent": name, **found}, why + (f", with the track that a trial found ({pairs})" if track else "")
 
 
+def suits_svg(builder: RunBuilder, given: Mapping[str, Any]) -> bool:
+    task = Task.of(*spaces_of(builder.first), 1, 1, 1)
+    has_reals_alone = task.layout.reals == task.layout.frame_size and given.get("history") in (None, 1)
+    return has_reals_alone and all(task.actions.limited) and _takes("svg", given)
+
+
 def _may_scout(builder: RunBuilder, task: Task, given: Mapping[str, Any]) -> bool:
-    """A budget of steps is all that may be taken, and a baseline or a rate limit forbids random actions."""
-    if any(given.get(name) is not None for name in ("steps", "track", "memory", "history", "rate_limit")):
+    """A budget of steps is all that may be taken, and a baseline or any limit forbids random actions."""
+    if any(given.get(name) is not None for name in ("steps", "track", "memory", "history", "rate_limit", "limits")):
         return False
     if builder.contest or builder.source.standard or isinstance(builder.first, ExternalEnv) or is_vector(builder.first):
         return False
-    has_few_reals_alone = 0 < task.layout.reals == task.layout.frame_size <= MOST_READINGS
-    return has_few_reals_alone and all(task.actions.limited) and _takes("svg", given)
+    return task.layout.reals <= MOST_READINGS and suits_svg(builder, given)
 
 
 def _agent(builder: RunBuilder, task: Task, given: Mapping[str, Any]) -> tuple[str, str]:
     layout, by_spaces = task.layout, suited_agent(task.observations, task.actions)
     # A gradient through the plant finds a local optimum, which is enough to follow a set point or refine a controller.
-    if not (
-        (given.get("track") or builder.contest) and all(task.actions.limited) and layout.reals and not layout.images
-    ):
+    has_guide = given.get("track") or given.get("supervised") or builder.contest
+    if not (has_guide and all(task.actions.limited) and layout.reals and not layout.images):
         return by_spaces, "which suits its spaces"
     fault = None
-    if is_compiled(builder.first) and given.get("residual") is None and _takes("apg", given):
+    if (
+        is_compiled(builder.first)
+        and given.get("residual") is None
+        and not given.get("supervised")
+        and _takes("apg", given)
+    ):
         fault = _gradient_fault(builder, given)
         if not fault:
             return "apg", "which follows the environment's own gradient"

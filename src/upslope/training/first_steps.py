@@ -32,6 +32,8 @@ class FirstSteps:
     def of(cls, builder: RunBuilder, past: Run | None) -> FirstSteps | None:
         """None if the run's memory is settled already."""
         plan, task = builder.plan, builder.task
+        if builder.is_realtime:
+            return None
         if past:
             return cls(task, plan.agent.horizon, past.arrays) if f"{NAME}/obs" in past.arrays else None
         # What is known of the standard tasks, and of what the user chose, is better than a guess.

@@ -5,18 +5,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from upslope.agents.base import Agent
-from upslope.envs.description import Advice
-from upslope.envs.loading.source import Source
+from upslope.envs.description import Advice, Description
+from upslope.envs.loading import varying
+from upslope.envs.loading.source import ExternalEnv, Source
+from upslope.spaces.limits import Limits, check_limits
 from upslope.training import choosing
 from upslope.training.builder import RunBuilder
 from upslope.training.settings import recipes
 from upslope.training.settings.plan import AgentChoice, Plan, make_plan
 
+# For svg, whose policy never shows on the plant what its model has got wrong, nor where its own actions lead.
+UNTRIED = {"gain_margin": 0.7, "lookahead": 192, "memory": 32, "uses_dead_time": True}
+VARIED_GAIN, FEWEST_DELAYS, MOST_DELAYS = 0.5, 1, 8
+
 
 def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> tuple[Plan, str]:
     """The settings in force, and a sentence on where they came from."""
+    given = _supervision(builder, given) | given
     chosen = agent or given.get("agent")
-    recipe = _recipe(builder.source, chosen, given) if isinstance(chosen, str | None) else {}
+    recipe = (
+        _recipe(builder.source, chosen, given) if isinstance(chosen, str | None) and not given.get("supervised") else {}
+    )
     advice = Advice.of(builder.first)
     advised = {name: value for name, value in (("track", advice.track), ("steps", advice.steps)) if value}
     settings = recipe | advised | given
@@ -26,6 +35,12 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
     plan = make_plan(agent, settings)
     if advice.for_apg and plan.agent.name == "apg" and not isinstance(chosen, Agent):
         plan = make_plan(agent, advice.for_apg | settings)
+    if plan.agent.name == "svg" and not isinstance(chosen, Agent):
+        plan = make_plan(
+            agent, (_for_varying(plan.vary) if plan.vary else {}) | (UNTRIED if plan.supervised else {}) | settings
+        )
+    elif chosen is None and isinstance(builder.source.instance, ExternalEnv) and choosing.suits_svg(builder, given):
+        builder.if_overruled = make_plan("svg", UNTRIED | given)
     if not isinstance(chosen, Agent) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
         plan = make_plan(agent, {"discount": builder.first.discount} | settings)
     heading = f"Training {plan.agent.name}"
@@ -38,6 +53,24 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
         heading += ", the default budget (change it with steps, or extend it afterwards with resume)"
     doubt = advice.evidence and advice.evidence.doubt
     return plan, f"{heading}." + (f" The model is in doubt. {doubt}" if doubt else "")
+
+
+def _for_varying(vary: tuple[str, ...]) -> dict[str, Any]:
+    """svg has one model, of the middling plant. Any whole number that varies may be a dead time, in steps."""
+    whole = [one.values for one in varying.parsed("vary", vary) if all(type(value) is int for value in one.values)]
+    half_span = max(((max(values) - min(values) + 1) // 2 for values in whole), default=0)
+    return {"gain_margin": VARIED_GAIN, "delay_margin": min(max(half_span, FEWEST_DELAYS), MOST_DELAYS)}
+
+
+def _supervision(builder: RunBuilder, given: Mapping[str, Any]) -> dict[str, Any]:
+    """With a baseline and a limit on a reading, the policy is not let loose on the plant, not even to be evaluated."""
+    supervised = given.get("supervised")
+    if supervised is None and builder.start and builder.start.imitates and given.get("limits"):
+        about = Description.of(builder.first)
+        supervised = bool(Limits.of(check_limits("limits", given["limits"]), about.readings, about.actions).on_readings)
+    if not supervised:
+        return {}
+    return {"supervised": True} | ({} if builder.eval_source else {"eval_every": 0})
 
 
 def _recipe(source: Source, agent: str | None, given: Mapping[str, Any]) -> dict[str, Any]:

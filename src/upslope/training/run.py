@@ -14,6 +14,9 @@ from upslope.reports.numbers import return_text
 from upslope.training.baseline.contest import Baseline
 from upslope.training.settings.plan import Plan
 
+CROSSINGS, OVERRULED = "crossings", "overruled"  # columns of metrics
+MOST_OVERRULED = 0.01  # the share of steps, beyond which the returns are not the agent's
+
 
 @dataclass(repr=False)
 class Run:
@@ -65,6 +68,11 @@ class Run:
     def beats_baseline(self) -> bool | None:
         """Whether `policy` is better, on fresh episodes. None where they cannot tell, or there is no verdict."""
         return self.verdict.beats_baseline if self.verdict else None
+
+    @property
+    def crossings(self) -> int | None:
+        """The steps of training that left a reading beyond its limits, up to the last row of metrics."""
+        return self.metrics[-1].get(CROSSINGS) if self.metrics else None
 
     @property
     def capped(self) -> int:
@@ -127,11 +135,15 @@ def latest_evaluation(metrics: list[dict[str, Any]], eval_every: int) -> dict[st
 
 
 def training_return(metrics: list[dict[str, Any]], episodes: int, at_least: int) -> float | None:
-    """The mean over the latest rows that hold `episodes` episodes between them."""
-    total, count = 0.0, 0
+    """The mean over the latest rows that hold `episodes` episodes between them, if those were the agent's own."""
+    total, count, overruled, steps = 0.0, 0, 0, 0
     for row in reversed(metrics):
-        if row["episodes"]:
-            total, count = total + row["train_return"] * row["episodes"], count + row["episodes"]
+        steps = metrics[-1]["step"] - row["step"]
         if count >= episodes:
             break
+        overruled += row.get(OVERRULED) or 0
+        if row["episodes"]:
+            total, count = total + row["train_return"] * row["episodes"], count + row["episodes"]
+    if overruled > MOST_OVERRULED * steps:
+        return None
     return total / count if count >= at_least else None

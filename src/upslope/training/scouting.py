@@ -48,14 +48,21 @@ def look(env: Any, seed: int, seconds: float) -> Finding:
     def hidden(seen: Steps) -> hidden_state.HiddenState | None:
         return hidden_state.find(hidden_state.Steps(*(field[:, None] for field in seen[:4])))
 
-    if not hidden(first(hidden_state.STEPS)):
+    def paid(seen: Steps) -> list[NumpyArray]:
+        """A crash may pay anything, so it is left out."""
+        return [x[seen.goes_on] for x in (seen.before, seen.actions, seen.after, seen.rewards)]
+
+    seen = first(hidden_state.STEPS)
+    # Under gusts, a regulator's dead time may take more steps to show.
+    is_regulator = not set_points.standing_still(seen.before, seen.after).any() and set_points.is_quadratic(*paid(seen))
+    if not ((early := hidden(seen)) or is_regulator):
         return Finding({})
     seen = first(STEPS)
-    paid = [x[seen.goes_on] for x in (seen.before, seen.actions, seen.after, seen.rewards)]  # a crash may pay anything
-    if 0 < len(track := set_points.find(*paid)) <= MOST_TRACKED:
+    if not (found := hidden(seen) or early):
+        return Finding({})
+    if 0 < len(track := set_points.find(*paid(seen))) <= MOST_TRACKED:
         return Finding(track)
-    found = hidden(seen) if set_points.is_quadratic(*paid) else None
-    return Finding({}, found.dead_time if found else 0)
+    return Finding({}, found.dead_time if set_points.is_quadratic(*paid(seen)) else 0)
 
 
 def _episode(plant: Plant, signals: Signals, seed: int, number: int, cap: int, deadline: float) -> Steps:

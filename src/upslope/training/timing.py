@@ -57,7 +57,7 @@ def filling(
             settings, pace = (_more_updates if "steps" in given else _more_steps)(trial, clock, updates)
     name, why = trial.plan.agent.name, trial.builder.why_agent
     progress.say(f"{name}{why and f', {why},'} {pace}. {max(clock.left, 0):.0f} s are left.")
-    return given | settings | ({"agent": name, "track": trial.plan.track} if why else {})
+    return given | settings | ({"agent": name, "track": trial.plan.track, "memory": trial.plan.memory} if why else {})
 
 
 def closing_seconds(trainer: Trainer) -> float:

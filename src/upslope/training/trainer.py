@@ -14,18 +14,21 @@ import numpy as np
 
 from upslope.common.arrays import ceil_div
 from upslope.compiling import device
+from upslope.data.hidden_state import HiddenState
 from upslope.envs.loading.source import ExternalEnv, is_compiled
 from upslope.errors import DivergenceError, FileInUseError, UpslopeError, diverged
 from upslope.policy.policy import Origin, Policy
 from upslope.reports import curve
 from upslope.reports.curve import BASELINE_COLUMN
+from upslope.reports.numbers import crossings_text
 from upslope.reports.progress import Progress
 from upslope.storage.state import named_arrays
 from upslope.training import memory
-from upslope.training.builder import Driver, RunBuilder
+from upslope.training.builder import SUPERVISOR, Driver, RunBuilder
+from upslope.training.drivers.collector import Collector
 from upslope.training.drivers.state import copied, on_device, on_host, policy_of
 from upslope.training.first_steps import FirstSteps
-from upslope.training.run import Interrupted, Run, has_reached, latest_return_text
+from upslope.training.run import CROSSINGS, OVERRULED, Interrupted, Run, has_reached, latest_return_text
 from upslope.training.saving import checkpoint
 from upslope.training.saving.checkpoint import CHECKPOINT_FILE
 from upslope.training.saving.folder import METRICS_FILE, SETTINGS_FILE, Folder
@@ -120,6 +123,8 @@ class Trainer:
         if received or signals:
             raise Interrupted(run)
         if not run.paused:
+            if run.crossings is not None:
+                self.progress.conclude(crossings_text(run.crossings))
             self._judge(run)
         return run
 
@@ -204,7 +209,18 @@ class Trainer:
         if not first_steps.take(self.driver.state().rollout, self.driver.steps):
             return
         task = self.builder.task
-        if found := first_steps.finding():
+        overruled = sum(row.get(OVERRULED) or 0 for row in self.metrics) + getattr(self.driver, "overruled", 0)
+        if (plan := self.builder.if_overruled) and overruled > self.driver.steps / 2:
+            observations = memory.suited_to_finding(task.observations, task.actions, HiddenState(0), plan.memory or 1)
+            self.builder.give_memory(observations, first_steps.steps, plan)
+            self.plan = self.builder.plan
+            if self.folder:
+                self.folder.outdate(SETTINGS_FILE)
+            self.progress.say(
+                "Most actions have been overruled, and a critic knows only the actions that were tried. So the agent "
+                "is now svg, which learns a model of the plant. Its policy has memory: reset it for each episode."
+            )
+        elif found := first_steps.finding():
             observations = memory.suited_to_finding(task.observations, task.actions, found, self.plan.agent.usual_lags)
             if observations is not task.observations:
                 self.builder.give_memory(observations, first_steps.steps)
@@ -251,6 +267,7 @@ class Trainer:
             "eval_return": None,
             "eval_capped": None,
             **({BASELINE_COLUMN: None} if self.builder.contest or BASELINE_COLUMN in (self.metrics or [{}])[0] else {}),
+            **self._counts(),
             **diagnostics,
         }
         self.metrics.append(row)
@@ -260,6 +277,22 @@ class Trainer:
                 self.folder.outdate(METRICS_FILE)
                 self._save_due = 0.0
         self.driver.learner = learner._replace(totals=on_device(totals.cleared()))
+
+    def _counts(self) -> dict[str, int]:
+        """The steps beyond a limit so far, and those since the last row that were not the agent's own."""
+        driver, counts = self.driver, {}
+        if isinstance(driver, Collector):
+            driver.measure_limits()
+        if self.builder.task.limits is not None:
+            learner, *_, rollout = driver.state()
+            assert learner.watch is not None
+            assert learner.watch.crossings is not None
+            filled = driver.steps // self.plan.num_envs % self.plan.agent.horizon
+            waiting = jax.tree.map(lambda x: x[:filled], rollout)  # for the rest of their rollout
+            counts[CROSSINGS] = int(learner.watch.crossings + learner.watch.crossings_in(waiting))
+        if isinstance(driver, Collector) and (driver.overruled or OVERRULED in (self.metrics or [{}])[0]):
+            counts[OVERRULED], driver.overruled = driver.overruled, 0
+        return counts
 
     def _evaluate(self) -> None:
         policy, evaluator, began = self.policy(), self._evaluator, time.perf_counter()
@@ -287,6 +320,8 @@ class Trainer:
         arrays, policy = named_arrays(self.driver.state()), self.policy()
         self._require_finite(checkpoint.agent_arrays(arrays))
         arrays |= self._first_steps.arrays() if self._first_steps else {}
+        if supervisor := self.builder.supervisor:
+            arrays |= named_arrays(copied(supervisor.notes), SUPERVISOR)
         return Run(
             self.plan,
             self.driver.steps,

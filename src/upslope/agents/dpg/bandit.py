@@ -66,6 +66,7 @@ class COPDACB(BanditAgent):
     """Deterministic: Q(a) = (a − θ)ᵀw + b, so ∇a Q = w."""
 
     name: ClassVar[str] = "copdac-b"
+    off_policy: ClassVar[bool] = True
 
     learning_rate: float = setting(0.05, checks.number(0), "Step size of the action (α)")
     noise: float = setting(0.1, checks.positive, "The fixed deviation of exploration (σ)")

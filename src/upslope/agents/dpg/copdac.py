@@ -47,6 +47,7 @@ class Weights(NamedTuple):
 class CompatibleAgent(OnlineAgent):
     """All that COPDAC-Q and COPDAC-GQ share."""
 
+    off_policy: ClassVar[bool] = True
     learning_rate: float = setting(0.01, checks.number(0), "Step size of the actor (α_θ)")
     critic_rate: float = by_task(checks.number(0), "Step size of the advantage (α_w): 0.03, or 0.3 for a network")
     natural: bool = setting(False, checks.flag, "Follow the natural gradient: θ += α_θ w")

@@ -88,6 +88,7 @@ class OPDAC(DeterministicAgent):
     """Off-policy: Q-learning towards the actor's own next action. No importance ratio is needed."""
 
     name: ClassVar[str] = "opdac"
+    off_policy: ClassVar[bool] = True
 
     horizon: int = setting(1, checks.whole(1, 100_000), "Steps collected before they are learnt from, one by one")
 

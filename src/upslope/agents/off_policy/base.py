@@ -44,6 +44,7 @@ class State(NamedTuple):
 
 
 class ReplayAgent(Agent):
+    off_policy: ClassVar[bool] = True
     normals_per_sample: ClassVar[int] = 0  # how many draws `update` needs, in the shape of the batch's actions
 
     discount: float = setting(0.99, checks.fraction, "Weight of the next step's value")

@@ -18,6 +18,7 @@ from jaxtyping import Float
 from upslope.agents.base import Agent, Task
 from upslope.agents.settings import annealed, by_task, linear_schedule, setting
 from upslope.agents.value_gradient.hazard import Hazard
+from upslope.agents.value_gradient.margins import Margins
 from upslope.common import checks
 from upslope.common.arrays import Array, Scalar, Tree, row, scalar
 from upslope.data.transition import NOISE_GRADIENT, Transition
@@ -35,6 +36,7 @@ from upslope.storage.names import stored_as
 LAST_RATE = 0.01  # the share of the step size that is left at the end of its schedule
 WARM_UP = 30  # updates over which the step size rises, while the optimiser knows little
 STEEPEST = 30.0  # typical rewards for a unit of action; a steeper slope holds only for changes too small to make
+STEEPEST_AT_LIMITS, LARGEST_SAY_AT_LIMITS = 1_000.0, 20.0  # since a limit is met seldom, and steeply
 LARGEST_CHANGE = 0.02  # of the actor's output in one update, as a root mean square; it falls as the step size does
 HAZARD_WEIGHT = 0.1  # at its full weight a policy learns to fool the hazard, or keeps needlessly far from any ending
 CHATTER = 2.0  # the weight of a squared move
@@ -47,9 +49,9 @@ def policy_gradient_objective(
     return (output * action_gradient).sum()
 
 
-def trusted(action_gradient: Float[Array, "... action"]) -> Float[Array, "... action"]:
+def trusted(action_gradient: Float[Array, "... action"], steepest: float = STEEPEST) -> Float[Array, "... action"]:
     """In a stall or an oscillation the early steps' slopes are chaos, and would drown those of the last few."""
-    return action_gradient / (1 + (jnp.abs(action_gradient).max(-1, keepdims=True) / STEEPEST) ** 2)
+    return action_gradient / (1 + (jnp.abs(action_gradient).max(-1, keepdims=True) / steepest) ** 2)
 
 
 def within_reach(before: Network, after: Network, x: Array, reach: Array) -> Network:
@@ -72,7 +74,7 @@ def says(lengths: Float[Array, " rollout"], largest: Scalar) -> Float[Array, " r
     return jnp.where(capped.mean() > 0, capped / capped.mean(), 1)
 
 
-@stored_as("actor", "hazard", "units", "squash", "agreement", "progress", "model")
+@stored_as("actor", "hazard", "units", "squash", "agreement", "progress", "model", "margins")
 class State(NamedTuple):
     actor: Soap
     hazard: Hazard
@@ -81,9 +83,11 @@ class State(NamedTuple):
     agreement: Array  # the length of the rollouts' mean direction: 1 if all point the same way, and 0 if none has any
     progress: Array  # through the schedule, from 0 to 1
     model: Tree = None  # a learnt one, with what it learns from
+    margins: Margins | None = None  # if readings have limits
 
 
 class ValueGradientAgent(Agent):
+    keeps_limits: ClassVar[bool] = True
     noise_correlation: ClassVar[float] = 0.0
     last_noise: ClassVar[float] = 0.01  # the share that is left at the end of its schedule
 
@@ -108,6 +112,8 @@ class ValueGradientAgent(Agent):
         # learn just to keep still.
         moves = rollout.moves(state.units.layout)
         roughness = (CHATTER * moves**2 + state.progress**2 * moves).mean(-1).sum()
+        if state.margins:
+            risk += state.units.scale.unit * state.margins.cost(state.units, rollout)
         return rollout.reward.sum() - risk - self.smoothing * state.units.scale.unit * roughness
 
     def improved(self, state: State, rollout: Transition, step: Array) -> State:
@@ -119,8 +125,9 @@ class ValueGradientAgent(Agent):
             )
 
         x = forward(state.units.features(), rollout.obs)
-        gradients = jax.vmap(gradient, 1)(x, trusted(rollout.extras[NOISE_GRADIENT] / state.units.scale.unit))
-        weights = says(jax.vmap(length)(gradients), self.largest_say)
+        steepest = STEEPEST_AT_LIMITS if state.margins else STEEPEST
+        gradients = jax.vmap(gradient, 1)(x, trusted(rollout.extras[NOISE_GRADIENT] / state.units.scale.unit, steepest))
+        weights = says(jax.vmap(length)(gradients), LARGEST_SAY_AT_LIMITS if state.margins else self.largest_say)
         directions = jax.tree.map(lambda leaf: (leaf.T * row(weights, leaf.T)).T, jax.vmap(unit_length)(gradients))
         boldness = jnp.minimum(1, state.actor.updates / WARM_UP) * annealed(LAST_RATE, self.anneal_steps, step)
         actor = state.actor.ascend(directions, boldness * self.learning_rate)
@@ -129,6 +136,7 @@ class ValueGradientAgent(Agent):
             actor=actor._replace(network=network),
             agreement=length(jax.tree.map(lambda copies: copies.mean(0), directions)),
             progress=linear_schedule(0, 1, self.anneal_steps, step),
+            margins=state.margins and state.margins.learn(state.units, rollout),
         )
 
     # The Agent interface, but for `learn`.
@@ -142,7 +150,12 @@ class ValueGradientAgent(Agent):
         actor = Soap.of(nn.with_shortcut(self.hidden, task.layout.feature_size, task.actions.size, rng))
         squash = () if task.actions.unbounded() else (Tanh(),)
         units = Units.empty(task.layout, task.num_envs)
-        return State(actor, Hazard.empty(task.layout, rng), units, squash, scalar(0), scalar(0))
+        margins = None if task.limits is None else Margins.empty(task.layout.reals)
+        return State(actor, Hazard.empty(task.layout, rng), units, squash, scalar(0), scalar(0), margins=margins)
+
+    def within(self, state: State, limits: Array, seen: Array) -> State:
+        assert state.margins is not None
+        return state._replace(margins=state.margins._replace(limits=limits, seen=seen))
 
     def behaviour(self, state: State) -> tuple[Network, Network]:
         return (*state.units.features(), *state.actor.network), state.squash

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from upslope.common.arrays import Array, Scalar, row, scalar
+from upslope.common.arrays import Array, NumpyArray, Scalar, row, scalar
 from upslope.data.set_points import STANDS_STILL
 from upslope.data.transition import Transition
 from upslope.data.units.moments import Mean, Moments
@@ -15,6 +15,7 @@ from upslope.nn.features import action_features, measurements, reading_features
 from upslope.nn.layers import Network, forward
 from upslope.nn.soap import Soap
 from upslope.spaces.layout import ObservationLayout
+from upslope.spaces.memory import Filters
 from upslope.storage.names import stored_as
 
 DYNAMICS_HIDDEN, REWARD_HIDDEN = (32,), (32, 32)
@@ -69,11 +70,23 @@ class PlantModel(NamedTuple):
             x *= jnp.expand_dims(own + action_features(layout.filters), range(x.ndim - 1))
         return jnp.concatenate([x, applied], -1)
 
-    def causes_at_gain(self, units: Units, obs: Array, applied: Array, real_causes: Array, gain: Array) -> Array:
-        """As if each action's departure from the real one had been `gain` times as large."""
+    def causes_at_gain(
+        self,
+        units: Units,
+        obs: Array,
+        applied: Array,
+        real_causes: Array,
+        gain: Array,
+        delays: NumpyArray | None = None,
+    ) -> Array:
+        """As if each action's departure from the real one had been `gain` times as large, and so many steps later."""
         layout, is_action = units.layout, np.ones(real_causes.shape[-1], bool)
         is_action[: layout.size] = action_features(layout.filters) if layout.filters else False
-        return real_causes + jnp.where(row(is_action, obs), gain, 1) * (self.causes(units, obs, applied) - real_causes)
+        departures = self.causes(units, obs, applied) - real_causes
+        if delays is not None and layout.filters:
+            places = _later(layout.filters, len(is_action), delays)
+            departures = jnp.take_along_axis(departures, places, -1, mode="fill", fill_value=0)
+        return real_causes + jnp.where(row(is_action, obs), gain, 1) * departures
 
     def change(self, network: Network, causes: Array, layout: ObservationLayout) -> Array:
         spread = jnp.sqrt(self.changes.variance) * self.responds(layout)
@@ -105,6 +118,17 @@ class PlantModel(NamedTuple):
             return _mean_size(errors[:, None] / units.scale.unit, batch)
 
         return self._replace(reward=self.reward.minimise(loss, rate)[0])
+
+
+def _later(filters: Filters, width: int, delays: NumpyArray) -> NumpyArray:
+    """For each delay, the cause that takes each one's place. It is `width` where an action is too old or too new."""
+    size, first = len(filters.limited), sum(filters.widths[1:3])
+    by_age = np.r_[width - size : width, first : first + filters.lags * size]
+    places = np.tile(np.arange(width, dtype=np.int32), (len(delays), 1))
+    for each, delay in zip(places, delays, strict=True):
+        ages = np.arange(len(by_age)) + delay * size
+        each[by_age] = np.where((ages >= 0) & (ages < len(by_age)), by_age[ages % len(by_age)], width)
+    return places
 
 
 def with_other_set_points(obs: Array, units: Units, uniform: Array) -> Array:

@@ -18,7 +18,7 @@ from upslope.agents.settings import annealed, by_task, new_default, setting
 from upslope.agents.value_gradient.base import State, ValueGradientAgent
 from upslope.agents.value_gradient.plant_model import PlantModel, changes_in, with_other_set_points
 from upslope.common import checks
-from upslope.common.arrays import Array, Tree, ceil_div, clip, row
+from upslope.common.arrays import Array, NumpyArray, Tree, ceil_div, clip, row
 from upslope.data.replay import Replay
 from upslope.data.transition import NOISE_GRADIENT, Transition
 from upslope.errors import UpslopeError
@@ -26,16 +26,18 @@ from upslope.nn.actuation import Actuation
 from upslope.nn.damping import damped
 from upslope.nn.distributions import uniform_and_normal
 from upslope.nn.features import measurements
+from upslope.spaces.layout import ObservationLayout
 from upslope.storage.names import stored_as
 
 # A small budget and the usual one, and what each gets. Few steps give a model that is too rough to settle finely by.
-BUDGETS, UPDATES, SMOOTHINGS = (10_000, 40_000), (2_000, 1_200), (0.03, 0.1)
+BUDGETS, UPDATES, SMOOTHINGS, OFFSET_PRICES = (10_000, 40_000), (2_000, 1_200), (0.01, 0.1), (0.25, 0.1)
+SMOOTHING_AT_LIMITS = 0.03  # a loop that may not overshoot needs its actuator more
 UPDATES_PER_STEP = (0.03, 0.3)
 LARGEST_SAY = 5.0
 STRETCHES = 16  # in an update of the policy
+WEAKEST = 0.25  # the most gain margin downwards; a weak plant is only slow, where a strong one oscillates
 MODEL_UPDATES, MODEL_BATCH, MODEL_RATE, LAST_MODEL_RATE = 3, 256, 0.005, 0.1  # the first, for each one of the policy
-# At rest: the prices of small moves, for each unit of `smoothing`, and of small errors, both in typical rewards.
-FIDGET, OFFSET = 10.0, 0.1
+FIDGET = 10.0  # the price of small moves at rest, in typical rewards, for each unit of `smoothing`
 SMALL_MOVE = 0.05  # of a half range
 SMALL_OFFSET, REST = 0.02, 0.05  # deviations of the error; the plant is at rest within the second
 BUFFER_NUMBERS = 2**24
@@ -51,24 +53,32 @@ class Model(NamedTuple):
     def applied(self, obs: Array, output: Array) -> Array:
         return clip(self.actuation(obs, output) if self.actuation else output, -1.0, 1.0)
 
+    def really_applied(self, step: Transition, layout: ObservationLayout) -> Array:
+        """Another controller may have overruled the agent, by an action that no output gives."""
+        return layout.filters.last_action(step.next_obs) if layout.filters else self.applied(step.obs, step.action)
+
 
 class SVG(ValueGradientAgent):
     """The policy of `apg` for any environment: it learns a model of the plant, and takes the gradient through that."""
 
     name: ClassVar[str] = "svg"
+    off_policy: ClassVar[bool] = True
     usual_steps: ClassVar[int] = 40_000
     usual_lags: ClassVar[int] = 24  # a dead time that its model cannot span spoils the model
     noise_correlation: ClassVar[float] = 0.7
     last_noise: ClassVar[float] = 0.3  # the model goes on needing it
 
     noise: float = new_default(ValueGradientAgent, "noise", 0.25)
-    smoothing: float = by_task(checks.number(0), "The price of moving an actuator: 0.03 to 0.1, by the budget")
+    smoothing: float = by_task(checks.number(0), "The price of moving an actuator: 0.01 to 0.1, by the budget")
+    offset_price: float = by_task(checks.number(0), "The price of small tracking errors: 0.25 to 0.1, by the budget")
     # With equal says, the many stretches at rest would outvote the few that hold most of the cost.
     largest_say: float = new_default(ValueGradientAgent, "largest_say", LARGEST_SAY)
     lookahead: int = setting(
         128, checks.whole(2, 10_000), "Steps in a stretch, which is as far as a gradient goes back"
     )
-    gain_margin: float = setting(0.25, checks.number(0, 0.9), "The share by which the model's gain may be out")
+    gain_margin: float = setting(0.25, checks.number(0, 3), "The share by which the model's gain may be out")
+    delay_margin: int = setting(0, checks.whole(0, 100), "The steps by which its dead time may be out")
+    uses_dead_time: bool = setting(False, checks.flag, "Build into its model any that a supervised run finds")
     warmup: int = setting(2_000, checks.whole(0), "Steps in which only the model learns")
     updates_per_step: float = by_task(
         checks.number(0.001, 10),
@@ -87,24 +97,29 @@ class SVG(ValueGradientAgent):
         errors = jnp.abs(measurements(units.layout, rollout.next_obs)[..., -count:]) / jnp.where(spread > 0, spread, 1)
         at_rest = jax.lax.stop_gradient(1 / (1 + (errors.max(-1) / REST) ** 2))
         fidget = self.smoothing * FIDGET * at_rest * jnp.log1p(rollout.moves(units.layout) / SMALL_MOVE).mean(-1)
-        offset = OFFSET * jnp.log1p(errors / SMALL_OFFSET).mean(-1)
+        offset = self.offset_price * jnp.log1p(errors / SMALL_OFFSET).mean(-1)
         return plain - state.progress**2 * units.scale.unit * (fidget + offset).sum()
 
     def played_again(self, state: State, real: Transition, gains: Array, shifts: Array, noise: Array) -> Transition:
         """What would have happened in these stretches with the present policy, had the plant's gain been `gains`."""
         model, units, layout = state.model, state.units, state.units.layout
         plant, behaviour = model.plant, self.behaviour(state)
-        real_causes = plant.causes(units, real.obs, model.applied(real.obs, real.action))
+        real_causes = plant.causes(units, real.obs, model.really_applied(real, layout))
         surprises = changes_in(real, layout) - plant.change(plant.dynamics.network, real_causes, layout)
 
+        # In an order of their own, so that long delays meet both high gains and low ones.
+        spread = np.linspace(-self.delay_margin, self.delay_margin, STRETCHES).round().astype(int)
+        delays = np.random.default_rng(0).permutation(spread) if self.delay_margin else None
         real_obs = with_other_set_points(real.obs, units, shifts[None])
+        if state.margins:
+            real_obs = state.margins.towards_limits(real.obs, real_obs, layout)
 
         def advance(obs: Array, now: tuple[Transition, Array, Array, Array]) -> tuple[Array, Tree]:
             step, causes, surprise, noise = now
             obs = jnp.where(step.episode_step[:, None] <= 0, step.obs, obs)
             output = self.output(behaviour, obs, noise)
             applied = model.applied(obs, output)
-            causes = plant.causes_at_gain(units, obs, applied, causes, gains)
+            causes = plant.causes_at_gain(units, obs, applied, causes, gains, delays)
             frame = layout.newest(obs) + plant.change(plant.dynamics.network, causes, layout) + surprise
             next_obs = layout.push(obs, applied, frame)
             return damped(next_obs, self.discount), (obs, output, applied, next_obs)
@@ -140,13 +155,15 @@ class SVG(ValueGradientAgent):
         bits = jax.random.bits(phases.block_key(key, number + 1), (MODEL_BATCH,), jnp.uint32)
         batch = jax.tree.map(lambda x: x[0], state.model.replay.stretches(bits, 1))
         rate = MODEL_RATE * annealed(LAST_MODEL_RATE, self.anneal_steps, step)
-        lesson = state.units, batch, state.model.applied(batch.obs, batch.action), rate
+        lesson = state.units, batch, state.model.really_applied(batch, state.units.layout), rate
         return plant.learn_dynamics(*lesson).learn_reward(*lesson)
 
     def _improve(self, state: State, step: Array, key: jax.Array) -> State:
         bits = jax.random.bits(key, (STRETCHES, 1 + state.units.layout.reals), jnp.uint32)
         real, (shifts, _) = state.model.replay.stretches(bits[:, 0], self.lookahead), uniform_and_normal(bits[:, 1:])
-        gains = 1 + self.gain_margin * np.linspace(-1, 1, STRETCHES, dtype=np.float32)[:, None]
+        gains = jnp.geomspace(1 / (1 + jnp.minimum(self.gain_margin, WEAKEST)), 1 + self.gain_margin, STRETCHES)[
+            :, None
+        ]
 
         def objective(noise: Array) -> tuple[Array, Transition]:
             rollout = self.played_again(state, real, gains, shifts, noise)
@@ -161,13 +178,14 @@ class SVG(ValueGradientAgent):
     # The rest of the Agent interface.
 
     def suited_to(self, task: Task) -> Self:
-        updates, smoothing = (np.interp(task.steps, BUDGETS, values) for values in (UPDATES, SMOOTHINGS))
-        updates_per_step = float(f"{np.clip(updates / task.steps, *UPDATES_PER_STEP):.1g}")
-        return (
-            super()
-            .suited_to(task)
-            .with_defaults(updates_per_step=updates_per_step, smoothing=round(smoothing, 2).item())
+        updates, smoothing, offset_price = (
+            float(np.interp(task.steps, BUDGETS, values)) for values in (UPDATES, SMOOTHINGS, OFFSET_PRICES)
         )
+        updates_per_step = float(f"{np.clip(updates / task.steps, *UPDATES_PER_STEP):.1g}")
+        if task.limits is not None:
+            smoothing = min(smoothing, SMOOTHING_AT_LIMITS)
+        prices = {"smoothing": round(smoothing, 2), "offset_price": round(offset_price, 2)}
+        return super().suited_to(task).with_defaults(updates_per_step=updates_per_step, **prices)
 
     def init(self, task: Task, rng: np.random.Generator) -> State:
         layout, actions = task.layout, task.actions
@@ -177,8 +195,15 @@ class SVG(ValueGradientAgent):
         replay = Replay.empty(
             max(steps // task.num_envs, self.lookahead, self.horizon), task.num_envs, layout, actions.size
         )
-        model = Model(PlantModel.empty(layout, actions.size, rng), replay, task.actuation)
+        waits = np.zeros(actions.size, np.float32) if self.uses_dead_time and layout.filters else None
+        model = Model(PlantModel.empty(layout, actions.size, rng)._replace(waits=waits), replay, task.actuation)
         return super().init(task, rng)._replace(model=model)
+
+    def with_dead_times(self, state: State, waits: NumpyArray) -> State:
+        if state.model.plant.waits is None or not (filters := state.units.layout.filters):
+            return state
+        plant = state.model.plant._replace(waits=np.minimum(waits, filters.lags))
+        return state._replace(model=state.model._replace(plant=plant))
 
     def steps_before_update(self, task: Task) -> int:
         rollout = self.horizon * task.num_envs

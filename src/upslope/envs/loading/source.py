@@ -1,5 +1,6 @@
 """From whatever a user calls an environment to instances of it."""
 
+import copy
 import functools
 import inspect
 import pkgutil
@@ -14,11 +15,12 @@ import gymnasium
 from upslope.common import checks
 from upslope.common.signatures import signature
 from upslope.envs.adapters import atari
-from upslope.envs.loading import arguments, files, naming
+from upslope.envs.loading import arguments, files, naming, varying
 from upslope.envs.loading.identity import Definition
 from upslope.envs.registry import ENTRY_POINT, ENVIRONMENTS, built_in
 from upslope.errors import UpslopeError
 
+MOST_COMPILED = 8  # variants of a compiled environment, each of which adds to the time of every step
 EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
 
@@ -46,8 +48,12 @@ def make(env: Any, **env_args: Any) -> Any:
 class ExternalEnv(gymnasium.Env[Any, Any]):
     """Stands for an environment that the user steps in a loop of their own."""
 
-    def __init__(self, observation_space: Any, action_space: Any) -> None:
-        self.observation_space, self.action_space = observation_space, action_space
+    def __init__(
+        self, observation_space: Any, action_space: Any, names: Mapping[str, Any] | None = None, dt: float | None = None
+    ) -> None:
+        """`names` has those of the "observation" and the "action"."""
+        self.observation_space, self.action_space, self.dt = observation_space, action_space, dt
+        self.observation_names, self.action_names = map((names or {}).get, ("observation", "action"))
 
 
 class Source:
@@ -63,6 +69,7 @@ class Source:
         self._spec: Any = None  # what the id stood for when it was given
         self._definition: Definition | None = None
         self.is_data_file = False
+        self.vary: tuple[str, ...] | None = None
         self._read: Any = None  # a compiled environment never changes, so a data file is read only once
         if isinstance(env, str):
             self.name = env
@@ -140,7 +147,7 @@ class Source:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process imports a named file for itself, and may not know of an id that this one registered.
-        return _unpickled, (self.given, self.env_args, self._spec)
+        return _unpickled, (self.given, self.env_args, self._spec, self.vary)
 
     def require_portable(self) -> None:
         import cloudpickle
@@ -204,7 +211,38 @@ class Source:
             self._factory = built_in(self.id)
         self.standard = self.simulator or self._factory is not None
 
+    def with_args(self, env_args: Mapping[str, Any]) -> Source:
+        """The same environment, with these arguments in place of its own, and none varied."""
+        if self.instance is not None:
+            raise UpslopeError("vary changes an environment's arguments, so give its class, a factory or its id.")
+        other = copy.copy(self)
+        other.env_args, other.vary, other._read = self.env_args | dict(env_args), None, None
+        return other
+
+    def varying(self, vary: tuple[str, ...] | None) -> Source:
+        """The same environment, with these arguments drawn for each episode."""
+        if vary == self.vary:
+            return self
+        other = self.with_args({})
+        other.vary = vary
+        return other
+
+    def _make_varied(self) -> Any:
+        varied = varying.parsed("vary", self.vary)
+        combinations = varying.some_combinations(varied, MOST_COMPILED)
+        first = self.with_args(combinations[0]).make()
+        if is_compiled(first):
+            from upslope.envs.adapters.mixture import Mixture
+
+            return Mixture([first, *(self.with_args(one).make() for one in combinations[1:])])
+        if not isinstance(first, gymnasium.Env):
+            self.close(first)
+            raise UpslopeError(f"vary needs a single gymnasium.Env or upslope.Env, and {self.name} gives neither.")
+        return varying.VariedEnv(first, lambda arguments: self.with_args(arguments).make(), varied)
+
     def make(self) -> Any:
+        if self.vary:
+            return self._make_varied()
         if self.instance is not None:
             return self.instance
         if self._read is not None:
@@ -241,10 +279,10 @@ class Source:
             raise
 
 
-def _unpickled(given: Any, env_args: dict[str, Any], spec: Any) -> Source:
+def _unpickled(given: Any, env_args: dict[str, Any], spec: Any, vary: tuple[str, ...] | None) -> Source:
     if spec is not None and spec.id not in gymnasium.registry and ":" not in given and not naming.is_id(spec.id):
         gymnasium.registry[spec.id] = spec
-    return Source(given, env_args)
+    return Source(given, env_args).varying(vary)
 
 
 def _adapted(env: Any) -> Any:

@@ -41,6 +41,10 @@ class VectorEnv(abc.ABC):
     def restore(self, records: list[Record], frames: Array, may_replay: bool) -> list[bool]:
         """Bring the environments to where `records` left them, and say for which that worked."""
 
+    def baseline_action(self) -> NumpyArray:
+        """If a baseline runs beside its one environment, what that would do now, in ±1."""
+        raise NotImplementedError
+
     def close(self, close_member: Callable[[Any], None]) -> None:
         for env in self.members:
             close_member(env)

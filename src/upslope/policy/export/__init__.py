@@ -7,14 +7,14 @@ from pathlib import Path
 from upslope.errors import UpslopeError
 from upslope.nn.layers import stored_kind
 from upslope.policy.export import c_header
-from upslope.policy.export.exported import Exported
+from upslope.policy.export.exported import Exported, Footprint
 from upslope.storage import files
 
 # How our own exports begin. An ONNX file opens with its IR version, in two bytes, and then its producer's name.
 SIGNATURES = {".h": (0, c_header.SIGNATURE.encode()), ".onnx": (2, b"\x12\x07upslope")}
 
 
-def export(policy: Exported, path: str | os.PathLike[str]) -> None:
+def export(policy: Exported, path: str | os.PathLike[str]) -> Footprint | None:
     """Write ONNX or a C header, by the suffix. It replaces an earlier export, and no other file."""
     if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in SIGNATURES:
         raise UpslopeError(f"Cannot export to {path}: the name must end in .onnx, or in .h for a C header.")
@@ -26,9 +26,11 @@ def export(policy: Exported, path: str | os.PathLike[str]) -> None:
                 f"networks, or run the policy in Python with upslope.load(path, like=agent)."
             )
     _require_free(file, *SIGNATURES[suffix])
-    content = c_header.source(policy, file.stem).encode("ascii") if suffix == ".h" else _onnx(policy)
+    text, footprint = c_header.source(policy, file.stem) if suffix == ".h" else ("", None)
+    content = text.encode("ascii") if footprint else _onnx(policy)
     with files.replacing(file) as temporary:
         temporary.write_bytes(content)
+    return footprint
 
 
 def _onnx(policy: Exported) -> bytes:

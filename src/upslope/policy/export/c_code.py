@@ -19,6 +19,7 @@ from upslope.policy.shapes import Vector, through, trace
 MOST_NUMBERS = 2**24  # in the constants, or in one buffer
 C_TYPES = {"float32": "float", "float64": "double", "int32": "int32_t", "uint32": "uint32_t", "uint8": "uint8_t"}
 INDENT = " " * 4
+DIGEST = "\0"  # stands in a constant's name for the digest of the header, which is known only at the end
 FUNCTIONS = {
     **{"abs": "fabsf", "arcsinh": "asinhf", "exp": "expf", "floor": "floorf"},
     **{"log": "logf", "sinh": "sinhf", "sqrt": "sqrtf", "tanh": "tanhf"},
@@ -65,7 +66,8 @@ class Code:
         self.constants: list[str] = []
         self.buffers: dict[str, tuple[str, int]] = {}  # name: type and length
         self.lines: list[str] = []
-        self.constant_bytes = 0
+        self.constant_bytes = self.operations = self.functions = 0  # the last two in a step
+        self._kinds: dict[str, str] = {}  # of the constants
         self._numbers = 0  # in the constants
         self._variables = 0
         self._depth = 1
@@ -75,12 +77,28 @@ class Code:
         self._numbers += array.size
         self.constant_bytes += array.nbytes
         _within_limit(self._numbers)
-        name = f"{self.prefix}_{role}{len(self.constants)}"
-        kind = C_TYPES[array.dtype.name]
+        name = f"{self.prefix}_{role}{len(self.constants)}_{DIGEST}"
+        kind = self._kinds[name] = C_TYPES[array.dtype.name]
         items = [literal(value, kind) for value in array.ravel().tolist()]
         rows = "".join(f"{INDENT}{', '.join(items[i : i + 6])},\n" for i in range(0, len(items), 6))
-        self.constants.append(f"static const {kind} {name}[{array.size}] = {{\n{rows}}};")
+        self.constants.append(f"{self.prefix.upper()}_CONSTANT({kind}, {name}, {array.size}) = {{\n{rows}}};")
         return name
+
+    def reading_constants(self, text: str) -> str:
+        """With each entry of a constant read through a macro, since not every processor can address its flash."""
+        for found in reversed(list(re.finditer(rf"\w+{DIGEST}(?=\[)", text))):
+            end, depth = found.end() + 1, 1
+            while depth:
+                end, depth = end + 1, depth + {"[": 1, "]": -1}.get(text[end], 0)
+            read = f"{self.prefix.upper()}_READ({self._kinds[found[0]]}, {text[found.start() : end]})"
+            text = text[: found.start()] + read + text[end:]
+        return text
+
+    def count(self, loops: int, statements: str) -> None:
+        """Add the work of a loop's body. Arithmetic on indices is left out."""
+        statements = re.sub(r"\[[^][]*\]", "", statements)
+        self.operations += loops * len(re.findall(r" (?:[-+*/<>]|\+=|<=) ", statements))
+        self.functions += loops * len(re.findall(r"\b(?:asinh|exp|log|sinh|sqrt|tanh)f\(", statements))
 
     def buffer(self, name: str, length: int, kind: str = "float") -> str:
         """A working array of at least this length."""
@@ -101,7 +119,7 @@ class Code:
 
     @contextmanager
     def block(self, opening: str) -> Iterator[None]:
-        self.add(opening + " {")
+        self.add(f"{opening} {{".lstrip())
         self._depth += 1
         yield
         self._depth -= 1
@@ -144,6 +162,7 @@ class Printer:
         """Whatever the loop needs beforehand is printed while its body is put together, and so comes first."""
         outer, self.body = self.body, []
         statement = f"{assignment} {self._entry(symbol, 'i')}"
+        self.code.count(symbol.size, " ".join(line for line in [*self.body, statement] if "for (j" not in line))
         if self.body:
             with self.code.block(f"for (i = 0; i < {symbol.size}; i++)"):
                 self.code.add("\n".join([*self.body, f"{statement};"]))
@@ -219,6 +238,7 @@ class Printer:
             weights = self.code.constant(self.roles.get(id(weight), "weight"), weight.T)
             name = self.code.variable("sum")
             loop = f"for (j = 0; j < {x.size}; j++) {name} += {weights}[i * {x.size} + j] * {entry};"
+            self.code.operations += 2 * weight.size
             self.products[symbol] = name, f"float {name} = 0;\n{loop}"
         name, statements = self.products[symbol]
         if statements not in self.body:
@@ -263,6 +283,7 @@ def _layer(code: Code, layer: Any, x: str, y: str, inputs: int, outputs: int, de
     match layer:
         case layers.Lookup(table):
             entries = code.constant("table", np.asarray(table))
+            code.operations += outputs * (inputs + 1)
             code.add(f"""
                 for (i = 0; i < {outputs}; i++) {{
                     float sum = 0;
@@ -291,6 +312,7 @@ def _tiles(code: Code, tiles: layers.Tiles, x: str, y: str, size: int, tilings: 
         code.constant(name, getattr(tiles, name))
         for name in ("low", "density", "offsets", "strides", "starts", "mixers")
     )
+    code.operations += 12 * tilings * size
     code.add(f"""
         for (i = 0; i < {tilings}; i++) {{
             uint32_t direct = {starts}[i], word = {mixers}[i * {size + 1} + {size}], furthest = 0, side = {tiles.side}u;

@@ -1,31 +1,36 @@
-"""A policy as one C header: its documentation and entry points, and the codecs between those and the network."""
+"""A policy as one C header: its documentation, its names and its entry points."""
 
 import hashlib
-import math
 import re
 import textwrap
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
+from upslope.common.arrays import NumpyArray
 from upslope.errors import UpslopeError
-from upslope.nn.actuation import Actuation
-from upslope.policy.export.c_code import C_TYPES, INDENT, Code, Printer, forward
-from upslope.policy.export.exported import ActuationTrace, Exported, MemoryTrace, finite_bounds
-from upslope.policy.shapes import Vector
-from upslope.spaces.actions import BoxAction, DiscreteAction
-from upslope.spaces.nested import Path, counts_and_starts, leaves
+from upslope.policy.export import c_platform
+from upslope.policy.export.c_code import C_TYPES, DIGEST, INDENT, literal
+from upslope.policy.export.c_step import Step, ends_of, places_in
+from upslope.policy.export.examples import examples
+from upslope.policy.export.exported import Exported, Footprint
+from upslope.policy.recovery import FALLBACK, HOLD, TAKEOVER
+from upslope.spaces.nested import NO_LIMIT, leaves
+from upslope.spaces.signals import Signals
 
 SIGNATURE = "/* Exported by upslope"
 MOST_STACK = 8192  # bytes; larger working arrays are static
 MOST_ENTRIES_LISTED = 12  # of one Box or MultiDiscrete, in the opening comment
+MOST_NAMED = 100  # signals of an observation or an action
+TOLERANCE = 1e-3  # of an action's half range, in the self-test
 
 
-def source(policy: Exported, stem: str) -> str:
+def source(policy: Exported, stem: str) -> tuple[str, Footprint]:
     if policy.observations.layout.images:
         raise UpslopeError("A C header takes vector observations only, and this policy sees images. Export to .onnx.")
-    return _Header(policy, identifier(stem)).text()
+    header = _Header(policy, identifier(stem))
+    return header.text(), header.footprint
 
 
 def identifier(stem: str) -> str:
@@ -40,44 +45,13 @@ def _for_comment(text: str) -> str:
     return text.replace("*", r"\x2a").replace("?", r"\x3f")
 
 
-def _ends(leaf: Any) -> tuple[Any, Any]:
-    if isinstance(leaf, spaces.Box):
-        return leaf.low.ravel(), leaf.high.ravel()
-    counts, starts = counts_and_starts(leaf)
-    return starts, starts + (counts - 1)
-
-
-def _largest(found: list[Any]) -> int:
-    """The greatest magnitude of a whole number in these spaces."""
-    return max((abs(int(x)) for leaf in found if leaf.dtype.kind != "f" for end in _ends(leaf) for x in end), default=0)
-
-
-def _array_type(found: list[Any], integers: bool) -> Any:
-    """The narrowest dtype for one array that holds members of all these spaces exactly."""
-    if _largest([leaf for leaf in found if not isinstance(leaf, spaces.Box)]) > 2**53:
-        raise UpslopeError("A C header holds discrete values up to 2^53. Export to .onnx.")
-    if integers and all(leaf.dtype.kind != "f" for leaf in found) and _largest(found) < 2**31:
-        return np.dtype(np.int32)
-    narrow = _largest(found) <= 2**24 and all(leaf.dtype != np.float64 for leaf in found)
-    return np.dtype(np.float32 if narrow else np.float64)
-
-
-def _places(space: Any) -> dict[Path, int]:
-    """Where each leaf begins in a flat array."""
-    places, size = {}, 0
-    for path, leaf in leaves(space):
-        places[path] = size
-        size += math.prod(leaf.shape)
-    return places
-
-
 def _listing(array: str, space: Any, names: list[str] | None) -> list[str]:
     """What each entry of an array is, for the opening comment."""
-    places = _places(space)
+    places = places_in(space)
     lines = []
     for path, leaf in leaves(space):
         first = places[path]
-        low, high = _ends(leaf)
+        low, high = ends_of(leaf)
         keys = "".join(f"[{_for_comment(ascii(key))}]" for key in path)
         kind = "real" if leaf.dtype.kind == "f" else "whole"
         if len(low) > MOST_ENTRIES_LISTED and not names:
@@ -94,38 +68,66 @@ def _listing(array: str, space: Any, names: list[str] | None) -> list[str]:
 
 class _Header:
     def __init__(self, policy: Exported, name: str) -> None:
-        self.policy, self.name, self.code = policy, name, Code(name)
-        self.layout, self.actions = policy.observations.layout, policy.actions
-        categories = [part.space for part in policy.observations.parts if part.counts is not None]
-        self.observation_dtype = _array_type(categories, integers=False)
-        if policy.doubles.any():
-            self.observation_dtype = np.dtype(np.float64)
-        self.action_dtype = _array_type([leaf for _, leaf in leaves(policy.actions.space)], integers=True)
-        self.remembered = self.layout.size - self.layout.frame_size  # numbers in the memory, which come first in x
+        self.policy, self.name, self.step = policy, name, Step(policy, name)
+        self.layout, self.actions, self.code = policy.observations.layout, policy.actions, self.step.code
+        self.remembered, self.has_memory = self.step.remembered, bool(self.step.remembered or policy.recovery.has_state)
+        self.observation_type = C_TYPES[self.step.observation_dtype.name]
+        self.action_type = C_TYPES[self.step.action_dtype.name]
+        self.observation_size = self.layout.frame_size - policy.is_correction * self.actions.size
+        self.readings = Signals.of(policy.observation_space, "observation", policy.names.get("observation"))
 
     def text(self) -> str:
-        self.write_body()
-        definitions = "\n\n".join([*self.interface(), *self.code.constants, *self.functions()])
+        functions = self.code.reading_constants("\n\n".join([*self.act(), *self.outside(), *self.self_test()]))
+        functions = functions.replace("asinhf(", f"{self.name}_asinh(")
+        macros = c_platform.macros(self.name, self.code.constant_bytes, self.observation_type == "double")
+        definitions = "\n\n".join([*self.names(), macros, *self.memory(), *self.code.constants, functions])
         # Two policies under one name then fail to compile together, where a plain guard would drop the second.
-        guard = f"{self.name.upper()}_H_{hashlib.sha256(definitions.encode()).hexdigest()[:8].upper()}"
-        includes = "#include <math.h>\n#include <stdint.h>"
+        digest = hashlib.sha256(definitions.encode()).hexdigest()[:8]
+        guard, includes = f"{self.name}_H_{digest}".upper(), "#include <math.h>\n#include <stdint.h>"
+        definitions = definitions.replace(DIGEST, digest)
         return f"{self.comment()}\n#ifndef {guard}\n#define {guard}\n\n{includes}\n\n{definitions}\n\n#endif\n"
 
-    # What the user reads.
-
     def signature(self, masked: bool = False) -> str:
-        parameters = [f"{self.name}_memory *memory"] if self.remembered else []
-        parameters.append(f"const {C_TYPES[self.observation_dtype.name]} *observation")
-        if self.policy.is_correction:
+        parameters = [f"{self.name}_memory *memory"] if self.has_memory else []
+        parameters.append(f"const {self.observation_type} *observation")
+        if self.policy.takes_baseline:
             parameters.append("const float *baseline_action")
         if masked:
             parameters.append("const uint8_t *mask")
-        parameters.append(f"{C_TYPES[self.action_dtype.name]} *action")
+        parameters.append(f"{self.action_type} *action")
         return f"int {self.name}_{'act_masked' if masked else 'act'}({', '.join(parameters)})"
 
     @property
     def working_bytes(self) -> int:
         return sum(length if kind == "uint8_t" else 4 * length for kind, length in self.code.buffers.values())
+
+    @property
+    def footprint(self) -> Footprint:
+        kept = self.has_memory + self.remembered + self.policy.recovery.has_state * (2 + self.actions.size)
+        return Footprint(
+            self.code.constant_bytes, self.working_bytes + 4 * kept, self.code.operations, self.code.functions
+        )
+
+    @property
+    def trained(self) -> NumpyArray | None:
+        """[least and most, the observation's entries], in the environment's units, with no limit on a category."""
+        if not (guards := self.policy.guards):
+            return None
+        ranges, reals = np.repeat([[-NO_LIMIT], [NO_LIMIT]], self.observation_size, 1), self.readings.reals
+        ranges[:, reals] = (guards.trained.astype(float) + self.policy.observations.datum)[:, : len(reals)]
+        return ranges.astype(self.step.observation_dtype)
+
+    @property
+    def spare(self) -> str:
+        recovery = self.policy.recovery
+        if recovery.source == HOLD:
+            return "it is the last one again"
+        if recovery.source == FALLBACK:
+            return "it is baseline_action, which your fallback controller must give at every step"
+        if recovery.value.any() or recovery.is_applied:
+            is_plain = self.actions.space.shape is not None  # and so has no keys, which are someone else's text
+            return f"it is {self.actions.nearest(recovery.value) if is_plain else 'the one chosen at export'}"
+        return "each range gets its value nearest zero, and each discrete choice its first allowed option"
 
     def comment(self) -> str:
         name, policy = self.name, self.policy
@@ -137,6 +139,7 @@ class _Header:
         lines += paragraph("It takes the raw observation and writes a legal action, in the environment's own units:")
         lines += ["", *_listing("observation", policy.observation_space, policy.names.get("observation"))]
         lines += _listing("action", policy.actions.space, policy.names.get("action"))
+        lines += paragraph(f"{name.upper()}_IN_... and {name.upper()}_OUT_... below name these places.")
         if policy.dt:
             lines += paragraph(f"Call it once a step. In training, a step took {policy.dt:g} units of time.")
         if policy.is_correction:
@@ -145,10 +148,18 @@ class _Header:
                 "the same limits, as baseline_action. What is written is the whole action, and not the correction."
             )
         lines += paragraph(
-            "It returns 0, or 1 for a fault: a reading that is not finite, one so large that the network overflows, or "
-            "a discrete one outside its space. The action is then still legal, but is not the policy's: each range "
-            "gets its value nearest zero, and each discrete choice its first allowed option."
+            "It returns 0, or 1 for a fault: a reading that is not finite, one so large that the network overflows, "
+            + "one far outside both its limits and all that training saw, "
+            * bool(policy.guards and policy.guards.believed is not None)
+            + "or a discrete one outside its space. The action is then still legal, but is not the policy's: "
+            + f"{self.spare}."
         )
+        if policy.guards:
+            lines += paragraph(
+                f"{name}_outside(observation) counts the readings that are beyond the ranges seen in training, which "
+                f"are {name.upper()}_LEAST_... to {name.upper()}_MOST_... That is no fault, but the policy is "
+                f"untried there."
+            )
         if self.actions.choices:
             if not self.policy.needs_mask:
                 lines += ["", f"{INDENT}{self.signature(masked=True)};"]
@@ -159,194 +170,130 @@ class _Header:
             )
         if policy.mask_in_observation:
             lines += paragraph("The observation's own 'action_mask' is always obeyed.")
-        if self.remembered:
+        if self.has_memory:
             history = self.layout.history
             sees = f"sees its last {history} observations" if history > 1 else "remembers earlier steps"
+            after = "takes up smoothly after a fault" if policy.recovery.filters else "forgets nothing in a fault"
             lines += paragraph(
-                f"The policy {sees}. Keep a {name}_memory for each plant, "
-                f"and call {name}_reset(&memory) as each episode begins. A fault leaves the memory as it was."
+                f"The policy {sees}, and {after}. Keep a {name}_memory for each plant, "
+                f"and call {name}_reset(&memory) as each episode begins."
+                + f" To take over from another controller with no jolt, call {name}_take_over(&memory, its_action)."
+                * policy.recovery.eases
             )
+        lines += paragraph(f"{name}_self_test() returns 0 if this build gives the actions that Python gave.")
         where = "on the stack" if self.working_bytes <= MOST_STACK else "in static storage, so calls must not overlap"
         lines += paragraph(
-            f"C99 or C++; link with -lm. No heap. {self.code.constant_bytes:,} bytes of constants, and "
-            f"{self.working_bytes:,} bytes of working arrays {where}."
+            f"C99 or C++; link with -lm. No heap. It needs {self.footprint}. Of that RAM, "
+            f"{self.working_bytes:,} bytes of working arrays are {where}."
         )
         title = _for_comment(policy.title)
         return "\n".join([f"{SIGNATURE}: {title}.", *(f" * {line}".rstrip() for line in lines), " */"])
 
-    def interface(self) -> list[str]:
-        name = self.name
-        sizes = {
-            "OBSERVATION": self.layout.frame_size - self.policy.is_correction * self.actions.size,
-            "ACTION": self.actions.size,
-        }
-        if self.actions.choices:
-            sizes["MASK"] = self.actions.options
-        pieces = ["\n".join(f"#define {name.upper()}_{what}_SIZE {size}" for what, size in sizes.items())]
-        if self.remembered:
-            pieces += [
-                f"typedef struct {{\n    int started;\n    float past[{self.remembered}];\n}} {name}_memory;",
-                f"static inline void {name}_reset({name}_memory *memory) {{\n    int32_t i;\n    memory->started = 0;\n"
-                f"    for (i = 0; i < {self.remembered}; i++) memory->past[i] = 0;\n}}",
-            ]
-        return pieces
+    def names(self) -> Iterator[str]:
+        prefix, policy = self.name.upper(), self.policy
+        sizes = {"OBSERVATION": self.observation_size, "ACTION": self.actions.size, "MASK": self.actions.options}
+        yield "\n".join(f"#define {prefix}_{what}_SIZE {size}" for what, size in sizes.items() if size)
+        if policy.dt:
+            yield f"#define {prefix}_SAMPLE_PERIOD {policy.dt!r}f"
+        actions = Signals.of(policy.actions.space, "action", policy.names.get("action"))
+        for side, signals, trained in (("IN", self.readings, self.trained), ("OUT", actions, None)):
+            lines, taken = [], set()
+            for place, signal in enumerate(signals if len(signals) <= MOST_NAMED else ()):
+                word = identifier(f"{side} {re.sub('^(observation|action) ', '', signal.name)}").upper()
+                while word in taken:
+                    word += f"_{place}"
+                taken.add(word)
+                unit = f" /* {_for_comment(ascii(signal.unit)[1:-1])} */" if signal.unit else ""
+                lines.append(f"#define {prefix}_{word} {place}{unit}")
+                if trained is not None and trained[1, place] < NO_LIMIT / 2:
+                    for end, value in zip(("LEAST", "MOST"), trained[:, place], strict=True):
+                        lines.append(f"#define {prefix}_{end}{word[2:]} ({literal(value, self.observation_type)})")
+            if lines:
+                yield "\n".join(lines)
 
-    def functions(self) -> list[str]:
-        name, masked = self.name, bool(self.actions.choices)
-        storage = "static " if self.working_bytes > MOST_STACK else ""
-        finite = f"""\
-            /* By its bits, because -ffast-math takes isfinite to be always true. */
-            static inline int {name}_finite(float value) {{
-                uint32_t bits = 0;
-                unsigned i;
-                for (i = 0; i < sizeof bits; i++) ((unsigned char *)&bits)[i] = ((unsigned char *)&value)[i];
-                return (bits & 0x7F800000u) != 0x7F800000u;
-            }}"""
+    def memory(self) -> Iterator[str]:
+        if not self.has_memory:
+            return
+        name, recovery, size = self.name, self.policy.recovery, self.actions.size
+        flags = ["started", *["has_last"] * recovery.has_state]
+        arrays = {"past": self.remembered} | ({"ease": 1, "last": size} if recovery.has_state else {})
+        arrays = {array: length for array, length in arrays.items() if length}
+        fields = [
+            *(f"int {flag};" for flag in flags),
+            *(f"float {array}[{length}];" for array, length in arrays.items()),
+        ]
+        yield _block("typedef struct", fields, f" {name}_memory;")
+        clearing = [f"for (i = 0; i < {length}; i++) memory->{array}[i] = 0;" for array, length in arrays.items()]
+        clearing = ["int32_t i;", *(f"memory->{flag} = 0;" for flag in flags), *clearing]
+        yield _block(f"static inline void {name}_reset({name}_memory *memory)", clearing)
+        if recovery.eases:
+            yield _block(
+                f"static inline void {name}_take_over({name}_memory *memory, const {self.action_type} *action)",
+                [
+                    "int32_t i;",
+                    f"{name}_reset(memory);",
+                    f"for (i = 0; i < {size}; i++) memory->last[i] = (float)action[i];",
+                    f"memory->ease[0] = {TAKEOVER}f;",
+                    "memory->has_last = 1;",
+                ],
+            )
+
+    def act(self) -> Iterator[str]:
+        masked, storage = bool(self.actions.choices), "static " if self.working_bytes > MOST_STACK else ""
         declared = [f"{storage}{kind} {buffer}[{size}] = {{0}};" for buffer, (kind, size) in self.code.buffers.items()]
         declared += ["int32_t i, j = 0, k = 0;", "int fault = 0;", "(void)j, (void)k;"]
-        body = "\n".join([*(INDENT + line for line in declared), *self.code.lines])
-        pieces = [textwrap.dedent(finite), f"static inline {self.signature(masked)} {{\n{body}\n}}"]
+        yield _block(
+            f"static inline {self.signature(masked)}", [*declared, textwrap.dedent("\n".join(self.code.lines))]
+        )
         if masked and not self.policy.needs_mask:
-            call = f"{name}_act_masked({'memory, ' if self.remembered else ''}observation, 0, action)"
-            pieces.append(f"static inline {self.signature()} {{\n    return {call};\n}}")
-        return pieces
+            call = f"{self.name}_act_masked({'memory, ' if self.has_memory else ''}observation, 0, action)"
+            yield _block(f"static inline {self.signature()}", [f"return {call};"])
 
-    # What the function does.
+    def outside(self) -> Iterator[str]:
+        if (trained := self.trained) is not None:
+            least, most = (f"{self.code.constant('trained', end)}[i]" for end in trained)
+            yield _block(
+                f"static inline int {self.name}_outside(const {self.observation_type} *observation)",
+                [
+                    "int32_t i;",
+                    "int count = 0;",
+                    f"for (i = 0; i < {self.observation_size}; i++)",
+                    f"{INDENT}count += observation[i] < {least} || observation[i] > {most};",
+                    "return count;",
+                ],
+            )
 
-    def write_body(self) -> None:
-        code = self.code
-        x = code.buffer("x", self.layout.size)
-        memory = None if self.layout.memory is None else MemoryTrace.of(self.layout.memory, self.policy)
-        self.read_observation()
-        counts = self.check_mask() if self.actions.choices else ""
-        with code.block("if (!fault)"):
-            if memory is not None:
-                self.read_memory(memory)
-            output = forward(code, self.policy.network, x, Vector.of(self.layout))
-            if self.policy.actuation:
-                output = self.actuate(self.policy.actuation, output)
-            code.each(self.actions.outputs, f"fault |= !{self.name}_finite({output}[i])")
-        # A memory is given the action as `Actions.choose` has it. With no discrete choice, that is the output.
-        chosen = output
-        if memory is not None and self.actions.choices and memory.next_state.depends_on(memory.action):
-            chosen = code.buffer("chosen", self.actions.size)
-        self.write_action(output, counts, chosen)
-        if memory is not None:
-            self.write_memory(memory, chosen)
-        code.add("return fault;")
-
-    def actuate(self, actuation: Actuation, output: str) -> str:
-        code, size, trace = self.code, self.actions.size, ActuationTrace.of(actuation, self.actions)
-        code.each(size, f"{code.buffer('output', size)}[i] = {output}[i]")
-        code.each(size, f"fault |= !{self.name}_finite(output[i])")
-        base = forward(code, actuation.base, "x", Vector.of(self.layout))
-        code.add("/* What reaches the actuator */")
-        printer = Printer(code, {trace.obs: ("x", 0), trace.base: (base, 0), trace.output: ("output", 0)})
-        printer.store(trace.action, code.buffer("applied", size))
-        return "applied"
-
-    def read_memory(self, memory: MemoryTrace) -> None:
-        self.code.add("/* The memory */")
-        with self.code.block("if (memory->started)"):
-            self.code.each(self.remembered, "x[i] = memory->past[i]")
-        with self.code.block("else"):
-            Printer(self.code, {memory.frame: ("x", self.remembered)}).store(memory.initial, "x")
-
-    def write_memory(self, memory: MemoryTrace, chosen: str) -> None:
-        self.code.add("/* The next memory */")
-        with self.code.block("if (!fault)"):
-            printer = Printer(self.code, {memory.obs: ("x", 0), memory.action: (chosen, 0)})
-            printer.store(memory.next_state, "memory->past")
-            self.code.add("memory->started = 1;")
-
-    def write_action(self, output: str, counts: str, chosen: str) -> None:
-        """`chosen`, if it is not the output itself, is filled with the agent's action."""
-        code, places = self.code, _places(self.actions.space)
-        code.add("/* The action */")
-        first = 0
-        for box in self.actions.ranges:
-            if len(box.centre):
-                self.write_range(box, f"{output}[{first} + i]", places[box.path])
-            first += len(box.centre)
-        if chosen != output and self.actions.reals:
-            code.each(self.actions.reals, f"{chosen}[i] = {output}[i]")
-        if self.actions.choices:
-            code.add("k = 0;")
-        choice = 0
-        for part in self.actions.discrete:
-            if len(part.counts):
-                with code.block(f"for (i = 0; i < {len(part.counts)}; k += {counts}[{choice} + i], i++)"):
-                    self.write_choice(part, f"{counts}[{choice} + i]", output, places[part.path])
-                    if chosen != output:
-                        code.add(f"{chosen}[{self.actions.reals + choice} + i] = (float)best;")
-            choice += len(part.counts)
-
-    def read_observation(self) -> None:
-        code, seen = self.code, self.policy.observations
-        places = _places(seen.space)
-        code.add("/* The observation */")
-        for part, span in seen.spans():
-            if not part.size:
-                continue
-            is_baselines = self.policy.is_correction and part.path == (1,)
-            value = "baseline_action[i]" if is_baselines else f"observation[{places[part.path]} + i]"
-            entry = f"x[{self.remembered + span.start} + i]"
-            with code.block(f"for (i = 0; i < {part.size}; i++)"):
-                if seen.offsets[span].any():
-                    datum = code.constant("datum", seen.offsets[span].astype(self.observation_dtype))
-                    value = f"({value} - {datum}[i])"
-                if part.counts is not None:
-                    assert part.starts is not None
-                    value = f"({value} - {code.constant('starts', part.starts.astype(self.observation_dtype))}[i])"
-                code.add(f"{entry} = (float){value};\nfault |= !{self.name}_finite({entry});")
-                if part.counts is not None:
-                    counts = code.constant("counts", part.counts.astype(np.float32))
-                    code.add(f"fault |= {entry} < 0 || {entry} >= {counts}[i] || {entry} > floorf({entry});")
-
-    def check_mask(self) -> str:
-        """Returns the array of how many options each choice has."""
-        code = self.code
-        counts = code.constant("options", np.array(self.actions.choices, np.int32))
-        code.add("/* The mask */")
+    def self_test(self) -> Iterator[str]:
+        name, code, step, size = self.name, self.code, self.step, self.actions.size
+        if not (found := examples(self.policy, step.observation_dtype)):
+            return
+        observations, baselines, actions = map(np.array, zip(*found, strict=True))
+        slack = np.zeros(size, np.float32)
+        for part in self.actions.ranges:
+            first = places_in(self.actions.space)[part.path]
+            slack[first : first + len(part.centre)] = TOLERANCE * part.half_range + 1e-6 * abs(part.centre)
+        arrays = {"observation": (self.observation_type, observations.astype(step.observation_dtype))}
+        if self.policy.takes_baseline:
+            arrays["baseline_action"] = "float", baselines.astype(np.float32)
         if self.policy.needs_mask:
-            code.add("fault |= !mask;")
-        if self.policy.mask_in_observation:
-            entries = code.constant("mask_entries", self.remembered + self.policy.observations.mask_entries)
-            allowed = code.buffer("allowed", self.actions.options, "uint8_t")
-            code.each(self.actions.options, f"{allowed}[i] = fabsf(x[{entries}[i]]) > 0 && (!mask || mask[i])")
-            code.add(f"mask = {allowed};")
-        elif self.policy.usual_masks is not None:
-            usual = code.constant("usual_masks", self.policy.usual_masks.astype(np.uint8))
-            code.add(f"if (!mask && !fault) mask = {usual} + (int32_t)x[{self.remembered}] * {self.actions.options};")
-        code.add(f"""
-            for (i = 0, k = 0; mask && i < {len(self.actions.choices)}; i++) {{
-                int any = 0;
-                for (j = 0; j < {counts}[i]; j++) any |= mask[k++];
-                fault |= !any;
-            }}""")
-        return counts
+            arrays["mask"] = "uint8_t", np.ones((len(found), self.actions.options), np.uint8)
+        declared, filling = [], []
+        for array, (kind, rows) in arrays.items():
+            width, vectors = rows.shape[1], code.constant(f"test_{array}", rows)
+            declared.append(f"{kind} {array}[{width}];")
+            filling.append(f"for (i = 0; i < {width}; i++) {array}[i] = {vectors}[row * {width} + i];")
+        expected = f"{code.constant('test_action', actions.astype(step.action_dtype))}[row * {size} + i]"
+        arguments = ", ".join([*["&memory"] * self.has_memory, *arrays, "action"])
+        checking = [
+            f"wrong += {name}_act{'_masked' * self.policy.needs_mask}({arguments});",
+            f"for (i = 0; i < {size}; i++)",
+            f"{INDENT}wrong += !(fabsf((float)(action[i] - {expected})) <= {code.constant('test_slack', slack)}[i]);",
+        ]
+        declared += [f"{self.action_type} action[{size}];", "int32_t i, row;", "int wrong = 0;"]
+        declared += [f"{name}_memory memory;", f"{name}_reset(&memory);"] * self.has_memory
+        loop = _block(f"for (row = 0; row < {len(found)}; row++)", filling + checking)
+        yield _block(f"static inline int {name}_self_test(void)", [*declared, loop, "return wrong;"])
 
-    def write_range(self, box: BoxAction, output: str, place: int) -> None:
-        least, most = finite_bounds(box.space)
-        arrays = {"middle": box.centre, "half_range": box.half_range, "least": least, "most": most}
-        centre, half_range, low, high = (f"{self.code.constant(role, array)}[i]" for role, array in arrays.items())
-        scaled = f"{centre} + {half_range} * (double){output}"
-        narrowed = "(float)" if box.space.dtype == np.float32 and self.action_dtype != np.float32 else ""
-        self.code.add(f"""
-            for (i = 0; i < {len(box.centre)}; i++) {{
-                double value = fault ? 0 : {scaled if box.space.dtype.kind == "f" else f"rint({scaled})"};
-                value = value > {high} ? {high} : value > {low} ? value : {low};
-                action[{place} + i] = ({C_TYPES[self.action_dtype.name]}){narrowed}value;
-            }}""")
 
-    def write_choice(self, part: DiscreteAction, count: str, output: str, place: int) -> None:
-        """The part's choice i. k is where its options begin, among all options."""
-        starts = self.code.constant("starts", part.starts.astype(self.action_dtype))
-        reals = self.actions.reals
-        self.code.add(f"""
-            int32_t best = -1;
-            for (j = 0; j < {count}; j++) {{
-                if (mask && !mask[k + j]) continue;
-                if (best < 0 || (!fault && {output}[{reals} + k + j] > {output}[{reals} + k + best])) best = j;
-            }}
-            action[{place} + i] = {starts}[i] + ({C_TYPES[self.action_dtype.name]})(best < 0 ? 0 : best);""")
+def _block(opening: str, lines: list[str], after: str = "") -> str:
+    return f"{opening} {{\n{textwrap.indent('\n'.join(lines), INDENT)}\n}}{after}"

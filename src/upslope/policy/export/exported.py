@@ -1,5 +1,6 @@
 """What an export is written from."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from upslope.common.arrays import NumpyArray
 from upslope.nn.actuation import Actuation
 from upslope.nn.layers import Network
 from upslope.nn.symbolic import Symbol, as_operand
+from upslope.policy.guards import Guards
+from upslope.policy.recovery import FALLBACK, Recovery
 from upslope.spaces.actions import Actions
 from upslope.spaces.memory import Memory
 from upslope.spaces.observations import Observations
@@ -29,6 +32,44 @@ class Exported(NamedTuple):
     dt: float | None
     is_correction: bool
     observation_space: Any  # the environment's own, without a baseline's action
+    guards: Guards | None
+    recovery: Recovery
+    tells_outside: bool  # in an output of an ONNX model
+    answer: Callable[..., Any]  # a fresh copy's `Policy.answer`
+
+    @property
+    def takes_baseline(self) -> bool:
+        return self.is_correction or self.recovery.source == FALLBACK
+
+
+class Footprint(NamedTuple):
+    """What a C header needs. Its code and the maths library take a few kilobytes of flash more."""
+
+    flash: int  # bytes of constants
+    ram: int  # bytes, for one plant's memory and the working arrays
+    operations: int  # of arithmetic in a step, about
+    functions: int  # calls of such as tanhf in a step
+
+    def __str__(self) -> str:
+        return (
+            f"{self.flash:,} bytes of constants in flash, {self.ram:,} bytes of RAM, and about {self.operations:,} "
+            f"operations a step, with {self.functions:,} calls of functions such as tanhf"
+        )
+
+
+class RecoveryTrace(NamedTuple):
+    """The inputs that a recovery's expressions are written in."""
+
+    state: Any
+    ease: Any
+    last: Any
+    frame: Any
+    output: Any
+
+    @classmethod
+    def of(cls, policy: Exported) -> RecoveryTrace:
+        layout, size = policy.observations.layout, policy.actions.size
+        return cls(*map(Symbol.input, (layout.size - layout.frame_size, 1, size, layout.frame_size, size)))
 
 
 class MemoryTrace(NamedTuple):

@@ -3,14 +3,17 @@
 import importlib.metadata
 import json
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from onnx import ModelProto, helper
 
-from upslope.policy.export.exported import ActuationTrace, Exported, MemoryTrace, finite_bounds
+from upslope.common.arrays import NumpyArray
+from upslope.nn.symbolic import as_operand
+from upslope.policy.export.exported import ActuationTrace, Exported, MemoryTrace, RecoveryTrace, finite_bounds
 from upslope.policy.export.onnx_graph import Graph, Printer, element_type, forward
+from upslope.policy.recovery import AFTER_GAP, FALLBACK, HOLD
 from upslope.policy.shapes import Vector
 from upslope.spaces.actions import BoxAction
 from upslope.spaces.nested import Path, leaves
@@ -44,6 +47,16 @@ def _port(name: str, dtype: Any, shape: tuple[int, ...]) -> Any:
     return helper.make_tensor_value_info(name, element_type(dtype), ["batch", *map(int, shape)])
 
 
+class _Kept(NamedTuple):
+    """The input `memory`: the policy's own, and then any ease and last action. Each part has its NaNs filled in."""
+
+    size: int = 0
+    as_given: str = ""  # the policy's own, with its NaNs
+    state: str = ""
+    ease: str = ""
+    last: str = ""
+
+
 class _Builder:
     """Flags such as `valid` are [batch, 1], so that they broadcast along a row."""
 
@@ -54,34 +67,34 @@ class _Builder:
         self.outputs: list[Any] = []
 
     def model(self) -> ModelProto:
-        graph, layout = self.graph, self.layout
+        graph, layout, recovery = self.graph, self.layout, self.policy.recovery
         frame, valid = self.frame()
-        x = frame
-        if layout.memory is not None:
-            memory = MemoryTrace.of(layout.memory, self.policy)
-            state = self.add_input("memory", np.float32, (layout.memory.size,))
-            initial = Printer(graph, {memory.frame: frame}).batched(memory.initial)
-            x = graph.join([graph("Where", graph("IsNaN", state), initial, state), frame])
+        outside = self.outside(frame, valid)
+        if (guards := self.policy.guards) and guards.believed is not None:
+            valid = graph("And", valid, graph("Not", graph.any(self.beyond(guards.believed, frame))))
+        x, kept, trace = frame, self.kept(frame), RecoveryTrace.of(self.policy)
+        inputs = {trace.frame: frame, trace.state: kept.state, trace.ease: kept.ease, trace.last: kept.last}
+        if recovery.filters:
+            recalled: Any = recovery.recalled(*trace[:4])
+            x = graph.join([Printer(graph, inputs).value(recalled), frame])
+        elif layout.memory is not None:
+            x = graph.join([kept.state, frame])
         if self.actions.choices:
             allowed = self.action_mask(frame, valid)
             valid = graph("And", valid, graph.all(graph.any(allowed, 2, keep=False)))
-        output = forward(graph, self.policy.network, x, Vector.of(layout))
-        valid = graph("And", valid, self.finite(output))
-        if actuation := self.policy.actuation:
-            trace = ActuationTrace.of(actuation, self.actions)
-            base = forward(graph, actuation.base, x, Vector.of(layout))
-            output = Printer(graph, {trace.obs: x, trace.base: base, trace.output: output}).value(trace.action)
-            valid = graph("And", valid, self.finite(output))
-        output = graph("Where", valid, output, 0.0)
+        output, valid = self.output(x, valid)
+        if recovery.eases:
+            eased: Any = recovery.eased(trace.output, trace.ease, trace.last)
+            output = Printer(graph, inputs | {trace.output: output}).value(eased)
+        spare = self.spare(kept, valid)
+        output = graph("Where", valid, output, self.spare_scores(spare))
         best = self.best(output, allowed) if self.actions.choices else ""
-        self.add_actions(output, best, valid)
-        if layout.memory is not None:
-            inputs = {memory.obs: x}
-            if memory.next_state.depends_on(memory.action):
-                inputs[memory.action] = self.agents_action(output, best)
-            next_state = graph("Where", valid, Printer(graph, inputs).batched(memory.next_state), state)
-            self.add_output("next_memory", next_state, np.float32, (layout.memory.size,))
+        given = self.add_actions(output, best, valid, spare)
+        if kept.size:
+            self.add_next_memory(kept, x, self.agents_action(output, best), given, valid)
         self.add_output("valid", valid, np.bool_, ())
+        if self.policy.tells_outside:
+            self.add_output("outside", outside, np.bool_, ())
         model = helper.make_model(
             helper.make_graph(graph.nodes, "policy", self.inputs, self.outputs, graph.constants),
             ir_version=IR_VERSION,
@@ -93,6 +106,91 @@ class _Builder:
         about = {f"{what}_names": names for what, names in self.policy.names.items()} | {"dt": self.policy.dt}
         helper.set_model_props(model, {key: json.dumps(value) for key, value in about.items() if value})
         return model
+
+    def kept(self, frame: str) -> _Kept:
+        graph, memory, recovery = self.graph, self.layout.memory, self.policy.recovery
+        own = memory.size if memory else 0
+        if not (size := own + recovery.has_state * (1 + self.actions.size)):
+            return _Kept()
+        kept, whole = _Kept(size), self.add_input("memory", np.float32, (size,))
+        if memory is not None:
+            trace, given = MemoryTrace.of(memory, self.policy), graph.cut(whole, 0, own)
+            initial = Printer(graph, {trace.frame: frame}).batched(trace.initial)
+            kept = kept._replace(as_given=given, state=graph("Where", graph("IsNaN", given), initial, given))
+        if recovery.has_state:
+            rest = graph.cut(whole, own, size)
+            rest = graph("Where", graph("IsNaN", rest), np.r_[np.float32(0), recovery.value], rest)
+            kept = kept._replace(ease=graph.cut(rest, 0, 1), last=graph.cut(rest, 1, size - own))
+        return kept
+
+    def output(self, x: str, valid: str) -> tuple[str, str]:
+        """What the network and any actuation give, and whether each row is still valid."""
+        graph, vector = self.graph, Vector.of(self.layout)
+        output = forward(graph, self.policy.network, x, vector)
+        valid = graph("And", valid, self.finite(output))
+        if actuation := self.policy.actuation:
+            trace = ActuationTrace.of(actuation, self.actions)
+            base = forward(graph, actuation.base, x, vector)
+            output = Printer(graph, {trace.obs: x, trace.base: base, trace.output: output}).value(trace.action)
+            valid = graph("And", valid, self.finite(output))
+        return output, valid
+
+    def spare(self, kept: _Kept, valid: str) -> str:
+        """The plain action for a fault."""
+        graph, recovery = self.graph, self.policy.recovery
+        if recovery.source == HOLD:
+            return kept.last
+        if recovery.source == FALLBACK:
+            if not self.policy.is_correction:
+                self.add_input("baseline_action", np.float32, (self.actions.size,))
+            is_finite = graph("Less", graph("Abs", "baseline_action"), math.inf)
+            return graph("Where", is_finite, "baseline_action", recovery.value)
+        return graph("Add", graph("Mul", graph.cast(valid, np.float32), 0.0), recovery.value)
+
+    def spare_scores(self, spare: str) -> Any:
+        """An output in which the spare action's options alone score."""
+        graph, actions = self.graph, self.actions
+        if not actions.choices:
+            return 0.0
+        places = np.repeat(np.arange(actions.size, dtype=np.int32), [1] * actions.reals + list(actions.choices))
+        options = np.concatenate(
+            [np.zeros(actions.reals), *map(np.arange, actions.choices)], dtype=np.float32, casting="unsafe"
+        )
+        return graph.cast(graph("Equal", graph("Gather", spare, places, axis=1), options), np.float32)
+
+    def add_next_memory(self, kept: _Kept, x: str, action: str, given: str, valid: str) -> None:
+        """`given` is the plain action."""
+        graph, recovery, trace, parts = self.graph, self.policy.recovery, RecoveryTrace.of(self.policy), []
+        last, ease = (
+            given if recovery.is_applied or not kept.last else graph("Where", valid, given, kept.last),
+            kept.ease,
+        )
+        if self.layout.memory is not None:
+            memory, after_fault = MemoryTrace.of(self.layout.memory, self.policy), kept.as_given
+            if recovery.filters:
+                unstarted = graph("IsNaN", graph.cut(kept.as_given, 0, 1))
+                printer = Printer(graph, {trace.state: kept.state, trace.last: last, trace.ease: kept.ease})
+                coasted, faded = map(
+                    as_operand, (recovery.coasted(trace.state, trace.last), recovery.faded(trace.ease))
+                )
+                after_fault = graph("Where", unstarted, kept.as_given, printer.value(coasted))
+                ease = graph("Where", valid, printer.value(faded), graph("Where", unstarted, kept.ease, AFTER_GAP))
+            stepped = Printer(graph, {memory.obs: x, memory.action: action}).batched(memory.next_state)
+            parts.append(graph("Where", valid, stepped, after_fault))
+        parts += [ease, last] if recovery.has_state else []
+        self.add_output("next_memory", graph.join(parts), np.float32, (kept.size,))
+
+    def beyond(self, ranges: NumpyArray, frame: str) -> str:
+        graph, entries = self.graph, self.policy.observations.real_entries
+        readings = graph.cut(frame, entries.start, entries.stop)
+        return graph("Or", graph("Less", readings, ranges[0]), graph("Greater", readings, ranges[1]))
+
+    def outside(self, frame: str, known: str) -> str:
+        """False for a row that is no observation."""
+        if not self.policy.tells_outside:
+            return ""
+        guards, graph = self.policy.guards, self.graph
+        return graph("And", known, graph.any(self.beyond(guards.trained, frame)) if guards else graph("Not", known))
 
     def frame(self) -> tuple[str, str]:
         """The frame, which is zeros for a row that is no observation, and whether each row is one."""
@@ -163,7 +261,8 @@ class _Builder:
             pieces.append(self.graph.cast(best, np.float32))
         return self.graph.join(pieces)
 
-    def add_actions(self, output: str, best: str, valid: str) -> None:
+    def add_actions(self, output: str, best: str, valid: str, spare: str) -> str:
+        """Returns the plain action, if the model keeps that."""
         graph = self.graph
         values = {}
         for parts, source in ((self.actions.ranges, output), (self.actions.discrete, best)):
@@ -171,22 +270,29 @@ class _Builder:
             for part in parts:
                 last = first + math.prod(part.space.shape)
                 x = graph.cut(source, first, last)
+                if isinstance(part, BoxAction):
+                    values[part.path] = self.scaled(part, x, valid, graph.cut(spare, first, last))
+                else:
+                    values[part.path] = graph("Add", x, part.starts)
                 first = last
-                values[part.path] = (
-                    self.scaled(part, x, valid) if isinstance(part, BoxAction) else graph("Add", x, part.starts)
-                )
         names = _names("action", self.actions.space)
         for path, leaf in leaves(self.actions.space):
             # Choices are int64 already, and tract cannot give out the result of a cast to that.
             ready = leaf.dtype == np.int64 and not isinstance(leaf, spaces.Box)
             x = values[path] if ready else graph.cast(values[path], leaf.dtype)
             self.add_output(names[path], x, leaf.dtype, leaf.shape)
+        if not self.policy.recovery.has_state:
+            return ""
+        pieces = [values[part.path] for part in self.actions.ranges] + ([best] if best else [])
+        return graph.join([graph.cast(piece, np.float32) for piece in pieces])
 
-    def scaled(self, part: BoxAction, x: str, valid: str) -> str:
+    def scaled(self, part: BoxAction, x: str, valid: str, spare: str) -> str:
         graph = self.graph
         low, high = finite_bounds(part.space)
         x = graph("Add", graph("Mul", graph.cast(x, np.float64), part.half_range), part.centre)
-        x = graph("Mul", x, graph.cast(valid, np.float64))
+        # Not every runtime has Where for doubles.
+        spare = graph.cast(graph("Where", valid, 0.0, spare), np.float64)
+        x = graph("Add", graph("Mul", x, graph.cast(valid, np.float64)), spare)
         return graph("Min", graph("Max", x if part.space.dtype.kind == "f" else graph("Round", x), low), high)
 
     def add_output(self, name: str, x: str, dtype: Any, shape: tuple[int, ...]) -> None:

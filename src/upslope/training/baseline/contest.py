@@ -1,17 +1,19 @@
 """A run's baseline, and the episodes on which a policy is compared with it."""
 
+import dataclasses
 import time
 from typing import Any
 
 import numpy as np
 
-from upslope.envs.description import Advice
+from upslope.envs.description import Advice, Description
 from upslope.evaluation import episodes
 from upslope.evaluation.evaluation import EPISODE_CAP, time_limit
 from upslope.evaluation.verdict import Verdict
 from upslope.policy import controllers
 from upslope.policy.controllers import Controller
 from upslope.policy.policy import Policy
+from upslope.spaces.limits import Limits
 from upslope.training.settings.plan import Plan
 
 FEWEST_EPISODES, MOST_EPISODES, MOST_STEPS = 5, 50, 10_000  # for each controller, in a verdict
@@ -43,12 +45,16 @@ class Contest:
         self._evaluated: dict[tuple[int, int], float] = {}  # by episode and cap
         self._returns: list[float] = []  # in the verdict's episodes
         self._cap = 0  # on their steps
+        self._crossings = 0  # the baseline's, in those
+        self.limits: Limits | None = None
 
     def mean_return(self, env: Any, seed: int, count: int, cap: int) -> float:
         """In the same episodes as an evaluation during the run."""
         if unplayed := [episode for episode in range(count) if (episode, cap) not in self._evaluated]:
             plant = episodes.plant_of(env)
-            self._evaluated |= {(episode, cap): sum(self._play(plant, seed, episode, cap)) for episode in unplayed}
+            self._evaluated |= {
+                (episode, cap): sum(self._play(plant, seed, episode, cap).rewards) for episode in unplayed
+            }
         return float(np.mean([self._evaluated[episode, cap] for episode in range(count)]))
 
     def open(self, env: Any, plan: Plan) -> None:
@@ -65,23 +71,35 @@ class Contest:
             len(returns) < MOST_EPISODES and steps > 0 and self.seconds < self._allowance
         ):
             began = time.perf_counter()
-            rewards = self._play(plant, plan.seed + 1, len(returns), self._cap)
-            returns.append(sum(rewards))
+            played = self._play(plant, plan.seed + 1, len(returns), self._cap)
+            returns.append(sum(played.rewards))
+            self._crossings += self._crossed(played, env)
             durations.append(time.perf_counter() - began)
-            steps -= len(rewards)
+            steps -= len(played.rewards)
             self.seconds = float(np.median(durations)) * len(durations)  # the first may have compiled
         self._returns = returns
 
     def verdict(self, policy: Policy, env: Any, plan: Plan) -> Verdict:
         self.open(env, plan)
-        plant, count = episodes.plant_of(env), len(self._returns)
-        played = (episodes.play(policy, "policy", plant, plan.seed + 1, i, self._cap) for i in range(count))
-        returns = np.array([sum(one.rewards) for one in played])
-        return Verdict.of(returns, np.array(self._returns), Advice.of(env).evidence)
+        plant, returns, crossings = episodes.plant_of(env), [], 0
+        for episode in range(len(self._returns)):
+            played = episodes.play(policy, "policy", plant, plan.seed + 1, episode, self._cap)
+            returns.append(sum(played.rewards))
+            if (crossings := crossings + self._crossed(played, env)) > self._crossings:
+                break  # it has lost, and the plant may be real
+        verdict = Verdict.of(np.array(returns), np.array(self._returns[: len(returns)]), Advice.of(env).evidence)
+        is_limited = self.limits and self.limits.on_readings
+        return dataclasses.replace(verdict, crossings=(crossings, self._crossings)) if is_limited else verdict
+
+    def _crossed(self, played: episodes.Trajectory, env: Any) -> int:
+        if not self.limits:
+            return 0
+        values = Description.of(env).readings.values
+        return int(self.limits.crossed(np.array([*map(values, played.observations)])).any(1).sum())
 
     @property
     def fresh_mean(self) -> float | None:
         return float(np.mean(self._returns)) if self._returns else None
 
-    def _play(self, plant: episodes.Plant, seed: int, episode: int, cap: int) -> list[float]:
-        return episodes.play(self.baseline, "baseline", plant, seed, episode, cap).rewards
+    def _play(self, plant: episodes.Plant, seed: int, episode: int, cap: int) -> episodes.Trajectory:
+        return episodes.play(self.baseline, "baseline", plant, seed, episode, cap)

@@ -48,12 +48,25 @@ class Episode(NamedTuple):
     wanted: NumpyArray  # by the baseline
 
 
+class Bounding(NamedTuple):
+    """What the baseline keeps to as well."""
+
+    rate_limit: Array | None
+    bounds: Array | None
+
+    def __call__(self, action: Array, last: Any) -> Array:
+        if self.rate_limit is not None:
+            action = clip(action, last - self.rate_limit, last + self.rate_limit)
+        low, high = (-1.0, 1.0) if self.bounds is None else self.bounds
+        return clip(action, low, high).astype(np.float32)
+
+
 def demonstrations(
-    baseline: Baseline, env: Any, reader: StepReader, seed: int, steps: int, seconds: float, rate_limit: Array | None
+    baseline: Baseline, env: Any, reader: StepReader, seed: int, steps: int, seconds: float, bounding: Bounding
 ) -> list[Episode]:
     """So many steps of `env`, or as many as fit in `seconds`. Asking for the steps that were taken repeats them."""
     plant, longest = plant_of(env), min(cap_for(baseline, env), LONGEST_EPISODE)
-    episode = functools.partial(_episode, baseline, plant, reader, seed, rate_limit)
+    episode = functools.partial(_episode, baseline, plant, reader, seed, bounding)
     played = [episode(0, min(longest, steps))]  # which may have to compile
     deadline, taken = time.perf_counter() + seconds, len(played[0].applied)
     while taken < steps and (taken < FEWEST_STEPS or time.perf_counter() < deadline):
@@ -63,7 +76,7 @@ def demonstrations(
 
 
 def _episode(
-    baseline: Baseline, plant: Plant, reader: StepReader, seed: int, rate_limit: Array | None, number: int, cap: int
+    baseline: Baseline, plant: Plant, reader: StepReader, seed: int, bounding: Bounding, number: int, cap: int
 ) -> Episode:
     rng = np.random.default_rng([seed, Purpose.ACTING, number])
     deviation = math.exp(rng.uniform(*np.log(DITHER))) * math.sqrt(1 - DITHER_CORRELATION**2)
@@ -78,10 +91,7 @@ def _episode(
             when = f"at step {len(applied):,} of an episode"
             wanted.append(legal_action(baseline, "baseline", plant.obs, plant.actions, None, when))
             dither = DITHER_CORRELATION * dither + deviation * rng.standard_normal(len(dither))
-            action, last = wanted[-1] + dither, applied[-1] if applied else 0
-            if rate_limit is not None:
-                action = clip(action, last - rate_limit, last + rate_limit)
-            applied.append(clip(action, -1, 1).astype(np.float32))
+            applied.append(bounding(wanted[-1] + dither, applied[-1] if applied else 0))
             ended = any(plant.advance(applied[-1])[1:3])
             frames.append(reader.frame(plant.obs))
     except EnvError as error:

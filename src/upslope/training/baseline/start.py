@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from upslope.agents.base import Task
+from upslope.common.arrays import NumpyArray
 from upslope.data.hidden_state import HiddenState
 from upslope.envs.adapters.python_env import StepReader
 from upslope.errors import UpslopeError
@@ -24,7 +25,7 @@ IMITATION_SECONDS, VERDICT_SECONDS = 0.1, 0.025  # shares of a budget of seconds
 
 class BaselineStart:
     def __init__(self, baseline: Baseline, seconds: float = math.inf, imitates: bool = True) -> None:
-        self._imitates = imitates  # unless the settings say otherwise
+        self.imitates = imitates  # unless the settings say otherwise
         self.contest = Contest(baseline, VERDICT_SECONDS * seconds)
         self._seconds = IMITATION_SECONDS * seconds
         self._played: list[imitation.Episode] = []
@@ -40,12 +41,12 @@ class BaselineStart:
             raise UpslopeError("imitation_steps needs continuous actions with limits, real readings, and no images.")
         if plan.imitation_steps:  # the user's own, which no clock may cut short
             self._seconds = math.inf
-        if plan.starts_from_baseline or not (can_imitate and self._imitates):
+        if plan.starts_from_baseline or not (can_imitate and self.imitates):
             return plan
         steps = min(imitation.USUAL_STEPS, max(imitation.FEWEST_STEPS, int(IMITATION_SHARE * plan.steps)))
         return dataclasses.replace(plan, imitation_steps=steps)
 
-    def imitated(self, plan: Plan, task: Task, env: Any) -> tuple[Plan, Task, Network]:
+    def imitated(self, plan: Plan, task: Task, env: Any, bounds: NumpyArray | None) -> tuple[Plan, Task, Network]:
         """The plan and the task as imitating left them, and the clone."""
         assert plan.imitation_steps is not None
         observations = task.observations
@@ -58,7 +59,7 @@ class BaselineStart:
                 plan.seed,
                 plan.imitation_steps,
                 self._seconds,
-                rate_limit_for(plan, task.actions),
+                imitation.Bounding(rate_limit_for(plan, task.actions), bounds),
             )
             self._seen, self._found = observations, imitation.finding(self._played, task.layout)
         observations.measure_from(self._seen.datum)
@@ -71,9 +72,14 @@ class BaselineStart:
         return plan, task._replace(observations=observations), self._clones[layout]
 
     def notice(self, plan: Plan) -> str:
+        if plan.supervised:
+            return (
+                "The baseline drives the plant throughout, with as much dither as the limits leave room for. The "
+                "policy acts alone only in the closing comparison."
+            )
         if plan.residual:
             return "The policy corrects the baseline, and will need it beside it."
-        if not (self._played or self._imitates):
+        if not (self._played or self.imitates):
             return "The baseline is a copy of the controller that made the log."
         if not self._played:
             return (

@@ -14,7 +14,7 @@ import numpy as np
 import threadpoolctl
 
 from upslope.agents.base import Agent, Task
-from upslope.common.arrays import Array, NumpyArray, all_finite
+from upslope.common.arrays import Array, NumpyArray, Tree, all_finite
 from upslope.compiling import programs, streams
 from upslope.compiling.packing import Packed
 from upslope.data.transition import GAP, REWARD_REMAINDER, Transition
@@ -25,8 +25,9 @@ from upslope.spaces.layout import ObservationLayout
 from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.rollout_table import RolloutTable, TableFormat
 from upslope.training.drivers.state import LearnerState, RunState, copied, draw_noise, on_device, on_host, update_step
+from upslope.training.drivers.supervisor import Supervisor
+from upslope.training.drivers.watch import limits_as_seen
 
-DRAWS_AT_ONCE = 8_192  # numbers
 FEWEST_THREADED = 200_000  # weights; BLAS keeps smaller products to one thread by itself
 
 
@@ -55,6 +56,8 @@ def _on_one_thread(act: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Collector:
+    draws_at_once = 8_192  # random numbers
+    _knows_dead_times = False
     sound = True  # every step is checked before it is kept
 
     def __init__(
@@ -67,6 +70,8 @@ class Collector:
         move_cost: MoveCost | None = None,
     ) -> None:
         self.agent, self.seed, self.steps = agent, seed, steps
+        self.overruled = 0  # steps whose action was not the agent's, since this was last cleared
+        self._task: Task | None = None if task.limits is None else task  # until its limits have met the datum
         self._actuation, self._move_cost = task.actuation, jax.device_put(move_cost)
         self.count, self.layout, self.actions = task.num_envs, task.layout, task.actions
         self._table = RolloutTable(state.rollout, filled=steps // self.count % agent.horizon)
@@ -99,6 +104,10 @@ class Collector:
         packed = Packed.on_host(learner)
         self._learner = packed._replace(words=on_device(packed.words))
 
+    @property
+    def behaviour(self) -> Tree:
+        return self._behaviour
+
     def state(self) -> RunState:
         noise_state, obs, episode_step, mask = self._by_environment()
         behaviour = self._behaviour if self.agent.overlap else None
@@ -128,8 +137,11 @@ class Collector:
                 obs[i] = self.layout.first(frame)
                 masks[i] = True if mask is None else mask
 
-    def amend(self, frame: Array, mask: Array | None) -> None:
-        """Replace what the one environment showed last."""
+    def show(self, is_first: bool, frame: Array, mask: Array | None) -> None:
+        """Begin an episode of the one environment, or replace what it showed last."""
+        if is_first:
+            self.start({0: (frame, mask)})
+            return
         self._obs = np.concatenate([self._obs[: -len(frame)], frame])
         if mask is not None:
             self._mask = mask
@@ -143,6 +155,19 @@ class Collector:
             raise diverged(self.steps)  # before a NaN can reach a real actuator
         action = self.actions.choose(output, None if self._mask is self._no_mask else self._mask)
         return action if self._actuation is None else self._actuation(self._obs, action), action, noise_state
+
+    def output_for(self, applied: NumpyArray) -> Array:
+        """The agent's own action that would have given this one, for the one environment."""
+        return applied if self._actuation is None else self._actuation.output_for(np.asarray(self._obs), applied)
+
+    def supervised(self, supervisor: Supervisor, baseline_action: NumpyArray) -> Array:
+        """The action to apply in place of the agent's. It keeps to the same bounds."""
+        obs, actuation = np.asarray(self._obs), self._actuation
+        action = supervisor.action(baseline_action, np.asarray(self.layout.newest(obs)), int(self._episode_step))
+        if supervisor.notes.waits.any() and not self._knows_dead_times:
+            learner, self._knows_dead_times = self.learner, True
+            self.learner = learner._replace(agent=self.agent.with_dead_times(learner.agent, supervisor.notes.waits))
+        return action if actuation is None else actuation(obs, actuation.output_for(obs, action))
 
     def keep(self, applied: Array, action: Array, noise_state: Array, outcome: tuple[Any, ...]) -> None:
         """Record a step of every environment, and learn if that completes a rollout."""
@@ -172,9 +197,13 @@ class Collector:
             step = jax.tree.map(operator.itemgetter((tick, 0) if self.count == 1 else tick), steps)
             reward = step.reward.astype(float) + step.extras[REWARD_REMAINDER]
             outcome = layout.newest(step.next_obs), reward, step.terminated, step.truncated, step.next_action_mask
-            self._noise = [step.action]  # which `keep` uses up
-            self.keep(step.action, step.action, self._noise_state, outcome)
+            self.witness(step.action, step.action, outcome)
         begin_episodes(present.episode_step, present.obs, present.action_mask)
+
+    def witness(self, applied: Array, action: Array, outcome: tuple[Any, ...]) -> None:
+        """`keep`, for a step that was chosen elsewhere."""
+        self._noise = [np.asarray(action)]  # which `keep` uses up
+        self.keep(applied, action, self._noise_state, outcome)
 
     @property
     def about_to_learn(self) -> bool:
@@ -184,13 +213,20 @@ class Collector:
         acting = (self._noise_state, self._obs, np.asarray(self._episode_step), self._mask)
         return [x[None] if self.count == 1 else x for x in acting]
 
+    def measure_limits(self) -> None:
+        """From the datum, which only the first reading settles."""
+        if self._task and (watch := (learner := self.learner).watch):
+            self.learner = learner._replace(watch=watch._replace(limits=limits_as_seen(self._task)))
+            self._task = self._task if self._task.observations.awaits_reading else None
+
     def _hand_over(self) -> None:
+        self.measure_limits()
         earlier, table = self._latest, self._table.take(self.steps)
         self._learner, self._latest = self._learn(self._rate_leaves, self._keys, self._move_cost, self._learner, table)
         self._behaviour = on_host(earlier if self.agent.overlap else self._latest).unpacked()
 
     def _draw_ahead(self) -> None:
-        ahead = np.arange(max(1, DRAWS_AT_ONCE // (self.count * self.actions.outputs)), dtype=np.int32)
+        ahead = np.arange(max(1, self.draws_at_once // (self.count * self.actions.outputs)), dtype=np.int32)
         ticks = self.steps // self.count + ahead
         noise = np.asarray(_draw_noise(self._rates, ticks, self._keys, self.count, self.actions))
         self._noise = list(noise[::-1, 0] if self.count == 1 else noise[::-1])

@@ -80,6 +80,9 @@ class RolloutTable:
         self.room = self._horizon
         return self._table.copy()
 
+    def discard(self) -> None:
+        self._waiting, self.room = [], self._horizon
+
     def _write(self) -> None:
         if not self._waiting:
             return

@@ -16,6 +16,7 @@ from upslope.policy.policy import Origin, Policy
 from upslope.spaces.actions import Actions
 from upslope.storage.names import stored_as
 from upslope.training.drivers.moves import MoveCost
+from upslope.training.drivers.watch import Watch, unlimited
 
 LARGEST_MASK_TABLE = 10_000_000
 
@@ -67,13 +68,14 @@ class MasksSeen(NamedTuple):
         return MasksSeen(after, self.needed | (real & (narrower | wider)).any())
 
 
-@stored_as("agent", "episodes", "")
+@stored_as("agent", "episodes", "", "watch")
 class LearnerState(NamedTuple):
     """What changes once a rollout."""
 
     agent: Tree
     totals: EpisodeTotals
     masks: MasksSeen
+    watch: Watch | None
 
 
 @stored_as("", "behaviour", "noise_state", "envs", "rollout")
@@ -90,7 +92,9 @@ def initial(agent: Agent, task: Task, seed: int) -> RunState:
     agent_state, blank = agent.init(task, streams.generator(seed, Purpose.WEIGHTS)), task.zeros(1)
     zeros, counts = np.zeros(task.num_envs, np.float32), np.zeros(task.num_envs, np.int32)
     return RunState(
-        learner=LearnerState(agent_state, EpisodeTotals(zeros, zeros, counts), MasksSeen.empty(task)),
+        learner=LearnerState(
+            agent_state, EpisodeTotals(zeros, zeros, counts), MasksSeen.empty(task), Watch.empty(task)
+        ),
         behaviour=agent.behaviour(agent_state) if agent.overlap else None,
         noise_state=blank.action[0],
         envs=EnvStates(None, blank.obs[0], counts, ~blank.action_mask[0]),
@@ -114,24 +118,28 @@ def update_step(
     totals, _ = jax.lax.scan(lambda totals, step: (totals.add(step), None), learner.totals, rollout)
     if move_cost:
         rollout = move_cost.charged(rollout)
-    agent_state = agent.learn(learner.agent, rollout, steps, streams.key(keys, Purpose.LEARNING, steps))
-    return LearnerState(agent_state, totals, learner.masks.add(rollout))
+    agent_state, watch = learner.agent, learner.watch and learner.watch.add(rollout)
+    if watch and watch.limits is not None:
+        agent_state = agent.within(agent_state, watch.limits, watch.seen)
+        rollout = rollout if agent.keeps_limits else watch.charged(rollout)
+    agent_state = agent.learn(agent_state, rollout, steps, streams.key(keys, Purpose.LEARNING, steps))
+    return LearnerState(agent_state, totals, learner.masks.add(rollout), watch)
 
 
 def policy_of(agent: Agent, task: Task, learner: LearnerState, origin: Origin) -> Policy:
     """The policy to deploy, from a state of NumPy arrays, which it copies."""
     parts = task.observations, task.actions, copied(agent.heads(learner.agent, task.actions.size)), origin
-    if task.actuation:
-        return Policy(*parts, actuation=task.actuation)
-    offered, needed = learner.masks
+    trained = learner.watch.trained if learner.watch else None
+    if trained is not None and task.actuation and task.actuation.residual is not None:
+        trained[:, -task.actions.size :] = unlimited(task.actions.size)  # the baseline's action is no reading
+    (offered, needed), mask_from, usual = learner.masks, None, None
     if task.observations.holds_mask_for(task.actions):
-        return Policy(*parts, mask_from="observation")
-    if needed:
-        return Policy(*parts, mask_from="caller")
-    if offered is None:
-        return Policy(*parts)
-    usual = np.asarray(offered | ~offered.any(1, keepdims=True))  # a state that was never visited allows everything
-    return Policy(*parts, None if usual.all() else usual)
+        mask_from = "observation"
+    elif needed:
+        mask_from = "caller"
+    elif offered is not None:
+        usual = np.asarray(offered | ~offered.any(1, keepdims=True))  # a state that was never visited allows everything
+    return Policy(*parts, None if usual is None or usual.all() else usual, mask_from, task.actuation, trained)
 
 
 def on_device(tree: Tree) -> Tree:

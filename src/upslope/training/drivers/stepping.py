@@ -15,6 +15,7 @@ from upslope.spaces.layout import ObservationLayout
 from upslope.training.drivers.collector import Collector
 from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.state import RunState
+from upslope.training.drivers.supervisor import Supervisor
 
 
 class SteppingDriver(Collector):
@@ -27,9 +28,10 @@ class SteppingDriver(Collector):
         state: RunState,
         steps: int,
         move_cost: MoveCost | None = None,
+        supervisor: Supervisor | None = None,
     ) -> None:
         super().__init__(agent, task, seed, state, steps, move_cost)
-        self.vector_env = vector_env
+        self.vector_env, self._supervisor = vector_env, supervisor
         self._gaps = np.flatnonzero(state.envs.episode_step < 0).tolist()  # environments whose next step is a reset
         self._mid_step = False  # an exception came from inside an environment, whose state is now unknown
 
@@ -56,6 +58,10 @@ class SteppingDriver(Collector):
         try:
             while self.steps < until:
                 applied, action, noise_state = self.choose()
+                if self._supervisor:
+                    applied = self.supervised(self._supervisor, self.vector_env.baseline_action())
+                    action = self.output_for(np.asarray(applied))
+                    self.overruled += 1
                 outcome = frames, _, terminated, truncated, action_mask = step(applied)
                 self.keep(applied, action, noise_state, outcome)
                 if self._gaps:

@@ -15,6 +15,7 @@ from upslope.errors import UpslopeError
 from upslope.policy.policy import Policy
 from upslope.storage import files, migrations
 from upslope.storage.state import named_arrays, restore
+from upslope.training.drivers.watch import unlimited
 from upslope.training.run import Run
 from upslope.training.settings.plan import OWN_MODULE, make_plan
 
@@ -64,6 +65,8 @@ def read(folder: Path, like: Agent | None) -> Run:
         )
         _require_consistent(run)
         first = _first_state(run)
+        if reals := policy.observations.layout.reals:  # a run that kept no ranges may have seen anything
+            run.arrays.setdefault("watch/seen", unlimited(reals))
         if document["version"] == 1:
             normalise, brightest = settings.get("normalise", False), policy.observations.layout.brightest
             run.arrays = migrations.agent_arrays(run.arrays, named_arrays(first, "agent"), normalise, brightest)
@@ -123,6 +126,7 @@ def _first_state(run: Run) -> Tree:
     numbers, count = sum(array.size for array in agent_arrays(run.arrays)), run.plan.num_envs
     # A budget of one rollout keeps any replay buffer tiny.
     task = Task(run.policy.observations, run.policy.actions, count, run.agent.horizon * count, run.policy.actuation)
+    task = task._replace(limits=run.arrays.get("watch/limits"))
     agent = run.agent.suited_to(task)
     if agent.blank_size(task) > numbers:
         raise ValueError(TOO_LARGE)

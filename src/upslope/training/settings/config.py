@@ -1,6 +1,7 @@
 """Settings as users type them: `name=value` pairs and TOML files."""
 
 import ast
+import math
 import re
 import tomllib
 from collections.abc import Iterable
@@ -59,22 +60,31 @@ def parse_track(pairs: Iterable[str] | None) -> dict[int | str, int | str] | Non
 
 def plant_arguments(
     actions: Iterable[str] | None, track: Iterable[str] | None, limits: Iterable[str] | None
-) -> dict[str, Any]:
-    """For a log or an FMU, from `--actions`, `--track` and `--limit`. A set point may be a range: `level=0..2`."""
-    ranges = {}
-    for text in limits or ():
-        parts = re.split(r"<=?", text)
-        try:
-            low, name, high = parts
-            ranges[name.strip()] = float(low), float(high)
-        except ValueError:
-            raise UpslopeError(f'--limit takes an action\'s range, as in "0<power<100", not {text!r}.') from None
+) -> tuple[dict[str, Any], list[str]]:
+    """For a log or an FMU, from `--actions`, `--track` and `--limit`; and the limits that are left for training.
+
+    A set point may be a range: `level=0..2`. An action's range has both ends and, in a log, one of the actions' names.
+    """
+    from upslope.spaces.limits import Limit  # it imports Gymnasium, which `--help` does without
+
+    names = [name.strip() for text in actions or () for name in text.split(",")]
+    ranges, left = {}, []
+    for limit in map(Limit.parse, limits or ()):
+        is_action = not names or _bare(str(limit.key)) in map(_bare, names)
+        if is_action and math.isfinite(limit.high - limit.low):
+            ranges[limit.key] = limit.low, limit.high
+        else:
+            left.append(str(limit))
     arguments = {
-        "actions": [name.strip() for text in actions or () for name in text.split(",")],
+        "actions": names,
         "track": {reading: _as_range(wanted) for reading, wanted in (parse_track(track) or {}).items()},
         "limits": ranges,
     }
-    return {name: value for name, value in arguments.items() if value}
+    return {name: value for name, value in arguments.items() if value}, left
+
+
+def _bare(name: str) -> str:
+    return tidy(re.split(r"[(\[]", name)[0])
 
 
 def _as_range(text: int | str) -> int | str | tuple[float, float]:

@@ -9,7 +9,9 @@ import numpy as np
 from upslope.agents.base import Agent, ModelAgent
 from upslope.agents.registry import agent_class
 from upslope.common import checks
+from upslope.envs.loading.varying import check_vary
 from upslope.errors import UpslopeError
+from upslope.spaces.limits import check_limits
 from upslope.spaces.signals import Track, check_track
 
 OWN_MODULE = "your own module"  # stored in place of a setting that is code
@@ -33,6 +35,9 @@ CHECKS = {
     "residual": checks.optional(checks.one_or_each(checks.positive)),
     "rate_limit": checks.optional(checks.one_or_each(checks.positive)),
     "move_cost": checks.optional(checks.one_or_each(checks.number(0))),
+    "limits": check_limits,
+    "vary": check_vary,
+    "supervised": checks.optional(checks.flag),
 }
 
 
@@ -56,6 +61,9 @@ class Plan:
     residual: float | tuple[float, ...] | None = None
     rate_limit: float | tuple[float, ...] | None = None
     move_cost: float | tuple[float, ...] | None = None
+    limits: tuple[str, ...] | None = None
+    vary: tuple[str, ...] | None = None
+    supervised: bool | None = None  # whether the baseline drives the plant throughout, and the agent only watches
 
     def __post_init__(self) -> None:
         for name, check in CHECKS.items():
@@ -74,12 +82,25 @@ class Plan:
             raise UpslopeError("With residual the baseline itself acts, so leave imitation_steps out.")
         if self.residual and isinstance(self.agent, ModelAgent):
             raise UpslopeError(f"{self.agent.name} cannot take gradients through a baseline. With residual, use svg.")
-        if self.residual and (self.workers or self.num_envs > 1):
-            raise UpslopeError("With residual there is one baseline, which can drive only one copy of the environment.")
+        if self.runs_baseline and (self.workers or self.num_envs > 1):
+            why = "With residual" if self.residual else "In a supervised run"
+            raise UpslopeError(f"{why} there is one baseline, which can drive only one copy of the environment.")
+        if self.supervised and not self.agent.off_policy:
+            raise UpslopeError(
+                f"The baseline is to drive the plant, and {self.agent.name} learns only from its own actions. Use svg, "
+                f"sac or td3. On a simulator, you may set supervised=false."
+            )
+        if self.supervised and self.imitation_steps:
+            raise UpslopeError("In a supervised run the baseline itself acts, so leave imitation_steps out.")
+
+    @property
+    def runs_baseline(self) -> bool:
+        """At every step of training."""
+        return bool(self.residual or self.supervised)
 
     @property
     def starts_from_baseline(self) -> bool:
-        return bool(self.imitation_steps or self.residual)
+        return bool(self.imitation_steps or self.runs_baseline)
 
     def is_met_by(self, best_return: float | None) -> bool:
         return self.until_return is not None and best_return is not None and best_return >= self.until_return

@@ -1,4 +1,4 @@
-"""An environment as a correction sees it: each observation comes with the baseline's action for it."""
+"""An environment whose every observation also goes to the baseline. A correction sees each with the answer to it."""
 
 import copy
 from typing import Any
@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from upslope.common.arrays import NumpyArray
 from upslope.envs.adapters.python_env import PythonEnv, StepReader
+from upslope.envs.vector.base import SerialVectorEnv
 from upslope.policy.controllers import flat_action
 from upslope.spaces.actions import Actions
 from upslope.spaces.observations import Observations
@@ -19,23 +20,26 @@ def paired(observation_space: Any, actions: Actions) -> spaces.Tuple:
     return spaces.Tuple((observation_space, spaces.Box(-np.inf, np.inf, (actions.size,), np.float32)))
 
 
-class CorrectedEnv(PythonEnv):
-    def __init__(self, env: Any, observations: Observations, actions: Actions, baseline: Baseline) -> None:
+class ShadowedEnv(PythonEnv):
+    def __init__(self, env: Any, observations: Observations, actions: Actions, baseline: Baseline, pairs: bool) -> None:
         super().__init__(env, observations, actions)
+        self.baseline_action = np.zeros(actions.size, np.float32)  # in the environment's units
+        self._pairs = pairs
         self._stateful = None  # an environment's saved state would leave out the baseline's
-        self._baseline, self._pairs = baseline, StepReader(observations, actions)
+        self._baseline, self._reader = baseline, StepReader(observations, actions)
         self._episode: list[Any] = []  # its observations so far
         self._resets = -1  # the baseline's count, when it was last ours
 
     def opening_frame(self, obs: Any) -> NumpyArray:
         self._episode, self._resets = [], -1
-        return self._pairs.opening_frame(self._pair(obs))
+        return self._reader.opening_frame(self._shown(obs))
 
     def frame(self, obs: Any) -> NumpyArray:
-        return self._pairs.frame(self._pair(obs))
+        return self._reader.frame(self._shown(obs))
 
-    def _pair(self, obs: Any) -> tuple[Any, NumpyArray]:
-        self._pairs.frame((obs, np.zeros(self.actions.size)))  # a faulty observation is not the baseline's fault
+    def _shown(self, obs: Any) -> Any:
+        # A faulty observation is not the baseline's fault.
+        self._reader.frame((obs, self.baseline_action) if self._pairs else obs)
         # Evaluation borrows the baseline in mid-episode. Not every controller can be copied, but any can catch up.
         if self._resets != self._baseline.resets:
             self._baseline.reset()
@@ -44,4 +48,14 @@ class CorrectedEnv(PythonEnv):
                 self._baseline(copy.deepcopy(earlier))
         self._episode.append(copy.deepcopy(obs))
         when = f"at step {len(self._episode) - 1:,} of a training episode"
-        return obs, flat_action(self._baseline, obs, self.actions, when)
+        self.baseline_action = flat_action(self._baseline, obs, self.actions, when)
+        return (obs, self.baseline_action) if self._pairs else obs
+
+
+class ShadowedVectorEnv(SerialVectorEnv):
+    def __init__(self, env: ShadowedEnv) -> None:
+        super().__init__([env])
+        self._env = env
+
+    def baseline_action(self) -> NumpyArray:
+        return ((self._env.baseline_action - self.actions.centres) / self.actions.half_ranges).astype(np.float32)

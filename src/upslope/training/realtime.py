@@ -1,0 +1,181 @@
+"""A Trainee's learning and saving in a process of their own, so that its loop never waits for them.
+
+A thread would not do: it would hold the interpreter for milliseconds at a time, as it compiles or saves.
+"""
+
+import gc
+import multiprocessing
+import os
+import pickle
+import queue
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+
+from upslope.common.arrays import Tree
+from upslope.compiling import device
+from upslope.envs.vector.workers import portable, spawning
+from upslope.errors import UpslopeError
+from upslope.policy.policy import Policy
+from upslope.training.drivers import state
+from upslope.training.drivers.collector import Collector
+from upslope.training.drivers.supervisor import Supervisor
+from upslope.training.loop import Learner, Opening, Step
+from upslope.training.run import Run
+
+DIED = "The process that was learning has died. If the run has a folder, resume that."
+
+
+class Deputy(Collector):
+    """It acts on the latest weights that it has been sent, and learns nothing itself."""
+
+    draws_at_once = 256
+    _knows_dead_times = True  # it has no model to tell
+
+    def adopt(self, behaviour: Tree) -> None:
+        self._behaviour = behaviour
+
+    def _hand_over(self) -> None:
+        self._table.discard()
+
+
+class RemoteLearner:
+    """As `Learner`. Steps queue up while it is busy, and none is dropped."""
+
+    device_name = device.CPU  # for acting
+
+    def __init__(self, opening: Opening) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(
+            target=_learn, args=(theirs, cloudpickle.dumps(opening)), name="upslope learner", daemon=True
+        )
+        with spawning(), theirs:
+            self._process.start()
+        self._outbox, self._answers = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
+        self._error: Exception | None = None
+        self._reached = False
+        threading.Thread(target=self._send, daemon=True).start()
+        threading.Thread(target=self._receive, daemon=True).start()
+        self.plan, self.task, steps, behaviour, notes = self._answer()
+        agent, seed = self.plan.agent, self.plan.seed
+        blank = state.initial(agent, self.task._replace(steps=agent.horizon), seed)  # so that any buffer is small
+        with device.on():
+            self.collector = Deputy(agent, self.task, seed, blank, steps)
+            self.collector.adopt(behaviour)
+            self.collector.choose()  # which compiles the drawing of noise
+        self.supervisor = Supervisor(self.task, seed, in_background=True) if self.plan.supervised else None
+        if self.supervisor:
+            self.supervisor.notes = notes
+        self._has_sent_datum = False
+        gc.freeze()  # a full collection would take tens of milliseconds, over all that JAX has imported
+
+    @property
+    def finished(self) -> bool:
+        return self._reached or self.collector.steps >= self.plan.steps
+
+    def policy(self) -> Policy:
+        self._outbox.put(("policy",))
+        return self._answer()
+
+    def keep(self, step: Step, kept: Callable[[], None]) -> None:
+        if self._error:
+            raise self._error
+        if not self._has_sent_datum:
+            self._outbox.put(("datum", self.task.observations.datum))
+        self._has_sent_datum = True
+        self.collector.keep(step.applied, step.action, step.noise_state, step.outcome)
+        self._outbox.put(("step", step, self.collector.overruled))
+        self.collector.overruled = 0
+        kept()
+
+    def close(self, error: BaseException | None = None) -> Run | None:
+        """It waits until every step has been learnt from, and saved."""
+        gc.unfreeze()
+        self._outbox.put(("close", self.supervisor and self.supervisor.notes))
+        try:
+            return None if error and error is self._error else self._answer()
+        finally:
+            self._outbox.put(None)
+            self._process.join()
+
+    def _answer(self) -> Any:
+        answer = self._error or self._answers.get()
+        if isinstance(answer, Exception):
+            self._outbox.put(None)
+            raise answer
+        return answer
+
+    def _send(self) -> None:
+        with suppress(OSError):  # the other thread reports it
+            for message in iter(self._outbox.get, None):
+                self._pipe.send(message)
+
+    def _receive(self) -> None:
+        while not self._error:
+            try:
+                kind, content = pickle.loads(self._pipe.recv_bytes())
+            except EOFError, OSError:
+                kind, content = "error", UpslopeError(DIED)
+            if kind == "behaviour":
+                behaviour, self._reached = content
+                self.collector.adopt(behaviour)
+                continue
+            self._answers.put(content)
+            if kind == "error":
+                self._error = content
+            if kind == "run":
+                return
+
+
+def _learn(pipe: Any, pickled: bytes) -> None:
+    def send(kind: str, content: Any) -> None:
+        pipe.send_bytes(cloudpickle.dumps((kind, content)))
+
+    for number in (signal.SIGINT, signal.SIGTERM):  # the loop decides when to stop, and then has this save
+        signal.signal(number, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(10)
+    try:
+        learner = Learner(pickle.loads(pickled))
+        with device.on(learner.device_name):
+            _serve(learner, pipe.recv, send)
+    except Exception as error:
+        with suppress(OSError):
+            send("error", portable(error))
+
+
+def _serve(learner: Learner, receive: Callable[[], Any], send: Callable[[str, Any], None]) -> None:
+    collector, supervisor = learner.collector, learner.supervisor
+    try:
+        send(
+            "answer",
+            (learner.plan, learner.task, collector.steps, collector.behaviour, supervisor and supervisor.notes),
+        )
+        while (message := receive())[0] != "close":
+            match message:
+                case "policy", *_:
+                    send("answer", learner.policy())
+                case "datum", datum:
+                    learner.task.observations.measure_from(datum)
+                case "step", step, overruled if not learner.finished:
+                    collector.show(step.is_first, step.frame, step.mask)
+                    collector.overruled += overruled
+                    learns = collector.about_to_learn
+                    collector.witness(step.applied, step.action, step.outcome)
+                    learner.trainer.attend()
+                    if learns or learner.finished:
+                        send("behaviour", (collector.behaviour, learner.finished))
+        if supervisor:
+            supervisor.notes = message[1]
+    except EOFError, ConnectionError:  # the loop was killed, but what it sent is still saved
+        learner.close()
+        return
+    except Exception as error:
+        learner.close(error)
+        raise
+    send("run", learner.close())
