@@ -3,8 +3,8 @@
     pip install pcgym==0.1.8
     python benchmarks/reactor_limit.py [--seed 0] [--episodes 1000]
 
-The MPC has the true model, the true state and the set points to come. It keeps as far from the limit as it must for none of the same episodes'
-noisy readings to cross it, which it is told in hindsight.
+The MPC has the true model, the true state and the set points to come. It keeps as far from the limit as it must for
+none of the same episodes' noisy readings to cross it, which it is told in hindsight.
 """
 
 import argparse

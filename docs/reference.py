@@ -28,7 +28,24 @@ OPENING = """# Reference
 
 
 # Public only in that the rest of the package calls them.
-INTERNAL = {"of", "at", "document", "from_document", "sheets", "titles", "write", "cap_notice", "rounding", "plan"}
+INTERNAL = {
+    "answer",
+    "trusting",
+    "has_fallback",
+    "every_episode",
+    "margin_rows",
+    "loops",
+    "of",
+    "at",
+    "document",
+    "from_document",
+    "sheets",
+    "titles",
+    "write",
+    "cap_notice",
+    "rounding",
+    "plan",
+}
 
 # The toolkit's classes also serve the built-in agents, so the members that a user may rely on are named outright.
 TOOLKIT_MEMBERS = {

@@ -21,6 +21,7 @@ from upslope.cli.main import app
 ROOT = Path(__file__).parent.parent
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW_PAGES = "models.md", "safety.md"
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FILE_COMMENT = re.compile(r"(?:#|/\*) (\w+\.(?:py|c))(?: \*/)?\n")
 
@@ -78,13 +79,13 @@ def follow(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name == "models.md" else [])
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [])
         for page in PAGES
         if page != TUTORIAL and examples_of(page)
     ],
 )
 def test_examples_run(page, follow, request):
-    if page.name in ("README.md", "control.md", "models.md"):  # they take about a million steps
+    if page.name in ("README.md", "control.md", *SLOW_PAGES):  # they take about a million steps
         request.getfixturevalue("optimised")
     follow(page)
 

@@ -7,6 +7,7 @@ from policy.exported import C, Onnx, box, needs_gcc, untrained
 from policy.test_actuation import actuated, baseline
 
 import upslope
+from upslope.nn.actuation import Actuation
 from upslope.nn.layers import Dense, Heads
 from upslope.policy.policy import Origin, Policy
 from upslope.spaces.actions import Actions
@@ -18,13 +19,15 @@ ORIGIN = Origin(env={"signals": {"observation": ["wanted [K]", "heat [K]"], "act
 DEAD = [330, 0]
 
 
-def controller(trained=((300, 290), (340, 345)), on_fault=None, level=0.0):
+def controller(trained=((300, 290), (340, 345)), on_fault=None, level=0.0, limits=(), bounds=None):
     """A PID, with so much of the set point itself added."""
     observations = Observations(READINGS, filters=Filters(2, (True,), 2, ((1, 0),)))
     gains = np.zeros((observations.layout.size, 1), np.float32)
     gains[[-2, -1, 2, 9], 0] = 0.05 + level, -0.05 - 0.3, 0.3, 0.002
     heads = Heads((), (Dense(gains, np.float32([-320 * level])),))
-    policy = Policy(observations, Actions(POWER), heads, ORIGIN, trained=trained and np.float32(trained))
+    origin = Origin(env=ORIGIN.env | {"limits": [*limits]})
+    actuation = bounds and Actuation(observations.layout, bounds=np.float32(bounds)[:, None])
+    policy = Policy(observations, Actions(POWER), heads, origin, None, None, actuation, trained and np.float32(trained))
     policy.on_fault, policy.baseline = on_fault, lambda obs: [33.0]
     return policy
 
@@ -61,7 +64,7 @@ def test_a_reading_far_beyond_its_limits_and_its_training_is_a_fault(form, tmp_p
 def test_a_policy_with_no_record_of_its_training_believes_any_reading(form, tmp_path):
     policy = form(controller(trained=None), tmp_path)
     policy(DEAD)
-    assert not (policy.fault or policy.outside)
+    assert (policy.fault, policy.outside) == (False, False)
 
 
 @every_form
@@ -127,6 +130,19 @@ def test_beyond_the_trained_set_points_it_acts_on_the_error_alone(form, tmp_path
 
 
 @every_form
+def test_a_reading_with_a_limit_does_not_follow_a_set_point_beyond_its_training(form, tmp_path):
+    assert form(controller(limits=["1<350"]), tmp_path)([360, 345])[0] < 50 < controller()([360, 345])[0]
+
+
+@every_form
+def test_a_fallback_and_a_takeover_keep_to_an_actions_limits(form, tmp_path):
+    policy = form(controller(on_fault="fallback", bounds=(-1, -0.5)), tmp_path)
+    assert policy(DEAD, fallback=[33.0]) == 25
+    policy.reset([80.0])
+    assert policy([330, 330], fallback=[33.0]) == 25
+
+
+@every_form
 @pytest.mark.parametrize("on_fault", ["hold", 2])
 def test_a_discrete_policy_with_no_memory_can_hold_or_give_an_action(form, on_fault, tmp_path):
     policy = untrained("dqn", box([-1, -1], [1, 1]), spaces.Discrete(5, start=-1))
@@ -142,6 +158,13 @@ def test_by_default_an_exports_action_on_a_fault_keeps_to_its_bounds(form, tmp_p
     limited, correction = form(actuated(rate_limit=0.3), tmp_path), form(actuated(residual=2.0), tmp_path / "other")
     assert limited([3, 1]) == limited([3, np.nan]) != 0
     assert correction(([3, np.nan], baseline(np.float32([3, 0])))) == 4
+
+
+def test_a_correction_whose_baseline_passes_a_nan_on_reports_a_fault():
+    policy = actuated(residual=2.0)
+    policy.baseline = lambda obs: obs[1:]
+    with pytest.raises(upslope.FaultError):
+        policy(np.float32([3, np.nan]))
 
 
 def test_an_onnx_model_with_no_memory_has_the_third_output_on_request(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import upslope
+from benchmarks import lqg
 
 
 class Tank(gymnasium.Env):
@@ -61,3 +62,10 @@ def test_a_plant_with_dead_time_and_no_set_point_gets_a_model_if_its_cost_is_a_r
 def test_no_trial_is_taken_against_the_users_settings(options):
     env = Tank()
     assert (chosen(env, **options), env.steps) == (("sac", None), 0)
+
+
+@pytest.mark.slow
+def test_with_no_options_a_linear_plant_with_dead_time_comes_near_the_optimal_controller(optimised):
+    run = upslope.train(lqg.Spring, seed=1, progress=False)
+    ours, best = (upslope.evaluate(one, lqg.Spring, episodes=50).mean for one in (run.policy, lqg.LQG()))
+    assert (run.agent.name, ours / best) == ("svg", pytest.approx(1.05, abs=0.05))

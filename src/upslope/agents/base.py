@@ -126,7 +126,7 @@ class Agent(eqx.Module):
         return {}
 
     def within(self, state: Tree, limits: Array, seen: Array) -> Tree:
-        """If it `keeps_limits`, the state with those, and the ranges so far. Each is [least and most, real readings]."""
+        """If it `keeps_limits`, the state with those and the ranges so far, each [least and most, real readings]."""
         return state
 
     def with_dead_times(self, state: Tree, waits: NumpyArray) -> Tree:

@@ -8,6 +8,7 @@ import gymnasium
 
 from upslope.envs.adapters.python_env import layers
 from upslope.envs.loading.source import spaces_of
+from upslope.envs.loading.varying import VariedEnv
 from upslope.errors import UpslopeError
 from upslope.spaces.signals import Signals
 
@@ -32,6 +33,7 @@ class Advice(NamedTuple):
 
     @classmethod
     def of(cls, env: Any) -> Advice:
+        env = env.env if isinstance(env, VariedEnv) else env
         return env.advice() if isinstance(env, Advising) else cls()
 
 

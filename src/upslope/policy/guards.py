@@ -1,5 +1,6 @@
 """The ranges that a policy was trained on, and what follows from them. All are of real readings, less their datum."""
 
+from collections.abc import Container
 from typing import NamedTuple
 
 import numpy as np
@@ -26,10 +27,11 @@ class Guards(NamedTuple):
         believed[abs(believed) >= NO_LIMIT] *= np.inf
         return cls(trained, believed if np.isfinite(believed).any() else None)
 
-    def recentring(self, layout: ObservationLayout) -> Network:
+    def recentring(self, layout: ObservationLayout, limited: Container[int]) -> Network:
         """To the network, a set point beyond its trained range is at the nearer end, with the same error.
 
         That is exact where a plant depends only on the error. Elsewhere it leaves the difference to the integral.
+        A reading that is `limited` stays as it is, or the network would not see it pass its limit.
         """
         if not (layout.filters and layout.filters.tracked):
             return ()
@@ -41,7 +43,9 @@ class Guards(NamedTuple):
         firsts = [*(filters.widths[0] + filters.readings * np.arange(len(filters.reading_rates))), filters.size]
         for found, wanted in filters.tracked:
             pick[filters.size + wanted, set_points.index(wanted)] = 1
-            spread[set_points.index(wanted), np.add.outer(firsts, [found, wanted])] = 1
+            spread[
+                set_points.index(wanted), np.add.outer(firsts, [wanted] if found in limited else [found, wanted])
+            ] = 1
         return (Recentre(pick, self.trained[0, set_points], self.trained[1, set_points], spread),)
 
 

@@ -1,6 +1,7 @@
 """A trained policy: raw observations in, members of the action space out. It runs on NumPy alone."""
 
 import copy
+import functools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ from upslope.policy.guards import Guards, beyond
 from upslope.policy.recovery import AFTER_GAP, FALLBACK, HOLD, TAKEOVER, OnFault, Recovery
 from upslope.policy.shapes import checked_shape, require
 from upslope.spaces.actions import Actions
+from upslope.spaces.limits import Limit
 from upslope.spaces.nested import NO_LIMIT
 from upslope.spaces.observations import Observations
 from upslope.spaces.signals import Signal, Signals
@@ -33,7 +35,7 @@ POLICY_FILE = "policy.safetensors"
 @stored_as("agent", "steps", "env")
 @dataclass(frozen=True)
 class Origin:
-    """Where a policy came from. None of it affects what the policy does."""
+    """Where a policy came from. Only its limits affect what the policy does."""
 
     agent: str = ""
     steps: int = 0
@@ -88,7 +90,7 @@ class Policy:
         if actuation:
             self.network = (Actuated(self.network, actuation),)
         self.guards = None if trained is None else Guards.of(trained, observations)
-        self._recentring = self.guards.recentring(observations.layout) if self.guards else ()
+        self._recentring = self.guards.recentring(observations.layout, self._limited()) if self.guards else ()
         self.network = (*self._recentring, *self.network)
         # A correction's observations are pairs: the environment's own, and the action that `baseline` gives for it.
         self.is_correction = actuation is not None and actuation.residual is not None
@@ -101,6 +103,13 @@ class Policy:
         self._gap: Gap | None = None
         self._on_fault: OnFault = None
         self.fault: str | None = None  # what was wrong in the latest call, if anything
+
+    def _limited(self) -> list[int]:
+        """The places, among the real readings, of those that had limits in training."""
+        if not (places := [Limit.parse(text).key for text in self.origin.env.get("limits", ())]):
+            return []
+        reals = Signals.of(self.observations.space, "observation").reals
+        return [among for among, place in enumerate(reals) if place in places]
 
     def __repr__(self) -> str:
         return f"<Policy: {self.origin.agent} after {self.origin.steps:,} steps on {self.origin.env.get('name')}>"
@@ -161,7 +170,7 @@ class Policy:
                 gap = Gap(state, gap.ease + AFTER_GAP, recovery.plain(actions.decode(self._previous[1]), actions))
         spare = gap.last if rule.source == HOLD else rule.value
         if rule.source == FALLBACK and fallback is not None:
-            spare = np.where(np.isfinite(fallback), fallback, spare)
+            spare = np.asarray(rule.bounded(np.where(np.isfinite(fallback), fallback, spare)))
         member = actions.nearest(spare, None if action_mask is None else actions.action_mask(action_mask))
         last = recovery.plain(member, actions) if rule.is_applied else gap.last
         self._gap = Gap(None if gap.state is None else rule.coasted(gap.state, last), gap.ease, last)
@@ -180,17 +189,23 @@ class Policy:
     def on_fault(self, given: Any) -> None:
         if given is not None and (self.mask_from or self.usual_masks is not None):
             raise UpslopeError("A policy that was trained with masks gives the first allowed action on a fault.")
-        self._on_fault = recovery.checked_on_fault(given, self.actions)
+        chosen = recovery.checked_on_fault(given, self.actions)
+        if isinstance(chosen, np.ndarray) and not np.allclose(self._recovery.bounded(chosen), chosen):
+            raise UpslopeError(f"on_fault is {given!r}, which is outside the limits that the policy was trained with.")
+        self._on_fault = chosen
 
     @property
     def has_fallback(self) -> bool:
         return isinstance(self._on_fault, str) and self._on_fault == FALLBACK
 
+    @functools.cached_property
+    def _own_signals(self) -> Signals:
+        return Signals.of(self.observation_space, "observation", self.origin.env.get("signals", {}).get("observation"))
+
     @property
     def _readings(self) -> list[Signal]:
         """The real ones."""
-        names = self.origin.env.get("signals", {}).get("observation")
-        return [signal for signal in Signals.of(self.observation_space, "observation", names) if signal.real]
+        return [signal for signal in self._own_signals if signal.real]
 
     @property
     def trained_ranges(self) -> dict[str, tuple[float, float]]:
@@ -320,7 +335,7 @@ class Policy:
                 f"This policy {role}, and files hold no code. Open it with upslope.load(path, baseline=pid), or give "
                 f"--baseline."
             )
-        if self._on_fault is None:
+        if self.is_correction and np.isfinite(self._own_signals.values(obs)).all():
             return obs, flat_action(self.baseline, obs, self.actions)
         return obs, recovery.plain(self.baseline(obs), self.actions)  # given a faulty reading, it may answer anything
 

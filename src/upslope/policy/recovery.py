@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upslope.common.arrays import Array, NumpyArray, library, row
+from upslope.common.arrays import Array, NumpyArray, clip, library, row
 from upslope.errors import UpslopeError
 from upslope.nn.actuation import Actuation
 from upslope.policy.controllers import legal_action
@@ -34,14 +34,16 @@ class Recovery(NamedTuple):
     source: str | None  # of the action on a fault: HOLD, FALLBACK, or None for `value`
     value: NumpyArray  # a plain action, which also serves where the source has none
     is_applied: bool  # whether that action can be taken to reach the plant; by default, the caller decides
+    bounds: NumpyArray | None  # [least and most, plain actions], if they are narrower than the space
 
     @classmethod
     def of(cls, filters: Filters | None, actions: Actions, actuation: Actuation | None, on_fault: OnFault) -> Recovery:
         """By default, a policy whose actions have a bound keeps to it."""
         is_correction = actuation is not None and actuation.residual is not None
-        value = np.zeros(actions.size, np.float32)
+        value, bounds = on_fault if isinstance(on_fault, np.ndarray) else np.zeros(actions.size, np.float32), None
         if actuation and actuation.bounds is not None:
-            value = np.clip(value, *(actions.centres + actions.half_ranges * actuation.bounds)).astype(np.float32)
+            bounds = np.asarray(actions.centres + actions.half_ranges * actuation.bounds, np.float32)
+            value = np.clip(value, *bounds)
         if on_fault is None and actuation:
             on_fault = FALLBACK if is_correction else None if actuation.rate_limit is None else HOLD
         return cls(
@@ -49,8 +51,9 @@ class Recovery(NamedTuple):
             actions,
             eases=bool(filters) and not actions.choices and not is_correction,
             source=on_fault if isinstance(on_fault, str) else None,
-            value=on_fault if isinstance(on_fault, np.ndarray) else value,
+            value=value,
             is_applied=on_fault is not None,
+            bounds=bounds,
         )
 
     @property
@@ -67,7 +70,10 @@ class Recovery(NamedTuple):
 
     def eased(self, output: Array, ease: Array, last: Array) -> Array:
         share = library(ease).minimum(ease, 1.0)
-        return share * self.as_agents(last) + (1 - share) * output
+        return share * self.as_agents(self.bounded(last)) + (1 - share) * output
+
+    def bounded(self, plain: Array) -> Array:
+        return plain if self.bounds is None else clip(plain, row(self.bounds[0], plain), row(self.bounds[1], plain))
 
     def faded(self, ease: Array) -> Array:
         xp = library(ease)

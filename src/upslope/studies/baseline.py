@@ -13,7 +13,7 @@ def baseline_results(baseline: Controller, entries: list[Entry], seeds: list[int
         raise UpslopeError(f"With a baseline, no agent may have the label {BASELINE!r}.")
     results = []
     for entry in {entry.env: entry for entry in entries}.values():
-        with entry.source.opened() as env:
+        with entry.source.varying(entry.plan.vary).opened() as env:
             for seed in seeds:
                 found = score(baseline, env, episodes, seed)
                 curve = [(steps, 0.0, found.mean) for steps in (0, entry.plan.steps)]

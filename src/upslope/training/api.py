@@ -254,7 +254,10 @@ def resumed_trainer(
     if past.source and (env is None or env == past.source.given) and not env_args:
         source = past.source
     else:
-        source = Source.reopen(env, env_args, past.policy.origin.env).varying(plan.vary)
+        source = Source.reopen(env, env_args, past.policy.origin.env)
+        if source.instance is not None:  # such as the real plant, after a simulator that varied
+            plan = dataclasses.replace(plan, vary=None)
+        source = source.varying(plan.vary)
         past.close()
     if baseline is None and not past.baseline:
         baseline = advised_baseline(source)

@@ -3,6 +3,8 @@
 A thread would not do: it would hold the interpreter for milliseconds at a time, as it compiles or saves.
 """
 
+import atexit
+import copy
 import gc
 import multiprocessing
 import os
@@ -23,7 +25,7 @@ from upslope.errors import UpslopeError
 from upslope.policy.policy import Policy
 from upslope.training.drivers import state
 from upslope.training.drivers.collector import Collector
-from upslope.training.drivers.supervisor import Supervisor
+from upslope.training.drivers.supervisor import MEASURE_EVERY, Supervisor
 from upslope.training.loop import Learner, Opening, Step
 from upslope.training.run import Run
 
@@ -47,6 +49,7 @@ class RemoteLearner:
     """As `Learner`. Steps queue up while it is busy, and none is dropped."""
 
     device_name = device.CPU  # for acting
+    supervisor: Supervisor | None
 
     def __init__(self, opening: Opening) -> None:
         context = multiprocessing.get_context("spawn")
@@ -58,10 +61,12 @@ class RemoteLearner:
             self._process.start()
         self._outbox, self._answers = queue.SimpleQueue[Any](), queue.SimpleQueue[Any]()
         self._error: Exception | None = None
-        self._reached = False
+        self._reached, self.supervisor = False, None
+        # A script may end without closing, and the process would then be waited for without end.
+        atexit.register(self._leave)
         threading.Thread(target=self._send, daemon=True).start()
         threading.Thread(target=self._receive, daemon=True).start()
-        self.plan, self.task, steps, behaviour, notes = self._answer()
+        self.plan, self.task, steps, behaviour, notes = self._answer("ready")
         agent, seed = self.plan.agent, self.plan.seed
         blank = state.initial(agent, self.task._replace(steps=agent.horizon), seed)  # so that any buffer is small
         with device.on():
@@ -71,7 +76,7 @@ class RemoteLearner:
         self.supervisor = Supervisor(self.task, seed, in_background=True) if self.plan.supervised else None
         if self.supervisor:
             self.supervisor.notes = notes
-        self._has_sent_datum = False
+        self._has_sent_datum, self._asked = False, 0
         gc.freeze()  # a full collection would take tens of milliseconds, over all that JAX has imported
 
     @property
@@ -79,8 +84,9 @@ class RemoteLearner:
         return self._reached or self.collector.steps >= self.plan.steps
 
     def policy(self) -> Policy:
-        self._outbox.put(("policy",))
-        return self._answer()
+        self._asked += 1
+        self._outbox.put(("policy", self._asked))
+        return self._answer(f"policy {self._asked}")
 
     def keep(self, step: Step, kept: Callable[[], None]) -> None:
         if self._error:
@@ -91,24 +97,37 @@ class RemoteLearner:
         self.collector.keep(step.applied, step.action, step.noise_state, step.outcome)
         self._outbox.put(("step", step, self.collector.overruled))
         self.collector.overruled = 0
+        if self.supervisor and self.supervisor.notes.steps % MEASURE_EVERY == MEASURE_EVERY // 2:
+            self._outbox.put(("notes", copy.deepcopy(self.supervisor.notes)))
         kept()
 
     def close(self, error: BaseException | None = None) -> Run | None:
         """It waits until every step has been learnt from, and saved."""
-        gc.unfreeze()
-        self._outbox.put(("close", self.supervisor and self.supervisor.notes))
         try:
-            return None if error and error is self._error else self._answer()
+            self._ask_to_close()
+            return None if error and error is self._error else self._answer("run")
         finally:
-            self._outbox.put(None)
-            self._process.join()
+            self._leave()
 
-    def _answer(self) -> Any:
-        answer = self._error or self._answers.get()
-        if isinstance(answer, Exception):
-            self._outbox.put(None)
-            raise answer
-        return answer
+    def _ask_to_close(self) -> None:
+        if self.supervisor:
+            self._outbox.put(("notes", self.supervisor.notes))
+        self._outbox.put(("close",))
+
+    def _leave(self) -> None:
+        gc.unfreeze()
+        atexit.unregister(self._leave)
+        self._ask_to_close()
+        self._outbox.put(None)
+        self._process.join()
+
+    def _answer(self, wanted: str) -> Any:
+        """Any earlier one is to a question that Ctrl-C cut short."""
+        while not (self._error and self._answers.empty()):
+            kind, content = self._answers.get()
+            if kind == wanted:
+                return content
+        raise self._error
 
     def _send(self) -> None:
         with suppress(OSError):  # the other thread reports it
@@ -125,9 +144,9 @@ class RemoteLearner:
                 behaviour, self._reached = content
                 self.collector.adopt(behaviour)
                 continue
-            self._answers.put(content)
             if kind == "error":
                 self._error = content
+            self._answers.put((kind, content))
             if kind == "run":
                 return
 
@@ -153,13 +172,16 @@ def _serve(learner: Learner, receive: Callable[[], Any], send: Callable[[str, An
     collector, supervisor = learner.collector, learner.supervisor
     try:
         send(
-            "answer",
+            "ready",
             (learner.plan, learner.task, collector.steps, collector.behaviour, supervisor and supervisor.notes),
         )
         while (message := receive())[0] != "close":
             match message:
-                case "policy", *_:
-                    send("answer", learner.policy())
+                case "policy", number:
+                    send(f"policy {number}", learner.policy())
+                case "notes", notes if supervisor:
+                    supervisor.notes = notes
+                    collector.take_note(supervisor)
                 case "datum", datum:
                     learner.task.observations.measure_from(datum)
                 case "step", step, overruled if not learner.finished:
@@ -170,8 +192,6 @@ def _serve(learner: Learner, receive: Callable[[], Any], send: Callable[[str, An
                     learner.trainer.attend()
                     if learns or learner.finished:
                         send("behaviour", (collector.behaviour, learner.finished))
-        if supervisor:
-            supervisor.notes = message[1]
     except EOFError, ConnectionError:  # the loop was killed, but what it sent is still saved
         learner.close()
         return

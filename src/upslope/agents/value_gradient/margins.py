@@ -58,7 +58,7 @@ class Margins(NamedTuple):
         any has been. Few real stretches come near, and those would not show the worst that can happen there."""
         turn = np.arange(real.shape[1]) % 4
         for found, wanted in layout.filters.tracked if layout.filters else ():
-            set_points, has_limit = layout.newest(real)[..., wanted], abs(self.limits[:, found]) < NO_LIMIT
+            set_points, has_limit = layout.newest(real)[..., wanted], jnp.abs(self.limits[:, found]) < NO_LIMIT
             is_high = has_limit[1] & (~has_limit[0] | (turn == 0))
             shift = jnp.where(
                 is_high, self.seen[1, wanted] - set_points.max(0), self.seen[0, wanted] - set_points.min(0)

@@ -14,7 +14,7 @@ import gymnasium
 
 from upslope.common import checks
 from upslope.common.signatures import signature
-from upslope.envs.adapters import atari
+from upslope.envs.adapters import atari, masks
 from upslope.envs.loading import arguments, files, naming, varying
 from upslope.envs.loading.identity import Definition
 from upslope.envs.registry import ENTRY_POINT, ENVIRONMENTS, built_in
@@ -231,13 +231,16 @@ class Source:
         varied = varying.parsed("vary", self.vary)
         combinations = varying.some_combinations(varied, MOST_COMPILED)
         first = self.with_args(combinations[0]).make()
-        if is_compiled(first):
+        if is_compiled(first) and not self.is_data_file:
             from upslope.envs.adapters.mixture import Mixture
 
             return Mixture([first, *(self.with_args(one).make() for one in combinations[1:])])
-        if not isinstance(first, gymnasium.Env):
+        if not isinstance(first, gymnasium.Env) or masks.mask_method(first):
             self.close(first)
-            raise UpslopeError(f"vary needs a single gymnasium.Env or upslope.Env, and {self.name} gives neither.")
+            raise UpslopeError(
+                f"vary cannot be used on {self.name}. It needs a single gymnasium.Env or upslope.Env, and not a log or "
+                f"an MDP. Any action mask must be in the info or the observation."
+            )
         return varying.VariedEnv(first, lambda arguments: self.with_args(arguments).make(), varied)
 
     def make(self) -> Any:

@@ -119,6 +119,8 @@ class Step:
         elif recovery.source == HOLD:
             value = f"memory->has_last ? memory->last[i] : {value}"
         code.each(size, f"{code.buffer('plain', size)}[i] = {value}")
+        if recovery.source == FALLBACK and recovery.bounds is not None:
+            self.print(recovery.bounded(self.trace.output), "plain", output="plain")
 
     def actuate(self, actuation: Actuation, output: str) -> str:
         code, size, trace = self.code, self.actions.size, ActuationTrace.of(actuation, self.actions)

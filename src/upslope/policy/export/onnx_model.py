@@ -10,7 +10,7 @@ from gymnasium import spaces
 from onnx import ModelProto, helper
 
 from upslope.common.arrays import NumpyArray
-from upslope.nn.symbolic import as_operand
+from upslope.nn.symbolic import Symbol, as_operand
 from upslope.policy.export.exported import ActuationTrace, Exported, MemoryTrace, RecoveryTrace, finite_bounds
 from upslope.policy.export.onnx_graph import Graph, Printer, element_type, forward
 from upslope.policy.recovery import AFTER_GAP, FALLBACK, HOLD
@@ -144,7 +144,9 @@ class _Builder:
             if not self.policy.is_correction:
                 self.add_input("baseline_action", np.float32, (self.actions.size,))
             is_finite = graph("Less", graph("Abs", "baseline_action"), math.inf)
-            return graph("Where", is_finite, "baseline_action", recovery.value)
+            given = Symbol.input(self.actions.size)
+            printer = Printer(graph, {given: graph("Where", is_finite, "baseline_action", recovery.value)})
+            return printer.value(as_operand(recovery.bounded(given)))  # type: ignore[arg-type]
         return graph("Add", graph("Mul", graph.cast(valid, np.float32), 0.0), recovery.value)
 
     def spare_scores(self, spare: str) -> Any:

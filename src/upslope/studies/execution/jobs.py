@@ -125,7 +125,7 @@ def perform(job: Job) -> Result:
                     result.capped_steps.append(row["step"])
 
             run = train(source, plan.agent, settings=settings, baseline=baseline, on_metrics=record, progress=False)
-        with source.opened() as env:
+        with source.varying(plan.vary).opened() as env:
             # Fewer episodes, and not shorter ones: another run of the study may be one that learnt to end them.
             allowance = ENDLESS_SHARE * plan.steps if seems_endless(run.policy, env) else math.inf
             found = score(run.policy, env, job.episodes, job.seed, allowance=allowance)

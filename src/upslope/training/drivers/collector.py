@@ -164,10 +164,13 @@ class Collector:
         """The action to apply in place of the agent's. It keeps to the same bounds."""
         obs, actuation = np.asarray(self._obs), self._actuation
         action = supervisor.action(baseline_action, np.asarray(self.layout.newest(obs)), int(self._episode_step))
+        self.take_note(supervisor)
+        return action if actuation is None else actuation(obs, actuation.output_for(obs, action))
+
+    def take_note(self, supervisor: Supervisor) -> None:
         if supervisor.notes.waits.any() and not self._knows_dead_times:
             learner, self._knows_dead_times = self.learner, True
             self.learner = learner._replace(agent=self.agent.with_dead_times(learner.agent, supervisor.notes.waits))
-        return action if actuation is None else actuation(obs, actuation.output_for(obs, action))
 
     def keep(self, applied: Array, action: Array, noise_state: Array, outcome: tuple[Any, ...]) -> None:
         """Record a step of every environment, and learn if that completes a rollout."""

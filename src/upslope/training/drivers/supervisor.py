@@ -20,6 +20,7 @@ from upslope.storage.names import stored_as
 
 FIRST_DITHER, LARGEST_DITHER = 0.002, 0.1  # deviations, in half action ranges
 GROWTH = 1.6  # the most that its ceiling grows by, each time that its effect is measured
+UNTRIED = 20.0  # the most that it may be, in deviations of the draws so far
 CORRELATION, FURTHEST = 0.7, 2.0  # of the dither from step to step, and of a fresh draw in deviations
 MEASURE_EVERY, KEPT = 400, 8_000  # steps
 OWN_LAGS, DITHER_LAGS, RESPONSE = 12, 48, 200  # steps, in the model of that effect
@@ -115,12 +116,15 @@ class Supervisor:
         return self._normals[step % MEASURE_EVERY]
 
     def _measure(self, readings: NumpyArray, draws: NumpyArray, ages: NumpyArray) -> None:
-        notes = self.notes
+        notes, rows = self.notes, usable_rows(ages)
+        # What has not been tried has not been measured, however harmless it seems.
+        if len(self._limited) and len(rows) < 1.5 * (OWN_LAGS + DITHER_LAGS * (draws.shape[1] + 1)):
+            return
         for place, (found, wanted) in enumerate(zip(self._limited, self._set_points, strict=True)):
             # Steps of the set point would otherwise be the largest noise.
             set_point = readings[:, wanted] * (wanted != found)
             inputs = np.column_stack([draws, np.diff(set_point, append=set_point[-1])])
-            response = abs(impulse_responses(readings[:, found] - set_point, inputs, ages)[:, :-1])
+            response = abs(impulse_responses(readings[:, found] - set_point, inputs, ages, rows)[:, :-1])
             notes.effects[place] = np.sqrt((1 - CORRELATION**2) * (response**2).sum())
             notes.peaks[place] = response.sum(1)[: 2 * DITHER_LAGS].argmax() + 1
         if len(ages) == KEPT and not notes.waits.any() and notes.steps % (KEPT // 2) < MEASURE_EVERY:
@@ -128,13 +132,19 @@ class Supervisor:
             notes.waits[:] = hidden_state.sure_waits(
                 hidden_state.find(Steps(*(x[:, None] for x in seen))), draws.shape[1]
             )
-        notes.ceiling[...] = min(LARGEST_DITHER, GROWTH * float(notes.ceiling))
+        notes.ceiling[...] = min(
+            LARGEST_DITHER, GROWTH * float(notes.ceiling), max(FIRST_DITHER, UNTRIED * draws.std())
+        )
 
 
-def impulse_responses(reading: NumpyArray, draws: NumpyArray, ages: NumpyArray) -> NumpyArray:
+def usable_rows(ages: NumpyArray) -> NumpyArray:
+    """Each foretells the reading DITHER_LAGS after it. An episode's first steps follow from what came before it."""
+    settled = np.clip(ages.max() // 4, min(OWN_LAGS, ages.max() // 2), 2 * DITHER_LAGS)
+    return np.flatnonzero(ages[DITHER_LAGS:] >= settled)
+
+
+def impulse_responses(reading: NumpyArray, draws: NumpyArray, ages: NumpyArray, rows: NumpyArray) -> NumpyArray:
     """[steps, actions], within the baseline's loop, by least squares. Noise makes them larger, which errs safely."""
-    # Each row foretells the reading DITHER_LAGS after it. An episode's first steps follow from what came before it.
-    rows = np.flatnonzero(ages[DITHER_LAGS:] >= np.clip(ages.max() // 4, OWN_LAGS, 2 * DITHER_LAGS))
     own = sliding_window_view(reading - reading.mean(), DITHER_LAGS + 1)[rows, -OWN_LAGS - 1 :]
     in_episode = np.arange(DITHER_LAGS, 0, -1) <= ages[DITHER_LAGS:][rows, None]
     drawn = sliding_window_view(draws, DITHER_LAGS, 0)[rows] * in_episode[:, None]
