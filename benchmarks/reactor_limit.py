@@ -1,7 +1,7 @@
 """pcgym's stirred reactor, whose lowest set point would take it past a temperature limit: upslope against an MPC.
 
     pip install pcgym==0.1.8
-    python benchmarks/reactor_limit.py [--seed 0] [--episodes 1000]
+    python benchmarks/reactor_limit.py [--seed 1] [--episodes 1000]
 
 The MPC has the true model, the true state and the set points to come. It keeps as far from the limit as it must for
 none of the same episodes' noisy readings to cross it, which it is told in hindsight.
@@ -118,7 +118,7 @@ def mpc(episodes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--episodes", type=int, default=1_000)
     options, began = parser.parse_args(), time.perf_counter()
     given = {"track": {"concentration": "wanted"}, "limits": {"temperature": (None, LIMIT)}}

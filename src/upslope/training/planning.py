@@ -15,7 +15,7 @@ from upslope.training.settings import recipes
 from upslope.training.settings.plan import AgentChoice, Plan, make_plan
 
 # For svg, whose policy never shows on the plant what its model has got wrong, nor where its own actions lead.
-UNTRIED = {"gain_margin": 0.7, "lookahead": 192, "memory": 32, "uses_dead_time": True}
+UNTRIED = {"gain_margin": 1.0, "lookahead": 192, "memory": 32, "uses_dead_time": True}
 VARIED_GAIN, FEWEST_DELAYS, MOST_DELAYS = 0.5, 1, 8
 
 

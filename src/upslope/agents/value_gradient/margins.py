@@ -20,7 +20,7 @@ from upslope.storage.names import stored_as
 PRICE = 50.0  # typical rewards a step, for each deviation of a reading by which it is past the margin
 SOFTNESS = 0.01  # deviations over which that price sets in
 WIDENING, NARROWING = 0.03, 0.01  # how fast an overrun follows larger and smaller ones
-SAFETY = 1.7  # a margin, in usual overruns
+SAFETY = 1.9  # a margin, in usual overruns
 WIDEST = 0.5  # deviations
 UNTRUSTED = 0.75  # the share of the room between a limit and all experience that is left alone, as no model knows it
 TAKING_OVER = 0.3  # the first share of a rollout, which another controller's actions may have doomed
