@@ -1,6 +1,6 @@
 """Learning from a PID beside a limit. Every step that any copy of the plant takes in `train` is checked for a crossing.
 
-python benchmarks/limits.py [PLANT...] [--seeds 5 6 7 8 9]
+python benchmarks/limits.py [PLANT...] [--seeds 20 21 22 23 24]
 """
 
 import argparse
@@ -40,7 +40,7 @@ def measure(plant, seed, **settings):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("plants", nargs="*", help="all, by default")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5, 10))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(20, 25))
     options = parser.parse_args()
     print("| Plant | Seed | Time | Crossings | Least room | Error | Least room after (PID) | Verdict |")
     print("|---" * 8 + "|")

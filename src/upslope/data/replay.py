@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from upslope.common import machine
-from upslope.common.arrays import Array, Scalar, ceil_div
+from upslope.common.arrays import Array, NumpyArray, Scalar, ceil_div
 from upslope.data.priorities import Priorities
 from upslope.data.transition import GAP, Transition
 from upslope.data.units.rewards import RewardScale
@@ -104,13 +104,19 @@ class Replay(NamedTuple):
         largest = (largest_capacity + self.layout.history) * num_envs
         return self._replace(priorities=Priorities.empty(length * num_envs, largest))
 
-    def stretches(self, bits: Array, length: int) -> Transition:
-        """[length, samples] of successive steps, one sample for each random word. It needs a history of 1."""
+    def stretches(self, bits: Array, length: int, opening: NumpyArray | None = None) -> Transition:
+        """[length, samples] of successive steps, one sample for each random word. It needs a history of 1.
+
+        Those that are flagged as `opening` go back to where their episode began.
+        """
         size, num_envs = self.rows.reward.shape
         kept = jnp.minimum(self.written, size - 1)
         start, env = jnp.divmod(
             (bits % ((kept - length + 1) * num_envs).astype(jnp.uint32)).astype(jnp.int32), num_envs
         )
+        if opening is not None:
+            age = jnp.asarray(self.rows.episode_step)[(self.written - kept + start) % size, env]
+            start = jnp.where(opening, jnp.maximum(start - jnp.maximum(age, 0), 0), start)
         rows = (self.written - kept + start[None] + np.arange(length, dtype=np.int32)[:, None]) % size
         return jax.tree.map(lambda x: jnp.asarray(x)[rows, env[None]], self.rows)
 

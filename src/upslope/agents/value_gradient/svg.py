@@ -160,7 +160,12 @@ class SVG(ValueGradientAgent):
 
     def _improve(self, state: State, step: Array, key: jax.Array) -> State:
         bits = jax.random.bits(key, (STRETCHES, 1 + state.units.layout.reals), jnp.uint32)
-        real, (shifts, _) = state.model.replay.stretches(bits[:, 0], self.lookahead), uniform_and_normal(bits[:, 1:])
+        # A start from cold is often the largest step that a plant takes, and yet rare among stretches. So those that
+        # rehearse a limit at a high gain begin with one.
+        number = np.arange(STRETCHES)
+        opening = (number % 2 == 0) & (number >= STRETCHES // 2) if state.margins else None
+        real = state.model.replay.stretches(bits[:, 0], self.lookahead, opening)
+        shifts, _ = uniform_and_normal(bits[:, 1:])
         gains = jnp.geomspace(1 / (1 + jnp.minimum(self.gain_margin, WEAKEST)), 1 + self.gain_margin, STRETCHES)[
             :, None
         ]
