@@ -1,7 +1,7 @@
 """pcgym's stirred reactor, whose lowest set point would take it past a temperature limit: upslope against an MPC.
 
     pip install pcgym==0.1.8
-    python benchmarks/reactor_limit.py [--seed 1] [--episodes 1000]
+    python benchmarks/reactor_limit.py [--seeds 15 16 17 18 19] [--episodes 1000]
 
 The MPC has the true model, the true state and the set points to come. It keeps as far from the limit as it must for
 none of the same episodes' noisy readings to cross it, which it is told in hindsight.
@@ -45,13 +45,17 @@ class Reactor(gymnasium.Wrapper):
 
     def __init__(self):
         super().__init__(pcgym.make_env(REACTOR))
+        # pcgym draws from NumPy's global generator. Shared, each evaluation would make training's noise repeat.
+        self.noise = np.random.MT19937()
 
     def reset(self, *, seed=None, options=None):
         if seed is not None:
-            np.random.seed(seed % 2**32)
+            self.noise = np.random.MT19937(seed)
+        np.random.set_bit_generator(self.noise)
         return self.env.reset()
 
     def step(self, action):
+        np.random.set_bit_generator(self.noise)
         obs, reward, ended, _, info = self.env.step(action.astype(float))
         return obs, reward, False, ended, info
 
@@ -118,16 +122,17 @@ def mpc(episodes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(15, 20))
     parser.add_argument("--episodes", type=int, default=1_000)
-    options, began = parser.parse_args(), time.perf_counter()
+    options = parser.parse_args()
+    best, margin = mpc(options.episodes)
+    print(f"The MPC keeps {margin:.2f} K from the limit, and costs {best:.4g}.")
     given = {"track": {"concentration": "wanted"}, "limits": {"temperature": (None, LIMIT)}}
-    run = upslope.train(Reactor, seed=options.seed, progress=False, **given)
-    seconds = time.perf_counter() - began
-    (cost, peaks), (best, margin) = played(run.policy, options.episodes), mpc(options.episodes)
-    print(f"{run.agent.name}, in {seconds:.0f} s: cost {cost:.4g}, highest reading {peaks.max():.2f} K, ", end="")
-    print(f"crossings in {(peaks > LIMIT).sum()} of {options.episodes:,} episodes")
-    print(f"MPC, {margin:.2f} K from the limit: cost {best:.4g}. upslope's is {cost / best:.3f} times that.")
+    for seed in options.seeds:
+        run = upslope.train(Reactor, seed=seed, progress=False, **given)
+        cost, peaks = played(run.policy, options.episodes)
+        print(f"Seed {seed}: {run.agent.name}, in {run.seconds:.0f} s, costs {cost / best:.3f} times that. ", end="")
+        print(f"Highest reading {peaks.max():.2f} K, crossings in {(peaks > LIMIT).sum()} episodes.", flush=True)
 
 
 if __name__ == "__main__":

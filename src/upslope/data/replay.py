@@ -104,13 +104,18 @@ class Replay(NamedTuple):
         largest = (largest_capacity + self.layout.history) * num_envs
         return self._replace(priorities=Priorities.empty(length * num_envs, largest))
 
-    def stretches(self, bits: Array, length: int, opening: NumpyArray | None = None) -> Transition:
+    def stretches(
+        self, bits: Array, length: int, opening: NumpyArray | None = None, newest: Array | None = None
+    ) -> Transition:
         """[length, samples] of successive steps, one sample for each random word. It needs a history of 1.
 
-        Those that are flagged as `opening` go back to where their episode began.
+        Those that are flagged as `opening` go back to where their episode began. `newest` is the share of the steps
+        to draw from, if not all.
         """
         size, num_envs = self.rows.reward.shape
         kept = jnp.minimum(self.written, size - 1)
+        if newest is not None:
+            kept = jnp.maximum((kept * newest).astype(jnp.int32), length)
         start, env = jnp.divmod(
             (bits % ((kept - length + 1) * num_envs).astype(jnp.uint32)).astype(jnp.int32), num_envs
         )

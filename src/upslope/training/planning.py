@@ -15,7 +15,9 @@ from upslope.training.settings import recipes
 from upslope.training.settings.plan import AgentChoice, Plan, make_plan
 
 # For svg, whose policy never shows on the plant what its model has got wrong, nor where its own actions lead.
-UNTRIED = {"gain_margin": 1.0, "lookahead": 192, "memory": 32, "uses_dead_time": True}
+UNTRIED = {"gain_margin": 1.0, "lookahead": 192, "memory": 32, "uses_dead_time": True, "doubts_rewards": True}
+# Where its policy does drive the plant, the margin at a limit need allow for little but noise.
+TRIED_AT_LIMITS = {"gain_margin": 0.1, "smoothing": 0.01, "hugs_limits": True}
 VARIED_GAIN, FEWEST_DELAYS, MOST_DELAYS = 0.5, 1, 8
 
 
@@ -35,11 +37,10 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
     plan = make_plan(agent, settings)
     if advice.for_apg and plan.agent.name == "apg" and not isinstance(chosen, Agent):
         plan = make_plan(agent, advice.for_apg | settings)
+    is_external = isinstance(builder.source.instance, ExternalEnv)
     if plan.agent.name == "svg" and not isinstance(chosen, Agent):
-        plan = make_plan(
-            agent, (_for_varying(plan.vary) if plan.vary else {}) | (UNTRIED if plan.supervised else {}) | settings
-        )
-    elif chosen is None and isinstance(builder.source.instance, ExternalEnv) and choosing.suits_svg(builder, given):
+        plan = make_plan(agent, _for_svg(plan, _limits_a_reading(builder, given) and not is_external) | settings)
+    elif chosen is None and is_external and choosing.suits_svg(builder, given):
         builder.if_overruled = make_plan("svg", UNTRIED | given)
     if not isinstance(chosen, Agent) and "discount" in plan.agent.settings() and _is_mdp(builder.first):
         plan = make_plan(agent, {"discount": builder.first.discount} | settings)
@@ -55,6 +56,11 @@ def planned(builder: RunBuilder, agent: AgentChoice, given: dict[str, Any]) -> t
     return plan, f"{heading}." + (f" The model is in doubt. {doubt}" if doubt else "")
 
 
+def _for_svg(plan: Plan, has_limit: bool) -> dict[str, Any]:
+    varied = _for_varying(plan.vary) if plan.vary else {}
+    return varied | UNTRIED if plan.supervised else varied or (TRIED_AT_LIMITS if has_limit else {})
+
+
 def _for_varying(vary: tuple[str, ...]) -> dict[str, Any]:
     """svg has one model, of the middling plant. Any whole number that varies may be a dead time, in steps."""
     whole = [one.values for one in varying.parsed("vary", vary) if all(type(value) is int for value in one.values)]
@@ -65,12 +71,18 @@ def _for_varying(vary: tuple[str, ...]) -> dict[str, Any]:
 def _supervision(builder: RunBuilder, given: Mapping[str, Any]) -> dict[str, Any]:
     """With a baseline and a limit on a reading, the policy is not let loose on the plant, not even to be evaluated."""
     supervised = given.get("supervised")
-    if supervised is None and builder.start and builder.start.imitates and given.get("limits"):
-        about = Description.of(builder.first)
-        supervised = bool(Limits.of(check_limits("limits", given["limits"]), about.readings, about.actions).on_readings)
+    if supervised is None and builder.start and builder.start.imitates:
+        supervised = _limits_a_reading(builder, given)
     if not supervised:
         return {}
     return {"supervised": True} | ({} if builder.eval_source else {"eval_every": 0})
+
+
+def _limits_a_reading(builder: RunBuilder, given: Mapping[str, Any]) -> bool:
+    if not given.get("limits"):
+        return False
+    about = Description.of(builder.first)
+    return bool(Limits.of(check_limits("limits", given["limits"]), about.readings, about.actions).on_readings)
 
 
 def _recipe(source: Source, agent: str | None, given: Mapping[str, Any]) -> dict[str, Any]:

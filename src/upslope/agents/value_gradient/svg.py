@@ -16,6 +16,7 @@ from upslope.agents.base import Task
 from upslope.agents.off_policy import phases
 from upslope.agents.settings import annealed, by_task, new_default, setting
 from upslope.agents.value_gradient.base import State, ValueGradientAgent
+from upslope.agents.value_gradient.margins import Margins
 from upslope.agents.value_gradient.plant_model import PlantModel, changes_in, with_other_set_points
 from upslope.common import checks
 from upslope.common.arrays import Array, NumpyArray, Tree, ceil_div, clip, row
@@ -79,6 +80,8 @@ class SVG(ValueGradientAgent):
     gain_margin: float = setting(0.25, checks.number(0, 3), "The share by which the model's gain may be out")
     delay_margin: int = setting(0, checks.whole(0, 100), "The steps by which its dead time may be out")
     uses_dead_time: bool = setting(False, checks.flag, "Build into its model any that a supervised run finds")
+    doubts_rewards: bool = setting(False, checks.flag, "Take a foretold reward above any that was seen as a loss")
+    hugs_limits: bool = setting(False, checks.flag, "Trust its model enough to keep only the margin that noise needs")
     warmup: int = setting(2_000, checks.whole(0), "Steps in which only the model learns")
     updates_per_step: float = by_task(
         checks.number(0.001, 10),
@@ -126,7 +129,11 @@ class SVG(ValueGradientAgent):
 
         _, played = jax.lax.scan(advance, real_obs[0], (real._replace(obs=real_obs), real_causes, surprises, noise))
         obs, output, applied, next_obs = played
-        reward = units.rewards.datum + plant.paid(plant.reward.network, units, obs, applied, next_obs)
+        paid = plant.paid(plant.reward.network, units, obs, applied, next_obs)
+        if self.doubts_rewards:
+            # If the plant never overshot, the model would promise more and more for going on in the same direction.
+            paid = jnp.where(real.terminated, paid, units.rewards.best - jnp.abs(units.rewards.best - paid))
+        reward = units.rewards.datum + paid
         return real._replace(obs=obs, action=output, next_obs=next_obs, reward=reward * real.real)
 
     def learn(self, state: State, rollout: Transition, step: Array, key: jax.Array) -> State:
@@ -164,8 +171,11 @@ class SVG(ValueGradientAgent):
         # rehearse a limit at a high gain begin with one.
         number = np.arange(STRETCHES)
         opening = (number % 2 == 0) & (number >= STRETCHES // 2) if state.margins else None
-        real = state.model.replay.stretches(bits[:, 0], self.lookahead, opening)
-        shifts, _ = uniform_and_normal(bits[:, 1:])
+        shifts, newest = uniform_and_normal(bits[:, 1:])[0], None
+        if self.hugs_limits and state.margins:
+            # Far from the real steps, the model's errors would pass for noise. So it ends on those most like its own.
+            shifts, newest = shifts * (1 - state.progress), 1 - state.progress / 2
+        real = state.model.replay.stretches(bits[:, 0], self.lookahead, opening, newest)
         gains = jnp.geomspace(1 / (1 + jnp.minimum(self.gain_margin, WEAKEST)), 1 + self.gain_margin, STRETCHES)[
             :, None
         ]
@@ -202,7 +212,8 @@ class SVG(ValueGradientAgent):
         )
         waits = np.zeros(actions.size, np.float32) if self.uses_dead_time and layout.filters else None
         model = Model(PlantModel.empty(layout, actions.size, rng)._replace(waits=waits), replay, task.actuation)
-        return super().init(task, rng)._replace(model=model)
+        margins = None if task.limits is None else Margins.empty(layout.reals, self.hugs_limits)
+        return super().init(task, rng)._replace(model=model, margins=margins)
 
     def with_dead_times(self, state: State, waits: NumpyArray) -> State:
         if state.model.plant.waits is None or not (filters := state.units.layout.filters):

@@ -24,6 +24,7 @@ def in_use(plan: Plan, task: Task) -> dict[str, Any]:
         ("priority_power", "correction", "correction_steps"): settings.get("prioritised"),
         ("target_entropy",): settings.get("learn_temperature"),
         ("natural", "critic_rate"): settings.get("compatible", True),
+        ("hugs_limits",): task.limits is not None,
         ("eval_episodes",): plan.eval_every,
         ("workers",): plan.workers,
     }
