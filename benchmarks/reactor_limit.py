@@ -9,7 +9,6 @@ none of the same episodes' noisy readings to cross it, which it is told in hinds
 
 import argparse
 import functools
-import time
 
 import gymnasium
 import numpy as np

@@ -21,6 +21,8 @@ TILES = {"kind": "train", "agent": "copdac-q", "env": "upslope/SwingPendulum-v0"
 DQN = {**SMALL, "agent": "dqn", "env": "CartPole-v1", "batch": 32, "every": 4, "horizon": 128, "steps": 100_000}
 PPO = {"kind": "train", "agent": "ppo", "env": "CartPole-v1", "seconds": 3, "horizon": 2048, "steps": 102_400}
 PONG = {**DQN, "env": "ALE/Pong-v5", "hidden": 512, "horizon": 32, "steps": 2_560, "seconds": 8}
+TAXI = {"kind": "train", "agent": "q-learning", "env": "Taxi-v4", "steps": 100_000, "seconds": 3}
+CSV = {"kind": "read"}
 START = {**PENDULUM, "kind": "start"}
 MDP, SOLVERS = {"kind": "solve"}, ("QuantEcon", "mdpsolver")
 
@@ -90,10 +92,11 @@ ROWS = [
         "11b",
         "The same, on Gymnasium's Pendulum-v1 for upslope",
         "steps/s",
-        "",
-        (),
-        {**TILES, "env": "Pendulum-v1", "steps": 10_000},
+        "10x",
+        ("MushroomRL",),
+        {**TILES, "env": "Pendulum-v1", "steps": 20_000},
     ),
+    Row("11c", "Q-learning, Taxi-v4, with its action masks", "steps/s", "1x", ("NumPy",), TAXI),
     Row(
         "12",
         "Solve to 1e-6: 100,000 states, 4 actions, 5 random successors",
@@ -103,6 +106,7 @@ ROWS = [
         {**MDP, "problem": "random"},
     ),
     Row("13", "The same, on a slippery 316x316 grid", "ms", "2x", SOLVERS, {**MDP, "problem": "grid"}),
+    Row("13b", "Read and solve row 12's MDP from a CSV file of 2 million rows", "ms", "1x", ("pandas",), CSV),
     Row("14", "One action from a 64x64 policy", "µs", "3x", ("SBX", "SB3"), {**PENDULUM, "kind": "predict"}),
     Row("15a", "`upslope --help`", "s", "0.3 s", (), {"kind": "command", "arguments": ["--help"]}),
     Row("15b", "`upslope list`", "s", "0.3 s", (), {"kind": "command", "arguments": ["list"]}),

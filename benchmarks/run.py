@@ -40,6 +40,8 @@ HOMES |= {"QuantEcon": "mdp", "mdpsolver": "mdp"}
 
 def interpreter(library, peers):
     """The Python that runs `library`, installing it first if need be."""
+    if library not in HOMES:  # a few lines on upslope's own requirements
+        return sys.executable
     home = peers.resolve() / HOMES[library]
     if not (home / "installed").exists():
         print(f"Installing {library} into {home}", file=sys.stderr)
@@ -69,9 +71,9 @@ def measure(python, library, job):
             if job["kind"] == "command":
                 subprocess.run([Path(python).with_name("upslope"), *job["arguments"]], check=True, capture_output=True)
                 return time.time() - began
-            worker = "mdp" if job["kind"] == "solve" else HOMES.get(library, library)
+            worker = {"solve": "mdp", "read": "csv"}.get(job["kind"]) or HOMES.get(library, library.lower())
             figure = ask(python, f"time_{worker}", {**job, "library": library}, cache)
-    return figure - began if job["kind"] == "start" else 1000 * figure if job["kind"] == "solve" else figure
+    return figure - began if job["kind"] == "start" else 1000 * figure if job["kind"] in ("solve", "read") else figure
 
 
 def report(row, ours, peers):

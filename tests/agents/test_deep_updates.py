@@ -6,12 +6,16 @@ import jax
 import numpy as np
 import pytest
 from float64 import gradient
+from scipy.special import softmax
 
 from upslope.agents import registry
 from upslope.agents.base import Task
 from upslope.data.replay import Batch
+from upslope.nn.value_bins import ValueBins
 
 OBS, ACTIONS, HIDDEN, BATCH, RATE, TAU = 3, 2, 5, 6, 0.01, 0.1
+BINS = 11
+VALUES = 10 * np.sinh(np.linspace(-5, 5, BINS))
 
 
 def mlp(weights, x, outputs):
@@ -39,11 +43,16 @@ def expected_update(agent, nets, batch, normal):
     def activate(x):
         return np.maximum(x / np.sqrt(np.mean(x**2, 1, keepdims=True) + 0.01) if agent.layer_norm else x, 0)
 
+    def chances(weights, obs, action):
+        return softmax(float64.mlp(weights, np.hstack([obs, action]), HIDDEN, BINS, activate), 1)
+
     def critic_outputs(weights, count, obs, action):
+        if has_bins:
+            return 10 * np.arcsinh(chances(weights, obs, action) @ VALUES / 10)[None]
         x = np.hstack([obs, action])
         return np.array([float64.mlp(part, x, HIDDEN, 1, activate)[:, 0] for part in np.split(weights, count)])
 
-    count, new = 1 if agent.name == "ddpg" else 2, {}
+    has_bins, count, new = getattr(agent, "bins", 0), 1 if agent.name == "ddpg" else 2, {}
     if agent.name == "sac":
         alpha = agent.temperature * np.exp(nets.log_alpha.params.values[0])
         next_action, log_prob = soft_sample(nets.actor.params.values, batch.next_obs, normal[0])
@@ -57,6 +66,10 @@ def expected_update(agent, nets, batch, normal):
     held = slope(critic_outputs(nets.critics.params.values, count, batch.obs, batch.action))
 
     def critic_loss(w):
+        if has_bins:
+            aside = np.minimum(0.7 * 100 / (BINS - 1) * np.hypot(1, y / 10), VALUES[-1] - abs(y))
+            wanted = [np.interp([y - aside, y + aside], VALUES, one).mean(0) for one in np.eye(BINS)]
+            return -np.mean(batch.weight * (np.transpose(wanted) * np.log(chances(w, batch.obs, batch.action))).sum(1))
         return (
             (batch.weight * ((value(critic_outputs(w, count, batch.obs, batch.action)) - y) / held) ** 2).mean(1).sum()
         )
@@ -96,7 +109,23 @@ def expected_update(agent, nets, batch, normal):
 @pytest.mark.parametrize("normalise", [False, True], ids=["published", "default"])
 @pytest.mark.parametrize("name", ["ddpg", "td3", "sac"])
 def test_updates_match_float64(name, normalise):
-    own = {"td3": {"target_noise": 0.6}, "sac": {"temperature": 0.7}}.get(name, {})
+    require_float64(name, normalise, {"td3": {"target_noise": 0.6}, "sac": {"temperature": 0.7}}.get(name, {}))
+
+
+def test_an_update_with_bins_matches_float64():
+    require_float64("sac", True, {"temperature": 0.7, "bins": BINS, "critics": 1}, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("largest", [0, 1e6])
+def test_the_bins_that_a_critic_is_taught_have_the_targets_mean(largest):
+    bins = ValueBins.of(61, np.float32(largest))
+    targets = np.float32([0, 0.003, -0.9, 1, 57, -699, 740, largest, -2 * largest])
+    wanted = 1 / 61 - np.array(jax.grad(lambda x: bins.cross_entropy(x, targets).sum())(np.zeros((9, 61), "f4")))
+    np.testing.assert_allclose(wanted.sum(1), 1, atol=1e-6)
+    np.testing.assert_allclose(np.where(wanted > 1e-6, wanted, 0) @ bins.values, targets, rtol=1e-4, atol=1e-4)
+
+
+def require_float64(name, normalise, own, tolerance=2e-6):
     own |= {"actor_delay": 1, "layer_norm": False} if name == "sac" and not normalise else {}
     agent = registry.agent_class(name)(hidden=HIDDEN, learning_rate=RATE, target_rate=TAU, normalise=normalise, **own)
     box, rng = gymnasium.spaces.Box, np.random.default_rng(0)
@@ -123,5 +152,5 @@ def test_updates_match_float64(name, normalise):
         for field, weights in expected.items():
             found = getattr(nets, field)
             np.testing.assert_allclose(
-                getattr(found, "params", found).values, weights, rtol=2e-6, atol=2e-6, err_msg=field
+                getattr(found, "params", found).values, weights, rtol=tolerance, atol=tolerance, err_msg=field
             )

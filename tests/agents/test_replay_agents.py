@@ -132,7 +132,7 @@ def test_updates_per_step_is_exact(rate, updates):
 )
 def test_layer_norm_picks_the_critics_layers(layer_norm, layers):
     heads = train(probe("python"), small("sac", hidden=(4, 4), layer_norm=layer_norm), stop_at=0).policy.heads
-    assert " ".join(type(layer).__name__ for layer in heads.q) == f"Dense {layers} Dense Expand Scale"
+    assert " ".join(type(layer).__name__ for layer in heads.q) == f"Dense {layers} Dense Expectation Scale"
     assert "Norm" not in [type(layer).__name__ for layer in heads.action]
 
 

@@ -122,7 +122,8 @@ def test_every_layer_is_covered_and_scores_keep_their_values(exported, tmp_path)
     assert_follows(exported(policy, tmp_path), policy, samples(UNIT, 50))
     cases = [policy, *map(case, ("table", "nested with history", "history", "hashed tiles")), image_policy("atari")]
     cases += [pid(), controller()]  # whose exports test_filters.py and test_guards.py run
-    assert all(any(f"{name}(" in repr(one.network) for one in cases) for name in layers.LAYERS)
+    exportable = layers.LAYERS.keys() - {"Expectation"}  # which is only ever in a critic
+    assert all(any(f"{name}(" in repr(one.network) for one in cases) for name in exportable)
 
 
 @both_formats

@@ -30,6 +30,7 @@ from upslope.studies.code.bundle import EnvBundle
 from upslope.studies.code.copier import Copier
 from upslope.studies.code.fingerprint import Fingerprint
 from upslope.studies.entries import entries
+from upslope.studies.saving import format_one as format_one_study
 from upslope.studies.saving import format_one_digest
 from upslope.studies.saving.identity import Identity, changed_settings
 from upslope.studies.saving.study_folder import StudyFolder
@@ -365,7 +366,7 @@ def test_a_format_one_study_that_may_differ_is_left_as_it_is(folder, changes, me
 
 def test_a_format_one_study_from_before_sac_had_an_actor_delay_is_recognised():
     then = upslope.SAC(batch_size=64, layer_norm=False, target_rate=0.01, actor_delay=1)
-    [entry] = entries("Pendulum-v1", then, 2000, None, None)
+    [entry] = map(format_one_study.as_then, entries("Pendulum-v1", then, 2000, None, None))
     stored = json.loads((Path(__file__).parent / "format-1" / "sac.json").read_text())
     assert not changed_settings(entry, stored)
     assert format_one_digest.Digest(entry.plan, settings=stored).text == "ec7d98e1db97740070cc"

@@ -133,6 +133,22 @@ def test_numbered_states_keep_their_order(read):
     assert read(HEADER + "10,1,2,1,0\n2,0,0,1,0\n").states == [0, 2, 10]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "labels"),
+    [
+        ("1", "2", [1, 2]),
+        ("01", "1", ["01", "1"]),
+        ("+1", "1", ["+1", "1"]),
+        ("1.50", "1.5", ["1.50", "1.5"]),
+        ("True", "true", ["True", "true"]),
+    ],
+)
+@pytest.mark.parametrize("blank", ["", "\n"], ids=["plain", "with a blank line"])
+def test_labels_that_look_like_numbers_keep_their_spelling(read, first, second, labels, blank):
+    mdp = read(f"{HEADER}{first},0,{second},1.0,0.5\n{blank}{second},0,{first},1.0,2\n")
+    assert (mdp.states, mdp.rewards.tolist()) == (labels, [[0.5], [2]])
+
+
 def test_a_file_is_an_environment_by_its_name():
     env = upslope.make(str(EXAMPLE), discount=0.5)
     assert (env.observation_space.n, env.discount) == (5, 0.5)

@@ -44,6 +44,8 @@ assert used == {0}, used
 used.clear()
 train(CompiledChore, settings={"device": "cpu:2"})
 assert used == {2}, used
+upslope.train_many(CompiledChore(length=2), [(upslope.QLearning(), 0)], steps=64, evaluations=2, device="cpu:2")
+assert used == {2}, used
 assert jax.numpy.zeros(1).devices() == {jax.devices()[1]}
 """
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from probes import same_state, small, stored, train
+from probes import same_state, stored, train
 from training.test_baseline import PI, TRACK, Tank
 
 import upslope

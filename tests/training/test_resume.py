@@ -32,7 +32,7 @@ def test_a_run_resumed_in_a_new_process_is_identical(env, tmp_path):
 def test_extending_a_run_grows_its_buffer_and_equals_the_longer_run(monkeypatch):
     env = probe("python", penalty=1, spread=1)
     with monkeypatch.context() as patch:
-        patch.setattr("upslope.agents.off_policy.base.SMALLEST_BUFFER_NUMBERS", 0)
+        patch.setattr("upslope.agents.off_policy.base.BUFFER_NUMBERS", ())
         short = train(env, steps=1000)
     assert same_state(upslope.resume(short, steps=2000, replay_episode=True, progress=False), train(env))
 

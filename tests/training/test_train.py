@@ -161,19 +161,28 @@ def test_a_name_takes_the_recipe_and_an_object_is_used_as_given(capsys, tmp_path
     assert upslope.train("Pendulum-v1", stop_at=0).plan.steps == recipe["steps"]
     assert "with its recipe" in capsys.readouterr().err
     run = upslope.train("Pendulum-v1", upslope.SAC(), stop_at=0)
-    assert (run.agent, run.plan.steps) == (upslope.SAC(history=1, buffer_size=1_000_000), 50_000)
+    assert (
+        (run.agent.batch_size, run.plan.steps) == (upslope.SAC().batch_size, 50_000) != (recipe["batch_size"], 50_000)
+    )
     assert "default budget" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
     assert jax.config.jax_compilation_cache_dir is None
 
 
 def test_new_rates_and_seeds_need_no_recompile(monkeypatch):
-    train(probe("python"), stop_at=100), train(probe("compiled"), stop_at=100)
+    for kind in ("python", "compiled"):
+        train(probe(kind), small(discount=0.9), stop_at=100)
     monkeypatch.setattr(upslope.TD3, "update", None)  # tracing it again would now fail
     for kind in ("python", "compiled"):
         train(probe(kind, pay=3), small(learning_rate=0.01, discount=0.5), seed=9, stop_at=100)
     with pytest.raises(TypeError, match="not callable"):
         train(probe("python"), small(batch_size=31), stop_at=100)
+
+
+def test_a_new_budget_needs_no_recompile(monkeypatch):
+    train(probe("python"), small("sac"), steps=300_000, stop_at=100)
+    monkeypatch.setattr(upslope.SAC, "update", None)
+    assert train(probe("python"), small("sac"), steps=900_000, stop_at=100).steps == 100
 
 
 @both_kinds

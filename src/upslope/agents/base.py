@@ -14,6 +14,7 @@ from upslope.agents.choice import ACTIONS_TAKEN, suited_agent
 from upslope.agents.settings import setting
 from upslope.common.arrays import Array, NumpyArray, Scalar, Tree
 from upslope.common.checks import one_of, optional, whole
+from upslope.data.hindsight import Goals
 from upslope.data.transition import Transition
 from upslope.errors import UpslopeError, unknown
 from upslope.nn import pytrees  # noqa: F401
@@ -33,6 +34,7 @@ class Task(NamedTuple):
     steps: int  # the budget
     actuation: Actuation | None = None  # between its outputs and the plant; only a learnt model need know of it
     limits: NumpyArray | None = None  # [least and most, real readings], in the environment's units
+    goals: Goals | None = None  # if its observations hold one, and it can give the reward for any other
 
     @classmethod
     def of(

@@ -5,6 +5,7 @@ One compiled call costs more than a small network's whole forward pass in NumPy.
 """
 
 import math
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -65,3 +66,8 @@ def computed_once(x: Tree) -> Tree:
     import jax
 
     return jax.lax.optimization_barrier(x)
+
+
+def without_gradient[Same](x: Same) -> Same:
+    jax = sys.modules.get("jax")  # a saved policy runs without it
+    return jax.lax.stop_gradient(x) if jax and isinstance(x, jax.Array) else x

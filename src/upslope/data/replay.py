@@ -12,6 +12,7 @@ import numpy as np
 
 from upslope.common import machine
 from upslope.common.arrays import Array, NumpyArray, Scalar, ceil_div
+from upslope.data.hindsight import Hindsight
 from upslope.data.priorities import Priorities
 from upslope.data.transition import GAP, Transition
 from upslope.data.units.rewards import RewardScale
@@ -21,6 +22,7 @@ from upslope.spaces.layout import ObservationLayout
 from upslope.storage.names import stored_as
 
 FINAL_IMAGE_BYTES = 2**24
+FURTHEST_GOAL = 2**12  # steps ahead, in hindsight
 
 
 class Batch(NamedTuple):
@@ -36,6 +38,7 @@ class Batch(NamedTuple):
     place: Array | None = None  # with prioritised replay, where the sample's priority lies
     priority: Array | None = None
     largest_error: Scalar = np.inf  # that a critic learns from in full
+    largest_reward: Scalar = 0.0  # in size, but for those of blow-ups
 
 
 @stored_as("frames", "finals", "final_number", "finals_written")
@@ -153,7 +156,9 @@ class Replay(NamedTuple):
             priorities = self.priorities.set(places.ravel(), fresh.ravel())
         return Replay(rows, self.written + length, images, priorities, self.layout)
 
-    def sample(self, bits: Array, n_step: int, discount: float, scale: RewardScale) -> Batch:
+    def sample(
+        self, bits: Array, n_step: int, discount: Scalar, scale: RewardScale, hindsight: Hindsight | None = None
+    ) -> Batch:
         """One sample for each word of random `bits`. A window stops at its episode's end and at the newest row."""
         rows, (length, num_envs) = self.rows, self.rows.reward.shape
         place, priority = None, None
@@ -171,13 +176,23 @@ class Replay(NamedTuple):
         last, reward, weight = first, reward_at(first), jnp.full(len(bits), discount, jnp.float32)
         for _ in range(n_step - 1):
             goes_on = (last + 1 < self.written) & (_at(rows.episode_step, last + 1, env) > 0)
+            if hindsight:  # the steps that followed were taken for another goal
+                goes_on &= ~hindsight.chosen
             last += goes_on
             reward += jnp.where(goes_on, weight * reward_at(last), 0)
             weight *= jnp.where(goes_on, discount, 1)
         next_obs, known = self._next_observations(last, env)
         terminated = _at(rows.terminated, last, env)
+        obs = self._frames(first, env, self.layout.history).reshape(len(bits), -1)
+        if hindsight:
+            goals, chosen, along = hindsight
+            later = first + (along * (self._steps_to_follow(first, env) + 1)).astype(jnp.int32)
+            reached = goals.reached(self._next_observations(later, env)[0])
+            goal = jnp.where(chosen[:, None], reached, next_obs[:, goals.desired])
+            reward += goals.gain(next_obs, goal) / scale.unit
+            obs, next_obs = jnp.where(chosen[:, None], goals.aimed_at(obs, goal), obs), goals.aimed_at(next_obs, goal)
         return Batch(
-            obs=self._frames(first, env, self.layout.history).reshape(len(bits), -1),
+            obs=obs,
             action=_at(rows.action, first, env),
             reward=reward,
             next_obs=next_obs,
@@ -187,6 +202,16 @@ class Replay(NamedTuple):
             place=place,
             priority=priority,
         )
+
+    def _steps_to_follow(self, row: Array, env: Array) -> Array:
+        """In the same episode, found by bisection."""
+
+        def leap(power: Array, count: Array) -> Array:
+            further = count + (FURTHEST_GOAL >> power)
+            is_same = _at(self.rows.episode_step, row + further, env) == _at(self.rows.episode_step, row, env) + further
+            return jnp.where(is_same & (row + further < self.written), further, count)
+
+        return jax.lax.fori_loop(1, FURTHEST_GOAL.bit_length(), leap, jnp.zeros_like(row))
 
     def _frames(self, row: Array, env: Array, count: int) -> Array:
         """[samples, count, frame]: the frames up to `row`, with an episode's first standing in for any before it."""

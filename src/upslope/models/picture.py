@@ -19,7 +19,8 @@ def draw(fit: Any, level: float) -> NotebookFigure:
     starts, ahead, _ = fit.measured.shape
     dt = fit.dt or 1
     for place, (label, (forecasts, responses)) in enumerate(zip(readings, grid, strict=True)):
-        for number, start in enumerate(np.linspace(0, starts - 1, FORECASTS).astype(int)):
+        by_error = abs(fit.measured - fit.foretold)[..., place].mean(1).argsort()
+        for number, start in enumerate(by_error[((np.arange(FORECASTS) + 0.5) / FORECASTS * starts).astype(int)]):
             time, foretold, band = (
                 dt * (number * 1.1 * ahead + np.arange(ahead)),
                 fit.foretold[start, :, place],
@@ -39,7 +40,7 @@ def draw(fit: Any, level: float) -> NotebookFigure:
                 time, members.min(0), members.max(0), color=colour(number + 1), alpha=0.2, linewidth=0
             )
         forecasts.set_ylabel(curve.literal(label))
-    grid[0, 0].set_title("Four forecasts of held-out rows, from the actions alone", size=11)
+    grid[0, 0].set_title("Forecasts of held-out rows from the actions alone, from better to worse", size=11)
     grid[0, 1].set_title("Response to a step of one unit", size=11)
     for axes in figure.axes:
         curve.tidy(axes)

@@ -14,7 +14,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upslope.common.arrays import Array, NumpyArray, Scalar, ceil_div, clip, computed_once, library, row
+from upslope.common.arrays import (
+    Array,
+    NumpyArray,
+    Scalar,
+    ceil_div,
+    clip,
+    computed_once,
+    library,
+    row,
+    without_gradient,
+)
 from upslope.nn.symbolic import Symbol
 from upslope.spaces.memory import tracking_errors
 from upslope.storage.names import stored_as
@@ -175,6 +185,8 @@ class Lookup(NamedTuple):
 
     def __call__(self, rows: Array) -> Array:
         if isinstance(rows, np.ndarray):
+            if rows.shape == (1,):  # a plain table, at every step of its training
+                return self.table[rows.item()]
             found = self.table[rows]
         else:
             found = library(rows).take(self.table, rows, 0, mode="clip")
@@ -329,11 +341,24 @@ class Dueling(NamedTuple):
         return x[..., 1:] + (x[..., :1] - x[..., 1:].mean(-1, keepdims=True))
 
 
+@stored_as("values")
+class Expectation(NamedTuple):
+    """From a score for each of these values to their mean under its softmax."""
+
+    values: Array
+
+    def __call__(self, x: Array) -> Array:
+        top = x.mean(-1, keepdims=True) if isinstance(x, Symbol) else x.max(-1, keepdims=True)
+        odds = library(x).exp(x - without_gradient(top))
+        return (odds * row(self.values, x)).sum(-1, keepdims=True) / odds.sum(-1, keepdims=True)
+
+
 # By the kind that a policy file gives each.
 LAYERS: dict[str, Any] = {
     "Dense": Dense,
     "Conv": Conv,
     "Dueling": Dueling,
+    "Expectation": Expectation,
     "Norm": Norm,
     "Relu": Relu,
     "Tanh": Tanh,

@@ -24,6 +24,7 @@ from upslope.training.settings import config
 
 FORMATS = (".png", ".svg", ".pdf")
 NOT_DIAGNOSTICS = (
+    "discount",
     "step",
     "seconds",
     "episodes",

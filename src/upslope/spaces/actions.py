@@ -16,6 +16,7 @@ from upslope.errors import UpslopeError
 from upslope.spaces.nested import Path, assembled, at, counts_and_starts, describe, leaves, limits, meaning
 
 FORBIDDEN = -1e30  # the score of an option that a mask rules out
+_FORBIDDEN = np.array(FORBIDDEN, np.float32)  # which NumPy need not convert
 
 
 class BoxAction(NamedTuple):
@@ -234,7 +235,8 @@ class Actions:
         """The action for a network's output: its continuous entries, and the allowed option that scores highest."""
         if not self.choices:
             return output
-        if self.size == 1 and action_mask is None:
-            return output.argmax(-1, keepdims=True).astype(np.float32)
+        if self.size == 1 and type(output) is np.ndarray and output.ndim == 1:  # a hot path
+            allowed = output if action_mask is None else np.where(action_mask, output, _FORBIDDEN)
+            return np.array([allowed.argmax()], np.float32)
         best = self.scores(output, action_mask).argmax(-1).astype(np.float32)
         return library(output).concatenate([output[..., : self.reals], best], -1) if self.reals else best

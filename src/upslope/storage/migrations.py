@@ -13,7 +13,10 @@ type Document = dict[str, Any]
 type Arrays = dict[str, Any]
 
 # Settings that an earlier run or study may lack, with the values that give what its agent did then.
-ADDED_SETTINGS: dict[str, dict[str, Any]] = {"sac": {"actor_delay": 1, "noise_correlation": 0.0}}
+_OF_REPLAY = {"hindsight": 0.0, "patient": False}
+ADDED_SETTINGS: dict[str, dict[str, Any]] = dict.fromkeys(("ddpg", "td3", "dqn"), _OF_REPLAY) | {
+    "sac": _OF_REPLAY | {"actor_delay": 1, "noise_correlation": 0.0, "bins": 0, "critics": 2, "novelty": 0.0}
+}
 
 
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -209,5 +212,6 @@ FORMAT_1_UNLISTED_SETTINGS = (
     *("seed", "eval_episodes", "until_return", "actor", "critic", "features", "correction_steps", "anneal_steps"),
     *("buffer_size", "critic_rate", "exploration_steps", "noise", "value_rate"),
 )
+FORMAT_1_DISCOUNT = 0.99  # of an agent with replay, if none was given
 # It leaves these out while they are at their values in ADDED_SETTINGS.
 FORMAT_1_OMITTED_SETTINGS = ("actor_delay", "noise_correlation")

@@ -18,6 +18,7 @@ from upslope.storage.csv_cells import UNIT, tidy
 
 SAMPLE_LINES = 2_000  # that show the decimal mark
 SPARE_CELLS = 8  # empty ones, that a row may have beyond its header
+EVERY_LINE: dict[str, Any] = {"na_filter": False, "skip_blank_lines": False}
 INVISIBLE = re.compile(r"[\x00-\x1f\u200b\ufeff]")  # would make two states of one
 ACCOUNTANTS_NEGATIVE = re.compile(r"^\(([\d., ]+)\)$|^([\d., ]+)-$")
 WHOLE_SECOND = r"(:\d\d:\d\d)(?![.\d])"
@@ -65,13 +66,16 @@ def read_frame(path: Path, wanted: Sequence[str]) -> tuple[pd.DataFrame, str | N
     return table, mark
 
 
-def read_cells(path: Path, columns: Sequence[str], optional: Sequence[str]) -> tuple[pd.DataFrame, str]:
-    """These columns as text, with the rows' line numbers for an index; and the delimiter.
+def read_cells(
+    path: Path, labels: Sequence[str], amounts: Sequence[str], optional: Sequence[str]
+) -> tuple[pd.DataFrame, str]:
+    """These columns, with the rows' line numbers for an index; and the delimiter.
 
+    They are text, unless all amounts are plain numbers. Labels that are plain whole numbers are then numbers too.
     A last column is named after the first of `optional`. It is any of those that the file has, and may be empty.
     """
     text = csv_cells.text_of(path).replace("\0", "\x01")  # at which pandas would silently end a cell
-    start = _start(text)
+    start, columns = _start(text), (*labels, *amounts)
     delimiter, line, header = csv_cells.likeliest_header(path, start, columns, tidy)
     header = list(map(tidy, header))
     for column in columns:
@@ -80,14 +84,19 @@ def read_cells(path: Path, columns: Sequence[str], optional: Sequence[str]) -> t
             raise MissingColumnError(
                 f"{path}, line {line}: the header has {found} named {column}. It needs {', '.join(columns)}."
             )
-    options = {"names": range(len(header) + SPARE_CELLS), "na_filter": False, "skip_blank_lines": False}
-    raw = _parsed(path, text, line - 1, delimiter, dtype=object, **options).iloc[1:]
+    places = ([header.index(tidy(column)) for column in group] for group in (labels, amounts))
+    raw = _plain_rows(path, text, line, delimiter, len(header), *places)
+    if raw is None:
+        names = range(len(header) + SPARE_CELLS)
+        raw = _parsed(path, text, line - 1, delimiter, dtype=object, names=names, **EVERY_LINE).iloc[1:]
     lines = line + np.arange(1, len(raw) + 1)
 
-    def cells(place: int) -> NumpyArray:
-        codes, distinct = pd.factorize(raw[place].to_numpy())
+    def cells(place: int, as_text: bool = True) -> NumpyArray:
+        if raw[place].dtype.kind in "if" and not as_text:
+            return raw[place].to_numpy()
+        codes, distinct = pd.factorize(raw[place])
         # A mark of byte order, like the header, comes again where two files were joined.
-        return np.array([" ".join(cell.removeprefix("\ufeff").split()) for cell in distinct.tolist()], object)[codes]
+        return np.array([" ".join(str(cell).removeprefix("\ufeff").split()) for cell in distinct], object)[codes]
 
     def refuse(rows: NumpyArray, why: str) -> None:
         if rows.any():
@@ -95,24 +104,55 @@ def read_cells(path: Path, columns: Sequence[str], optional: Sequence[str]) -> t
 
     for place in range(len(header), raw.shape[1]):
         refuse(cells(place) != "", f"there are more cells than columns. Quote any cell that holds {delimiter!r}.")
-    picked = {column: cells(header.index(tidy(column))) for column in columns}
-    for texts in picked.values():
+    picked = {column: cells(header.index(tidy(column)), as_text=False) for column in columns}
+    for texts in (column for column in picked.values() if column.dtype == object):
         if hidden := INVISIBLE.search("".join(texts)):
             holds = np.array([hidden[0] in cell for cell in texts])
             refuse(holds, f"a cell holds the invisible character {hidden[0]!r}. Remove it.")
     filled = np.array([column != "" for column in picked.values()])
     broken = filled.any(0) & ~filled.all(0)
-    broken[broken] = [not cell.lstrip().startswith("#") for cell in raw[0].to_numpy()[broken]]
+    broken[broken] = [not str(cell).lstrip().startswith("#") for cell in raw[0].to_numpy()[broken]]
     for column, has in zip(columns, filled, strict=True):
         refuse(broken & ~has, f"the {column} is empty.")
     kept, first = filled.all(0), picked[columns[0]]
-    spellings = [cell for cell in set(first) if tidy(cell) == tidy(columns[0])]
-    for row in np.flatnonzero(pd.Index(first, object).isin(spellings)):  # the header again, perhaps
-        kept[row] &= any(tidy(column[row]) != tidy(name) for name, column in picked.items())
+    spellings = [cell for cell in pd.unique(first) if isinstance(cell, str) and tidy(cell) == tidy(columns[0])]
+    for row in np.flatnonzero(spellings and pd.Index(first, object).isin(spellings)):  # the header again, perhaps
+        kept[row] &= any(tidy(str(column[row])) != tidy(name) for name, column in picked.items())
     if not kept.any():
         raise UpslopeError(f"{path} has no rows under its header.")
     picked[optional[0]] = next((cells(header.index(name)) for name in optional if name in header), np.array(""))
-    return pd.DataFrame(picked, lines, dtype=object)[kept], delimiter
+    table = pd.DataFrame({name: pd.Series(column, lines, column.dtype) for name, column in picked.items()})
+    return table[kept], delimiter
+
+
+def _plain_rows(
+    path: Path, text: str, line: int, delimiter: str, width: int, labels: list[int], amounts: list[int]
+) -> pd.DataFrame | None:
+    """The rows after `line`, if pandas can tell their numbers by itself, which is ten times as quick."""
+    rows = (cells for number, cells in csv_cells.rows(path, _start(text), delimiter) if number > line)
+    sample = (cells[place] for cells in rows for place in amounts if place < len(cells))
+    if csv_cells.decimal_mark(sample, delimiter) != ".":
+        return None
+    body = text.split("\n", line)[-1].rstrip().encode()
+    try:
+        raw = pd.read_csv(
+            io.BytesIO(body), sep=delimiter, header=None, skipinitialspace=True, low_memory=False, **EVERY_LINE
+        )
+    except pd.errors.ParserError, pd.errors.EmptyDataError:
+        return None
+    if raw.shape[1] != width or not all(raw[place].dtype.kind in "if" for place in amounts):
+        return None
+    kinds = {raw[place].dtype.kind for place in labels}
+    is_exact = kinds == {"O"} or (kinds <= {"O", "i"} and not _has_padded_number(body, delimiter))
+    return raw if is_exact and all(np.isfinite(raw[place]).all() for place in amounts) else None
+
+
+def _has_padded_number(text: bytes, delimiter: str) -> bool:
+    """Whether a cell may begin as 01 or +1 does. As a label, that is not 1."""
+    codes = np.frombuffer(b"\n" + text + b"\n\n", np.uint8)
+    starts = np.flatnonzero((codes[:-2] == ord(delimiter)) | (codes[:-2] <= ord('"'))) + 1
+    first, second = codes[starts], codes[starts + 1]
+    return bool(((first == ord("+")) | ((first == ord("0")) & (second >= ord("0")) & (second <= ord("9")))).any())
 
 
 def _parsed(path: Path, text: str, skipped: int, delimiter: str, **options: Any) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from upslope.studies.baseline import baseline_results
 from upslope.studies.entries import entries
 from upslope.studies.results.comparison import Comparison
 from upslope.studies.saving.identity import Identity
+from upslope.studies.saving.study_folder import as_begun
 from upslope.studies.study import MOST_SEEDS, OnRun, studying
 from upslope.training.settings.plan import CHECKS
 
@@ -51,7 +52,7 @@ def compare(
     """
     seeds = _seeds(seeds)
     episodes = checks.whole(1, 1_000_000)("episodes", episodes)
-    listed = entries(envs, agents, steps, settings, env_args, baseline)
+    listed = as_begun(entries(envs, agents, steps, settings, env_args, baseline), out)
     identity = Identity("compare", listed, {"episodes": episodes})
     with studying(identity, seeds, out, cores, ray, progress, on_run) as study:
         if study.folder:

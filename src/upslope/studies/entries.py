@@ -29,7 +29,7 @@ from upslope.training.builder import RunBuilder, require_model
 from upslope.training.memory import filters_for
 from upslope.training.planning import advised_baseline, planned
 from upslope.training.settings.plan import CHECKS, Plan, make_plan
-from upslope.training.tasks import new_task
+from upslope.training.tasks import new_task, with_goals
 
 CURVE_POINTS = 10
 LEAST_BETWEEN_POINTS = 100  # steps
@@ -134,6 +134,7 @@ def _entries_on(
                 raise UpslopeError("residual and imitation_steps need a baseline.")
             filters = filters_for(plan, builder.first, spaces_of(builder.first))
             task = new_task(plan.agent, spaces_of(builder.first), plan.num_envs, budget, filters=filters)
+            task = with_goals(task, builder.first, plan.agent)
             plan.agent.ready_for(task).init(task, np.random.default_rng(0))  # refuses now what no worker could do
             found.append(Entry(env, label, dataclasses.replace(plan, seed=0), task, source, bundle, baseline=packed))
     return found

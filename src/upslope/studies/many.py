@@ -21,7 +21,8 @@ import threadpoolctl
 from upslope.agents.base import Agent, Task
 from upslope.common import checks, machine
 from upslope.common.arrays import Array, NumpyArray, Tree, ceil_div
-from upslope.compiling import device, programs
+from upslope.compiling import programs
+from upslope.compiling.device import CPU, chosen, find, on
 from upslope.envs.base import Env
 from upslope.envs.loading.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
@@ -37,6 +38,7 @@ from upslope.training.tasks import new_task
 from upslope.training.trainer import next_chunk
 
 LARGEST_BATCH = 16  # members; more would spill out of a core's cache
+LARGEST_ACCELERATED_BATCH, ACCELERATED_BYTES = 1_024, 2**32
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,6 @@ class Member:
     capped: NumpyArray  # at each of `steps`, how many episodes were cut off before they ended
 
 
-@device.on()
 def train_many(
     env: Any,
     members: Iterable[tuple[Agent, int]],
@@ -63,14 +64,27 @@ def train_many(
     episodes: int = 1,
     env_args: Mapping[str, Any] | None = None,
     on_progress: Callable[[int], None] | None = None,
+    device: str = CPU,
 ) -> list[Member]:
     """Train each (agent, seed) as `upslope.train` would, and evaluate it at evenly spaced steps from 0 to `steps`.
 
     Unlike `train`, it gives no policy a memory of its own accord.
 
-    `on_progress` is called, from several threads, with the number of steps taken since its last call.
+    `on_progress` is called, from several threads, with the number of steps taken since its last call. On a `device`
+    such as `gpu`, hundreds of members take little longer than one.
     """
-    source = Source(env, env_args)
+    with on(device):
+        return _train_many(Source(env, env_args), members, steps, evaluations, episodes, on_progress)
+
+
+def _train_many(
+    source: Source,
+    members: Iterable[tuple[Agent, int]],
+    steps: int,
+    evaluations: int,
+    episodes: int,
+    on_progress: Callable[[int], None] | None,
+) -> list[Member]:
     steps = CHECKS["steps"]("steps", steps)
     evaluations = checks.whole(2, 100_000)("evaluations", evaluations)
     episodes = checks.whole(1)("episodes", episodes)
@@ -87,11 +101,13 @@ def train_many(
     stops = np.linspace(0, steps, evaluations).round().astype(int)
     trainer = _BatchTrainer(instance, source.label(), stops, episodes, on_progress)
     ready = [(agent.ready_for(trainer.task(agent)), CHECKS["seed"]("seed", seed)) for agent, seed in members]
-    cores = machine.cores()
-    batches = _batches([agent for agent, _ in ready], cores)
+    agents, name = [agent for agent, _ in ready], chosen()
+    cores, largest = (machine.cores(), LARGEST_BATCH) if find(name).platform == CPU else (1, trainer.room_for(agents))
+    batches = _batches(agents, cores, largest)
 
     def train_batch(batch: list[int]) -> dict[int, Member]:
-        trained = trainer.run([ready[i] for i in batch], distinct=len(set(batch)))
+        with on(name):  # each thread chooses for itself
+            trained = trainer.run([ready[i] for i in batch], distinct=len(set(batch)))
         return dict(zip(batch, trained, strict=True))
 
     by_index: dict[int, Member] = {}
@@ -105,14 +121,14 @@ def train_many(
     return [by_index[i] for i in range(len(ready))]
 
 
-def _batches(agents: list[Agent], cores: int) -> list[list[int]]:
+def _batches(agents: list[Agent], cores: int, largest: int) -> list[list[int]]:
     """Indices of members that can share a program. A short batch repeats its last, so that it needs no other."""
     groups = defaultdict(list)
     for i, agent in enumerate(agents):
         groups[jax.tree.structure(agent)].append(i)
     numbered = []
     for group in groups.values():
-        batches_a_core = ceil_div(len(group), cores * LARGEST_BATCH)
+        batches_a_core = ceil_div(len(group), cores * largest)
         size = ceil_div(len(group), cores * batches_a_core)
         for number, start in enumerate(range(0, len(group), size)):
             batch = group[start : start + size]
@@ -203,7 +219,12 @@ class _BatchTrainer:
             self._tasks[kind] = new_task(agent, spaces_of(self.env), 1, int(self.stops[-1]), self.env)
         return self._tasks[kind]
 
-    @device.on()  # each thread chooses for itself
+    def room_for(self, agents: list[Agent]) -> int:
+        """How many members an accelerator is given at once."""
+        kinds = {jax.tree.structure(agent): agent for agent in agents}.values()
+        sizes = [sum(leaf.nbytes for leaf in jax.tree.leaves(initial(one, self.task(one), 0))) for one in kinds]
+        return max(1, min(LARGEST_ACCELERATED_BATCH, ACCELERATED_BYTES // max(sizes, default=1)))
+
     def run(self, members: list[tuple[Agent, int]], distinct: int) -> list[Member]:
         """Those past the first `distinct` are padding."""
         setup, state = self._started(members)

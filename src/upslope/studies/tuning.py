@@ -23,6 +23,7 @@ from upslope.studies.entries import Entry, entries
 from upslope.studies.results.comparison import Comparison
 from upslope.studies.results.tuned import DEFAULTS, TUNED, Trial, Tuned
 from upslope.studies.saving.identity import Identity
+from upslope.studies.saving.study_folder import as_begun
 from upslope.studies.search_spaces import Domain
 from upslope.studies.study import MOST_SEEDS, OnRun, Study, studying
 
@@ -73,7 +74,7 @@ def tune(
     fresh = range(checks.whole(1, MOST_SEEDS)("check_seeds", check_seeds))
     episodes = checks.whole(1, 1_000_000)("episodes", episodes)
     seed = checks.whole(0)("seed", seed)
-    [base] = entries([env], {DEFAULTS: agent}, steps, settings, env_args, baseline)
+    [base] = as_begun(entries([env], {DEFAULTS: agent}, steps, settings, env_args, baseline), out)
     ready = base.plan.agent.ready_for(base.task)
     usual = None if space else search_spaces.usual_space(ready, settings or {})
     space = search_spaces.checked_space(ready, space) if space else usual

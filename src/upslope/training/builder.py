@@ -146,6 +146,9 @@ class RunBuilder:
             limits = np.repeat([[-np.inf], [np.inf]], task.layout.reals, 1)  # a correction sees more than the readings
             limits[:, : len(about.readings.reals)] = self.limits.readings[:, about.readings.reals]
             task = task._replace(limits=limits)
+        env = self._vector_env.members[0] if self._vector_env and self._vector_env.members else None
+        if env or not self._vector_env or plan.agent.settings().get("hindsight"):
+            task = tasks.with_goals(task, env or self.first, plan.agent)
         return dataclasses.replace(plan, agent=plan.agent.ready_for(task)), task
 
     def give_memory(self, observations: Observations, first_steps: Transition, plan: Plan | None = None) -> None:

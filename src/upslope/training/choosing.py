@@ -14,6 +14,7 @@ from upslope.common import checks
 from upslope.common.arrays import NumpyArray
 from upslope.compiling import programs
 from upslope.data.hidden_state import MOST_READINGS
+from upslope.data.hindsight import Goals
 from upslope.envs.loading.source import ExternalEnv, is_compiled, is_vector, spaces_of
 from upslope.errors import NoGradientError
 from upslope.training import scouting
@@ -22,6 +23,7 @@ from upslope.training.builder import RunBuilder
 from upslope.training.drivers import compiled, state
 from upslope.training.memory import SPARE_LAGS
 from upslope.training.settings.plan import CHECKS, make_plan
+from upslope.training.tasks import reward_for_goals
 
 FEWEST_STEPS = {"apg": 200_000, "svg": 5_000}  # fewer give apg under 125 updates, and svg little past its warm-up
 
@@ -57,6 +59,8 @@ def _may_scout(builder: RunBuilder, task: Task, given: Mapping[str, Any]) -> boo
     if any(given.get(name) is not None for name in ("steps", "track", "memory", "history", "rate_limit", "limits")):
         return False
     if builder.contest or builder.source.standard or isinstance(builder.first, ExternalEnv) or is_vector(builder.first):
+        return False
+    if Goals.of(task.observations, reward_for_goals(builder.first)):
         return False
     return task.layout.reals <= MOST_READINGS and suits_svg(builder, given)
 

@@ -37,7 +37,7 @@ class FirstSteps:
         if past:
             return cls(task, plan.agent.horizon, past.arrays) if f"{NAME}/obs" in past.arrays else None
         # What is known of the standard tasks, and of what the user chose, is better than a guess.
-        settled = builder.source.standard or plan.memory is not None or task.actuation is not None
+        settled = builder.source.standard or plan.memory is not None or task.actuation is not None or task.goals
         too_many = task.layout.reals > hidden_state.MOST_READINGS or task.num_envs > MOST_ENVIRONMENTS
         if settled or too_many or not may_gain_memory(plan.agent, task.layout):
             return None

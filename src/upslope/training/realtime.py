@@ -35,7 +35,7 @@ DIED = "The process that was learning has died. If the run has a folder, resume 
 class Deputy(Collector):
     """It acts on the latest weights that it has been sent, and learns nothing itself."""
 
-    draws_at_once = 256
+    draws_at_once, learns = 256, False
     _knows_dead_times = True  # it has no model to tell
 
     def adopt(self, behaviour: Tree) -> None:

@@ -1,13 +1,20 @@
 """The task that an agent is given, with the datum that suits the way it reads observations."""
 
+from collections.abc import Callable
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 
 from upslope.agents.base import Agent, Task
+from upslope.agents.off_policy.base import ReplayAgent
 from upslope.agents.registry import is_built_in
+from upslope.data.hindsight import Goals
+from upslope.envs.adapters.python_env import layers
 from upslope.envs.base import Env
+from upslope.envs.loading.source import is_compiled
+from upslope.errors import UpslopeError
 from upslope.nn.features import centring_layer
 from upslope.nn.layers import Standardise
 from upslope.policy.policy import Policy
@@ -16,6 +23,11 @@ from upslope.spaces.actions import Actions
 from upslope.spaces.memory import Filters
 from upslope.spaces.observations import Observations
 from upslope.training.validation import validate
+
+ALTERING_WRAPPERS = (
+    *(gymnasium.RewardWrapper, gymnasium.ObservationWrapper, gymnasium.wrappers.NormalizeReward),
+    *(gymnasium.vector.VectorRewardWrapper, gymnasium.vector.VectorObservationWrapper),
+)
 
 
 def new_task(
@@ -49,6 +61,29 @@ def new_task(
             # The datum is compiled in, so every seed takes the same one.
             seen.measure_from_reading(jax.jit(lambda: compiled.observe(compiled.reset(jax.random.key(0))))())
     return task
+
+
+def reward_for_goals(env: Any) -> Callable[..., Any] | None:
+    """The `compute_reward` of a goal-conditioned environment, unless a wrapper changes what it pays or shows."""
+    for layer in layers(env):
+        if method := getattr(type(layer), "compute_reward", None) and layer.compute_reward:
+            return method
+        if isinstance(layer, gymnasium.vector.SyncVectorEnv):
+            return reward_for_goals(layer.envs[0])
+        if isinstance(layer, ALTERING_WRAPPERS):
+            break
+    return None
+
+
+def with_goals(task: Task, env: Any, agent: Agent) -> Task:
+    share = agent.settings().get("hindsight", 0) if isinstance(agent, ReplayAgent) else 0
+    goals = None if share == 0 or is_compiled(env) else Goals.of(task.observations, reward_for_goals(env))
+    if share and not goals:
+        raise UpslopeError(
+            "hindsight needs a Python environment with a compute_reward that needs no info, an achieved_goal and a "
+            "desired_goal of one shape, and a policy with no memory or history."
+        )
+    return task._replace(goals=goals)
 
 
 def continued_task(policy: Policy, spaces: tuple[Any, Any], num_envs: int, steps: int) -> Task:

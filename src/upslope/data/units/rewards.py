@@ -79,6 +79,11 @@ class Rewards(NamedTuple):
         origin = jnp.where(fixed, self.origin, moments.mean + ONLINE_OPTIMISM * jnp.sqrt(moments.variance))
         return self._replace(origin=origin, moments=moments, distance=distance)
 
+    @property
+    def evenness(self) -> Array:
+        """The mean distance from the mean, in deviations: 0.8 for a bell curve, and 2√p for a prize of chance p."""
+        return self.distance.mean / (self.moments.variance**0.5 + 1e-30)
+
     def include_endings(self, rollout: Transition) -> Rewards:
         endings = self.endings.recent(RECENT_STEPS).update(rollout.terminated.astype(jnp.float32), rollout.real)
         settled = self.endings.weight >= RECENT_STEPS

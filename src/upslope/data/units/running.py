@@ -125,6 +125,12 @@ class Units(NamedTuple):
         scale = rewards.scale(discount, optimistic=optimistic, online=online)
         return Units(obs, all_obs, pixel_ranges, rewards, blow_ups, scale, self.layout), rollout
 
+    def including(self, reward: Array, counted: Array, discount: Scalar) -> Units:
+        """With rewards that were not paid, but will be learnt from. They are measured from the datum."""
+        best = jnp.maximum(self.rewards.best, jnp.where(counted, reward, -jnp.inf).max())
+        rewards = self.rewards._replace(best=best).include(reward, counted)
+        return self._replace(rewards=rewards, scale=rewards.scale(discount))
+
     @property
     def unstable(self) -> Array:
         factor = jnp.where(self.blow_ups.highest_share > COMMON, RUNAWAY, BOUNDLESS)

@@ -17,6 +17,7 @@ from upslope.spaces.observations import MASK, Observations
 
 LARGEST_REWARD = 1e30  # agents learn in float32, and sum rewards
 LONGEST_RECORD = 30_000  # steps of one episode kept for replay after a pause
+REMEMBERED_MASKS = 256
 EMPTY_MASK = "the action mask allows no action, but the episode has not ended."
 
 type Record = dict[str, Any] | None
@@ -29,6 +30,7 @@ class StepReader:
     def __init__(self, observations: Observations, actions: Actions) -> None:
         self.observations, self.actions = observations, actions
         self.observes_mask = bool(actions.choices and len(observations.mask_entries))
+        self._checked_masks: dict[tuple[Any, ...], NumpyArray] = {}
 
     def opening_frame(self, obs: Any) -> NumpyArray:
         """An episode's first frame. A run's first fixes the datum, which observations are measured from."""
@@ -67,6 +69,24 @@ class StepReader:
         if not self.actions.choices:
             return None
         from_info = info.get(MASK) if isinstance(info, dict) else None
+        if (
+            type(from_info) is not np.ndarray
+            or from_info.dtype.hasobject
+            or from_method is not None
+            or self.observes_mask
+        ):
+            return self._joined_masks(from_info, from_method, ended, frame)
+        # Checking a mask takes longer than a toy environment's step, and most have few different ones.
+        key = from_info.tobytes(), from_info.dtype, from_info.shape
+        if (action_mask := self._checked_masks.get(key)) is None:
+            action_mask = self._joined_masks(from_info.copy(), None, ended, frame)
+            if action_mask is not None and len(self._checked_masks) < REMEMBERED_MASKS:
+                self._checked_masks[key] = action_mask
+        return action_mask
+
+    def _joined_masks(
+        self, from_info: Any, from_method: Any, ended: bool, frame: NumpyArray | None
+    ) -> NumpyArray | None:
         given = [mask for mask in (from_info, from_method) if mask is not None]
         if self.observes_mask and frame is not None:
             if self.observations.holds_mask_for(self.actions):

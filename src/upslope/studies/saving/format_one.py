@@ -1,6 +1,7 @@
 """Continuing a study that was stored in format 1, where its digest can vouch that nothing has changed."""
 
 import ast
+import dataclasses
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -45,6 +46,17 @@ def upgraded(about: dict[str, Any], identity: Identity, folder: Path) -> dict[st
             elif not _vouches([Digest(entry.plan, settings=names[entry.plan.agent.name])], digest, folder):
                 new[AGENTS_CODE] = None
     return about | {"identity": new, "remembered": remembered}
+
+
+def as_then(entry: Entry) -> Entry:
+    agent = entry.plan.agent
+    added, now = migrations.ADDED_SETTINGS.get(agent.name, {}), agent.settings()
+    then = {name: value for name, value in added.items() if now.get(name, value) is None}
+    return (
+        dataclasses.replace(entry, plan=dataclasses.replace(entry.plan, agent=agent.with_defaults(**then)))
+        if then
+        else entry
+    )
 
 
 def key(job: Job, remembered: Mapping[str, Any]) -> str:

@@ -17,6 +17,7 @@ import jax
 import numpy as np
 
 from upslope.agents.base import Agent
+from upslope.agents.off_policy.base import ReplayAgent
 from upslope.agents.registry import built_in_settings
 from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
 from upslope.storage import migrations
@@ -111,6 +112,8 @@ class Digest:
         given = vars(value)
         if isinstance(value, Plan):
             return {name: item for name, item in given.items() if name in self._settings}
+        if isinstance(value, ReplayAgent) and value.discount is None:
+            given = given | {"discount": migrations.FORMAT_1_DISCOUNT}
         added = migrations.ADDED_SETTINGS.get(value.name, {})
         implied = [(name, item) for name, item in added.items() if name in migrations.FORMAT_1_OMITTED_SETTINGS]
         self._known |= {id(item): item for item in given.values() if not callable(item)}

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from upslope.policy.policy import load
 from upslope.storage.files import FORMAT_VERSION, replacing
 from upslope.storage.names import STORED_NAMES
 from upslope.studies.code import data_files
+from upslope.studies.entries import Entry
 from upslope.studies.execution.jobs import Job, Result
 from upslope.studies.saving import format_one
 from upslope.studies.saving.identity import Identity
@@ -19,6 +22,15 @@ STUDY_FILE = "study.json"
 RUNS_FOLDER = "runs"
 # The fields of a result, by their names in a run's record.
 RECORD = {name: field.name for name, field in zip(STORED_NAMES[Result], dataclasses.fields(Result), strict=True)}
+
+
+def as_begun(entries: list[Entry], out: str | os.PathLike[str] | None) -> list[Entry]:
+    """In a study that format 1 began, a setting that is newer, and is left to its default, does what was done then."""
+    with suppress(OSError, ValueError, LookupError, TypeError):  # `StudyFolder` says what is wrong
+        about = json.loads((Path(out).expanduser() / STUDY_FILE).read_text("utf-8")) if out is not None else {}
+        if about["version"] == 1 or format_one.REMEMBERED in about["remembered"]:
+            return [format_one.as_then(entry) for entry in entries]
+    return entries
 
 
 class StudyFolder:

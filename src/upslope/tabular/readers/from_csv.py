@@ -1,5 +1,6 @@
 """Reading an MDP from a CSV file with a row for each outcome."""
 
+import itertools
 import os
 import re
 import unicodedata
@@ -16,7 +17,7 @@ from upslope.storage import csv_cells, tables
 from upslope.tabular.readers.outcomes import Outcomes, tabulate
 from upslope.tabular.tables import SUM_TOLERANCE
 
-COLUMNS = ("state", "action", "next_state", "probability", "reward")
+LABELS, AMOUNTS = ("state", "action", "next_state"), ("probability", "reward")
 ENDING_COLUMNS = ("terminated", "done")  # as in a copy of Gymnasium's table P
 WHOLE = re.compile("0|-?[1-9][0-9]{0,14}")
 FLAGS = dict.fromkeys(csv_cells.YES, True) | dict.fromkeys(("false", "no", "0", "0.0", ""), False)
@@ -30,7 +31,10 @@ def read(file: str | os.PathLike[str], start: Any) -> dict[str, Any]:
     pair = rows.groupby(["state", "action"], sort=False).ngroup().to_numpy()
     order = np.argsort(pair, kind="stable")
     rows = _distributions(path, rows.iloc[order], pair[order])
-    both, states = _numbered(np.r_[rows["state"].to_numpy(), rows["next_state"].to_numpy()])
+    ends = rows["state"], rows["next_state"]
+    both, states = _numbered(
+        np.concatenate([end if ends[0].dtype == ends[1].dtype else end.astype(str) for end in ends])
+    )
     (state, successor), (action, actions) = np.split(both, 2), _numbered(rows["action"].to_numpy())
     _refuse_misspelt_states(path, rows, states, np.bincount(state, minlength=len(states)) > 0)
     if start is not None and str(start) not in states:
@@ -47,8 +51,9 @@ def read(file: str | os.PathLike[str], start: Any) -> dict[str, Any]:
 
 def _rows(path: Path) -> pd.DataFrame:
     """Indexed by line number."""
-    table, delimiter = tables.read_cells(path, COLUMNS, ENDING_COLUMNS)
-    mark = csv_cells.decimal_mark([*table["probability"].to_numpy(), *table["reward"].to_numpy()], delimiter)
+    table, delimiter = tables.read_cells(path, LABELS, AMOUNTS, ENDING_COLUMNS)
+    written = (table[column].to_numpy() for column in AMOUNTS if table[column].dtype == object)
+    mark = csv_cells.decimal_mark(itertools.chain(*written), delimiter)
 
     def refusal(column: str, cell: str, why: str) -> UpslopeError:
         return UpslopeError(f"{path}, line {(table[column] == cell).idxmax()}: {why}.")
@@ -66,13 +71,16 @@ def _rows(path: Path) -> pd.DataFrame:
         return FLAGS[cell.lower()]
 
     def converted(column: str, convert: Callable[[str, str], float]) -> NumpyArray:
+        if table[column].dtype.kind in "if":
+            return table[column].to_numpy(float)
         codes, cells = pd.factorize(table[column].to_numpy())
         return np.array([convert(column, cell) for cell in cells.tolist()])[codes]
 
     chances = converted("probability", number)
     if (wrong := (chances < 0) | (chances > 1 + SUM_TOLERANCE)).any():
         cell = table["probability"].iloc[wrong.argmax()]
-        raise refusal("probability", cell, f"the probability {cell!r} is not from 0 to 1, or 0% to 100%")
+        text = cell if isinstance(cell, str) else f"{cell:.15g}"
+        raise refusal("probability", cell, f"the probability {text!r} is not from 0 to 1, or 0% to 100%")
     return table.assign(
         probability=chances, reward=converted("reward", number), terminated=converted("terminated", flag)
     )
@@ -89,8 +97,8 @@ def _distributions(path: Path, rows: pd.DataFrame, pair: NumpyArray) -> pd.DataF
         lines = ", ".join(map(str, found.index[:10])) + (", ..." if len(found) > 10 else "")
         hint = " If they were rounded, write fractions such as 1/3." if abs(total - 1) < 0.02 else ""
         raise UpslopeError(
-            f"{path}, {'lines' if len(found) > 1 else 'line'} {lines}: in state {found['state'].iloc[0]!r}, "
-            f"action {found['action'].iloc[0]!r}, the probabilities sum to {total:.7g}, not 1.{hint}"
+            f"{path}, {'lines' if len(found) > 1 else 'line'} {lines}: in state {str(found['state'].iloc[0])!r}, "
+            f"action {str(found['action'].iloc[0])!r}, the probabilities sum to {total:.7g}, not 1.{hint}"
         )
     return rows[~copies]
 
@@ -106,8 +114,9 @@ def _refuse_misspelt_states(path: Path, rows: pd.DataFrame, states: list[str], h
     spellings = {} if has_rows.all() else {plain(state): state for state in labels[has_rows]}
     for state in labels[~has_rows]:
         if meant := spellings.get(plain(state)):
+            line = (rows["next_state"].astype(str) == state).idxmax()
             raise UpslopeError(
-                f"{path}, line {(rows['next_state'] == state).idxmax()}: the next state {state!r} has no rows, but "
+                f"{path}, line {line}: the next state {state!r} has no rows, but "
                 f"{meant!r} has. Spell them alike, or if it is a terminal state, rename it."
             )
 
@@ -118,11 +127,11 @@ def _are_whole(labels: list[str]) -> bool:
 
 def _numbered(cells: NumpyArray) -> tuple[NumpyArray, list[str]]:
     """Each cell's index, and the labels: whole numbers go in rising order, and words in order of appearance."""
-    codes, labels = pd.factorize(cells)
-    if not _are_whole(labels.tolist()):
-        return codes, labels.tolist()
-    order = np.argsort(labels.astype(np.int64))
-    return np.argsort(order)[codes], labels[order].tolist()
+    codes, distinct = pd.factorize(cells)
+    if not _are_whole(labels := list(map(str, distinct.tolist()))):
+        return codes, labels
+    order = np.argsort(distinct.astype(np.int64))
+    return np.argsort(order)[codes], [labels[place] for place in order.tolist()]
 
 
 def _labels(labels: list[str]) -> list[Any]:

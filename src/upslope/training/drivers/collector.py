@@ -26,6 +26,7 @@ from upslope.training.drivers.moves import MoveCost
 from upslope.training.drivers.rollout_table import RolloutTable, TableFormat
 from upslope.training.drivers.state import LearnerState, RunState, copied, draw_noise, on_device, on_host, update_step
 from upslope.training.drivers.supervisor import Supervisor
+from upslope.training.drivers.turns import Turns
 from upslope.training.drivers.watch import limits_as_seen
 
 FEWEST_THREADED = 200_000  # weights; BLAS keeps smaller products to one thread by itself
@@ -57,6 +58,7 @@ def _on_one_thread(act: Callable[..., Any]) -> Callable[..., Any]:
 
 class Collector:
     draws_at_once = 8_192  # random numbers
+    learns = True
     _knows_dead_times = False
     sound = True  # every step is checked before it is kept
 
@@ -76,6 +78,7 @@ class Collector:
         self.count, self.layout, self.actions = task.num_envs, task.layout, task.actions
         self._table = RolloutTable(state.rollout, filled=steps // self.count % agent.horizon)
 
+        self._turns: Turns | None = None
         self.learner = on_device(state.learner)
         self._rates, self._keys = programs.with_array_rates(agent), jax.device_put(streams.key_data(seed))
         self._rate_leaves, agent_structure = jax.tree.flatten(self._rates)
@@ -94,9 +97,13 @@ class Collector:
         self._episode_step, self._mask = own(state.envs.episode_step), own(state.envs.action_mask)
         self._no_mask = np.ones_like(self._mask)
         self._noise: list[NumpyArray] = []  # for the coming steps, the next one last
+        if self.learns and agent.horizon == 1 and not agent.overlap and self.layout.dtype == np.float32:
+            self._turns = Turns((self._rates, self._keys, self._move_cost), self._table.format, small)
+            self._turns.leave(self._table.blank(), is_due=False)
 
     @property
     def learner(self) -> LearnerState:
+        self._catch_up()
         return self._learner._replace(words=np.array(self._learner.words)).unpacked()
 
     @learner.setter
@@ -106,7 +113,7 @@ class Collector:
 
     @property
     def behaviour(self) -> Tree:
-        return self._behaviour
+        return copied(self.agent.behaviour(on_host(self.learner.agent))) if self._turns else self._behaviour
 
     def state(self) -> RunState:
         noise_state, obs, episode_step, mask = self._by_environment()
@@ -150,7 +157,10 @@ class Collector:
         """The actions to apply now, the agent's own, and the state of its noise. Nothing changes until `keep`."""
         if not self._noise:
             self._draw_ahead()
-        output, noise_state = self._act(self._behaviour, self._noise_state, self._obs, self._noise[-1], self.steps)
+        if self._turns:
+            output, noise_state = self._take_turn(self._turns)
+        else:
+            output, noise_state = self._act(self._behaviour, self._noise_state, self._obs, self._noise[-1], self.steps)
         if self.actions.reals and not all_finite(output):
             raise diverged(self.steps)  # before a NaN can reach a real actuator
         action = self.actions.choose(output, None if self._mask is self._no_mask else self._mask)
@@ -205,6 +215,7 @@ class Collector:
 
     def witness(self, applied: Array, action: Array, outcome: tuple[Any, ...]) -> None:
         """`keep`, for a step that was chosen elsewhere."""
+        self._catch_up()
         self._noise = [np.asarray(action)]  # which `keep` uses up
         self.keep(applied, action, self._noise_state, outcome)
 
@@ -224,9 +235,23 @@ class Collector:
 
     def _hand_over(self) -> None:
         self.measure_limits()
+        if self._turns:
+            self._turns.leave(self._table.take(self.steps))
+            return
         earlier, table = self._latest, self._table.take(self.steps)
         self._learner, self._latest = self._learn(self._rate_leaves, self._keys, self._move_cost, self._learner, table)
         self._behaviour = on_host(earlier if self.agent.overlap else self._latest).unpacked()
+
+    def _take_turn(self, turns: Turns) -> tuple[Array, Array]:
+        self._learner, *chosen = turns.take(self._learner, self._noise_state, self._obs, self._noise[-1], self.steps)
+        return chosen[0], chosen[1]
+
+    def _catch_up(self) -> None:
+        """By the same program as at any other time, so that looking at a run changes no bit of it."""
+        if self._turns and self._turns.is_due:
+            if not self._noise:
+                self._draw_ahead()
+            self._take_turn(self._turns)
 
     def _draw_ahead(self) -> None:
         ahead = np.arange(max(1, self.draws_at_once // (self.count * self.actions.outputs)), dtype=np.int32)

@@ -80,6 +80,9 @@ class RolloutTable:
         self.room = self._horizon
         return self._table.copy()
 
+    def blank(self) -> NumpyArray:
+        return np.zeros_like(self._table)
+
     def discard(self) -> None:
         self._waiting, self.room = [], self._horizon
 

@@ -25,6 +25,9 @@ def in_use(plan: Plan, task: Task) -> dict[str, Any]:
         ("target_entropy",): settings.get("learn_temperature"),
         ("natural", "critic_rate"): settings.get("compatible", True),
         ("hugs_limits",): task.limits is not None,
+        ("hindsight",): task.goals,
+        ("novelty_steps",): settings.get("novelty"),
+        ("patient",): settings.get("patient"),
         ("eval_episodes",): plan.eval_every,
         ("workers",): plan.workers,
     }

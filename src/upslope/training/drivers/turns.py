@@ -1,0 +1,64 @@
+"""For an agent that learns at every step: its update and its next action in one compiled call.
+
+Two calls, or one and a copy of the weights for NumPy to act on, would take several times as long.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+from upslope.agents.base import Agent
+from upslope.common.arrays import Array, NumpyArray, Tree
+from upslope.compiling import programs
+from upslope.compiling.packing import Packed
+from upslope.training.drivers.rollout_table import TableFormat
+from upslope.training.drivers.state import update_step
+
+type Shapes = tuple[tuple[int, ...], ...]
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled_turn(table_format: TableFormat, shapes: Shapes, small: bool) -> Any:
+    @programs.jit(small=small, donate_argnames="learner")
+    def turn(fixed: Packed, learner: Packed, message: Array) -> tuple[Packed, Array]:
+        agent, keys, move_cost = fixed.unpacked()
+        pieces = jax.numpy.split(message, np.cumsum([np.prod(shape) for shape in shapes[:-1]]))
+        (is_due, step), table, *rest = (piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True))
+        noise_state, obs, noise = (words.view(np.float32) for words in rest)
+
+        def learn(_: Array, before: Tree) -> Tree:
+            return update_step(agent, before, table_format.rollout(table), table_format.steps(table), keys, move_cost)
+
+        after = jax.lax.fori_loop(0, is_due, learn, learner.unpacked())
+        chosen = agent.act(agent.behaviour(after.agent), noise_state, obs, noise, step)
+        return Packed.of(after), jax.numpy.concatenate(chosen, -1)
+
+    return turn
+
+
+class Turns:
+    """A step waits here until the next action is wanted, since only then is the next observation certain."""
+
+    def __init__(self, fixed: tuple[Agent, Array, Tree], table_format: TableFormat, small: bool) -> None:
+        self._fixed = jax.device_put(Packed.on_host(fixed))
+        self._compile = functools.partial(_compiled_turn, table_format, small=small)
+        self._turn: Any = None
+        self._table: NumpyArray = np.zeros(0, np.int32)
+        self.is_due = False
+
+    def leave(self, table: NumpyArray, is_due: bool = True) -> None:
+        self._table, self.is_due = table, is_due
+
+    def take(
+        self, learner: Packed, noise_state: NumpyArray, obs: NumpyArray, noise: NumpyArray, step: int
+    ) -> tuple[Packed, NumpyArray, NumpyArray]:
+        """Learn from any step that is waiting, and act. Returns the learner, the output and the state of the noise."""
+        parts = np.array((self.is_due, step), np.int32), self._table, noise_state, obs, noise
+        if self._turn is None:
+            self._turn = self._compile(tuple(part.shape for part in parts))
+        message = np.frombuffer(b"".join([part.tobytes() for part in parts]), np.int32)
+        learner, chosen = self._turn(self._fixed, learner, message)
+        chosen, size, self.is_due = np.array(chosen), noise_state.shape[-1], False
+        return learner, chosen[..., :-size], chosen[..., -size:]
