@@ -84,7 +84,7 @@ def stalls(task, seed):
 
 def goals(task, seed):
     """The share of 100 episodes that end in success."""
-    run = upslope.train(unnamed(task), seed=seed, seconds=270, progress=False)
+    run = upslope.train(unnamed(task), seed=seed, seconds=280, progress=False)
     env, successes = gymnasium.make(task), []
     for episode in range(100):
         (obs, _), ends = env.reset(seed=12_345 + episode), ()

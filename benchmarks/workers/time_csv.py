@@ -26,5 +26,5 @@ pd.DataFrame(columns | {"probability": 1 / SUCCESSORS, "reward": rng.random(len(
     FILE, index=False
 )
 began = time.perf_counter()
-upslope.solve((with_pandas if JOB["library"] == "pandas" else upslope.MDP.from_csv)(FILE))
+upslope.tabular.solve((with_pandas if JOB["library"] == "pandas" else upslope.MDP.from_csv)(FILE))
 print(time.perf_counter() - began)

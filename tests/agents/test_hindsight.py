@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from probes import same_state, small
+from training.test_trainee import drive
 
 import upslope
 from upslope.data.hindsight import Goals, Hindsight
@@ -79,6 +80,13 @@ def test_it_is_on_by_default_and_resumes_exactly(tmp_path):
     upslope.train(Reach, small(), steps=300, stop_at=170, out=tmp_path, progress=False).close()
     assert whole.settings["hindsight"] == 0.8
     assert same_state(upslope.resume(tmp_path, Reach, replay_episode=True, progress=False), whole)
+
+
+def test_a_run_goes_on_without_it_in_a_loop_of_your_own(tmp_path):
+    upslope.train(Reach, small(), steps=300, stop_at=160, out=tmp_path, progress=False).close()
+    with upslope.Trainee.resume(tmp_path, progress=False) as trainee:
+        drive(trainee, Reach())
+    assert trainee.run.steps == 300
 
 
 def test_it_is_off_where_a_wrapper_changes_the_reward_and_refused_if_asked_for():

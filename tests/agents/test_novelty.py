@@ -46,3 +46,10 @@ def test_it_is_needed_only_where_rewards_say_little(rewards, falls, needed):
 @pytest.mark.parametrize(("options", "weight"), [({}, 0.3), ({"limits": {2: (-6, 6)}}, 0), ({"rate_limit": 0.5}, 0)])
 def test_a_plant_with_limits_is_not_led_astray(options, weight):
     assert upslope.train("Pendulum-v1", "sac", stop_at=0, progress=False, **options).settings["novelty"] == weight
+
+
+def test_nor_is_a_rig_even_after_a_simulator():
+    simulated = upslope.train("Pendulum-v1", "sac", stop_at=0, progress=False)
+    spaces = simulated.policy.observation_space, simulated.policy.action_space
+    for trainee in (upslope.Trainee(*spaces, progress=False), upslope.Trainee.resume(simulated, progress=False)):
+        assert trainee.close().settings["novelty"] == 0

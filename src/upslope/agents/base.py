@@ -35,6 +35,7 @@ class Task(NamedTuple):
     actuation: Actuation | None = None  # between its outputs and the plant; only a learnt model need know of it
     limits: NumpyArray | None = None  # [least and most, real readings], in the environment's units
     goals: Goals | None = None  # if its observations hold one, and it can give the reward for any other
+    is_one_of_many: bool = False  # runs that share the memory
 
     @classmethod
     def of(

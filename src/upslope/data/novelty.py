@@ -28,7 +28,7 @@ def bonus(states: Float[Array, "samples features"]) -> Float[Array, " samples"]:
     if len(others) < 2 * GROUPS:
         return jnp.zeros(len(states), states.dtype)
     squares = (states**2).sum(-1)[:, None] + (others**2).sum(-1)[None] - 2 * states @ others.T
-    squares = jnp.where(jnp.eye(*squares.shape, dtype=np.bool_), jnp.inf, squares)
+    squares = jnp.where(jnp.eye(len(states), len(others), dtype=np.bool_), jnp.inf, squares)
     distance = jnp.sqrt(jnp.maximum(squares.reshape(len(states), GROUPS, -1).min(-1), 0)).mean(-1)
     relative = jnp.minimum(distance / (distance.mean() + 1e-3), LARGEST)
     return relative - relative.mean()

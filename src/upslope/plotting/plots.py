@@ -111,7 +111,8 @@ def _open(run: Any, env: Any, env_args: Mapping[str, Any] | None) -> RunData:
         if env is not None:
             raise
         warnings.warn(f"Predicted values are left out for {label}. {error}", stacklevel=3)
-    return RunData(label, metrics, settings.get("discount"), policy, source)
+    risen = metrics[-1].get("discount") if metrics else None
+    return RunData(label, metrics, risen or settings.get("discount"), policy, source)
 
 
 def _read(path: Path) -> list[dict[str, Any]]:

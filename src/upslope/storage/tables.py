@@ -142,17 +142,19 @@ def _plain_rows(
         return None
     if raw.shape[1] != width or not all(raw[place].dtype.kind in "if" for place in amounts):
         return None
-    kinds = {raw[place].dtype.kind for place in labels}
-    is_exact = kinds == {"O"} or (kinds <= {"O", "i"} and not _has_padded_number(body, delimiter))
+    kinds = {str(raw[place].dtype) for place in labels}
+    is_exact = kinds == {"str"} or (kinds <= {"str", "int64"} and not _has_padded_number(body, delimiter))
     return raw if is_exact and all(np.isfinite(raw[place]).all() for place in amounts) else None
 
 
 def _has_padded_number(text: bytes, delimiter: str) -> bool:
-    """Whether a cell may begin as 01 or +1 does. As a label, that is not 1."""
-    codes = np.frombuffer(b"\n" + text + b"\n\n", np.uint8)
-    starts = np.flatnonzero((codes[:-2] == ord(delimiter)) | (codes[:-2] <= ord('"'))) + 1
-    first, second = codes[starts], codes[starts + 1]
-    return bool(((first == ord("+")) | ((first == ord("0")) & (second >= ord("0")) & (second <= ord("9")))).any())
+    """Whether a cell may begin as 01, +1 or -0 does. As a label, that is not the plain number."""
+    codes = np.frombuffer(b"\n" + text + b"\n\n\n", np.uint8)
+    before = np.flatnonzero((codes[:-3] == ord(delimiter)) | (codes[:-3] <= ord('"')))  # with spaces and new lines
+    first, second, third = (codes[offset:][before] for offset in (1, 2, 3))
+    is_padded = (first == ord("0")) & (second >= ord("0")) & (second <= ord("9"))
+    is_signed = (first == ord("+")) | ((first == ord("-")) & (second == ord("0")) & (third != ord(".")))
+    return bool((is_padded | is_signed).any())
 
 
 def _parsed(path: Path, text: str, skipped: int, delimiter: str, **options: Any) -> pd.DataFrame:

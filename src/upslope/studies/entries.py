@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from upslope.agents.base import Agent, Task
+from upslope.agents.off_policy.base import ReplayAgent
 from upslope.agents.registry import built_in_settings
 from upslope.compiling import device
 from upslope.envs.loading.source import Source, is_compiled, spaces_of
 from upslope.errors import UpslopeError
 from upslope.policy.controllers import Controller, reset
 from upslope.spaces.actions import Actions
-from upslope.storage.migrations import FORMAT_1_NAMES
+from upslope.storage.migrations import FORMAT_1_DISCOUNT, FORMAT_1_NAMES
 from upslope.studies.code.bundle import CodeBundle, EnvBundle
 from upslope.studies.code.copier import Copier
 from upslope.studies.code.fingerprint import Fingerprint
@@ -177,6 +178,8 @@ def _agent_label(agent: AgentLike) -> str:
         return " ".join([_agent_label(agent.get("agent")), *(f"{name}={value}" for name, value in changes.items())])
     if isinstance(agent, Agent):
         changes = {name: "own" if callable(value) else value for name, value in _changed_settings(agent).items()}
+        if isinstance(agent, ReplayAgent) and agent.discount == FORMAT_1_DISCOUNT:  # as labels key the runs
+            del changes["discount"]
         return _agent_label({"agent": agent.name} | changes)
     return str(getattr(agent, "name", agent or "default"))
 

@@ -71,7 +71,7 @@ def train_many(
     Unlike `train`, it gives no policy a memory of its own accord.
 
     `on_progress` is called, from several threads, with the number of steps taken since its last call. On a `device`
-    such as `gpu`, hundreds of members take little longer than one.
+    such as `gpu`, up to 1,024 members are trained at once.
     """
     with on(device):
         return _train_many(Source(env, env_args), members, steps, evaluations, episodes, on_progress)
@@ -216,7 +216,8 @@ class _BatchTrainer:
 
     def task(self, agent: Agent) -> Task:
         if (kind := jax.tree.structure(agent)) not in self._tasks:
-            self._tasks[kind] = new_task(agent, spaces_of(self.env), 1, int(self.stops[-1]), self.env)
+            task = new_task(agent, spaces_of(self.env), 1, int(self.stops[-1]), self.env)
+            self._tasks[kind] = task._replace(is_one_of_many=True)
         return self._tasks[kind]
 
     def room_for(self, agents: list[Agent]) -> int:

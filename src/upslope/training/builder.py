@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from upslope.agents.base import Agent, ModelAgent, Task
+from upslope.agents.off_policy.base import ReplayAgent
+from upslope.agents.off_policy.sac import SAC
 from upslope.data.transition import Transition
 from upslope.envs.adapters.python_env import PythonEnv, StepReader
 from upslope.envs.adapters.to_gymnasium import GymnasiumEnv
@@ -146,9 +148,14 @@ class RunBuilder:
             limits = np.repeat([[-np.inf], [np.inf]], task.layout.reals, 1)  # a correction sees more than the readings
             limits[:, : len(about.readings.reals)] = self.limits.readings[:, about.readings.reals]
             task = task._replace(limits=limits)
-        env = self._vector_env.members[0] if self._vector_env and self._vector_env.members else None
-        if env or not self._vector_env or plan.agent.settings().get("hindsight"):
-            task = tasks.with_goals(task, env or self.first, plan.agent)
+        agent, is_external = plan.agent, isinstance(self.source.instance, ExternalEnv)
+        if isinstance(agent, SAC) and (is_external or self.start):  # it may be a real plant, not to be led astray
+            from_a_simulator = past and is_external and past.policy.origin.env.get("name") != self.source.name
+            agent = dataclasses.replace(agent, novelty=0.0) if from_a_simulator else agent.with_defaults(novelty=0.0)
+        if isinstance(agent, ReplayAgent) and agent.hindsight != 0:
+            members = self._vector_env.members if self._vector_env else ()
+            task = tasks.with_goals(task, members[0] if members else self.first, agent, insists=not past)
+        plan = dataclasses.replace(plan, agent=agent)
         return dataclasses.replace(plan, agent=plan.agent.ready_for(task)), task
 
     def give_memory(self, observations: Observations, first_steps: Transition, plan: Plan | None = None) -> None:
@@ -248,7 +255,8 @@ class RunBuilder:
                 raise UpslopeError(NEEDS_FACTORY)
             from upslope.envs.vector.workers import WorkerVectorEnv
 
-            self.source.close(self._envs.pop())  # it was opened only to show its spaces
+            if not self.task.goals:  # it was opened only to show its spaces
+                self.source.close(self._envs.pop())
             return WorkerVectorEnv(self.source, count, *codecs)
         while len(self._envs) < count:
             env = self.source.make()

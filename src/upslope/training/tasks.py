@@ -14,6 +14,7 @@ from upslope.data.hindsight import Goals
 from upslope.envs.adapters.python_env import layers
 from upslope.envs.base import Env
 from upslope.envs.loading.source import is_compiled
+from upslope.envs.loading.varying import VariedEnv
 from upslope.errors import UpslopeError
 from upslope.nn.features import centring_layer
 from upslope.nn.layers import Standardise
@@ -27,6 +28,7 @@ from upslope.training.validation import validate
 ALTERING_WRAPPERS = (
     *(gymnasium.RewardWrapper, gymnasium.ObservationWrapper, gymnasium.wrappers.NormalizeReward),
     *(gymnasium.vector.VectorRewardWrapper, gymnasium.vector.VectorObservationWrapper),
+    *(gymnasium.wrappers.vector.NormalizeReward, gymnasium.wrappers.MaxAndSkipObservation, VariedEnv),
 )
 
 
@@ -75,10 +77,11 @@ def reward_for_goals(env: Any) -> Callable[..., Any] | None:
     return None
 
 
-def with_goals(task: Task, env: Any, agent: Agent) -> Task:
+def with_goals(task: Task, env: Any, agent: Agent, insists: bool = True) -> Task:
+    """A run that goes on where there are none, such as on the real plant, does not insist."""
     share = agent.settings().get("hindsight", 0) if isinstance(agent, ReplayAgent) else 0
     goals = None if share == 0 or is_compiled(env) else Goals.of(task.observations, reward_for_goals(env))
-    if share and not goals:
+    if share and insists and not goals:
         raise UpslopeError(
             "hindsight needs a Python environment with a compute_reward that needs no info, an achieved_goal and a "
             "desired_goal of one shape, and a policy with no memory or history."

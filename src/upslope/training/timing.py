@@ -24,6 +24,7 @@ LATEST = 1.08  # times the seconds: a run that has fallen behind ends then
 MOST_STEPS = 2_000_000_000
 UPDATES = "updates_per_step"
 MOST_UPDATES = 8  # times the usual number; more would only overfit the steps
+SACS_UPDATES = 50_000  # in all; with steps enough for these, more made its scores worse
 UPDATES_SHARE = 0.7  # of the seconds left, where the environment's own pace is unknown
 
 
@@ -101,7 +102,8 @@ def _more_updates(trial: Trainer, clock: Clock, usual: float | None) -> tuple[di
     if clock.left <= 0:
         raise _too_short(clock, clock.seconds - clock.left)
     affordable = rate * UPDATES_SHARE * (clock.left - closing_seconds(trial)) / plan.steps
-    updates = float(f"{np.clip(affordable, usual / 10, usual * MOST_UPDATES):.1g}")
+    most = np.clip(SACS_UPDATES / plan.steps if agent.name == "sac" else np.inf, usual, usual * MOST_UPDATES)
+    updates = float(f"{np.clip(affordable, usual / 10, most):.1g}")
     return {UPDATES: updates}, f"makes {rate:,.0f} updates a second here, so {updates:g} for each step"
 
 

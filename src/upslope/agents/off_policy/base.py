@@ -12,7 +12,7 @@ from upslope.agents.base import Agent, Task
 from upslope.agents.off_policy import phases
 from upslope.agents.settings import by_task, setting
 from upslope.common import checks
-from upslope.common.arrays import Array, Scalar, Tree, ceil_div, computed_once
+from upslope.common.arrays import Array, Scalar, Tree, ceil_div, computed_once, library
 from upslope.data.hindsight import Goals, Hindsight
 from upslope.data.priorities import Priorities
 from upslope.data.replay import Batch, Replay
@@ -148,7 +148,7 @@ class ReplayAgent(Agent):
         # Every call of the generator adds to the time to compile, so one call serves all purposes.
         normals = self.normals_per_sample * action_size
         bits = jax.random.bits(key, (count, 1 + normals + bool(goals), self.batch_size), jnp.uint32)
-        hindsight = goals and Hindsight.drawn(goals, self.hindsight, bits[:, -1].ravel())
+        hindsight = Hindsight.drawn(goals, self.hindsight, bits[:, -1].ravel()) if goals else None
         raw = replay.sample(bits[:, 0].ravel(), self.n_step, discount, self.reward_scale(units), hindsight)
         if replay.images:
             raw = computed_once(raw)
@@ -191,7 +191,9 @@ class ReplayAgent(Agent):
         return units.scale._replace(unit=VALUE_UNIT * units.scale.unit) if self.normalise else units.scale
 
     def largest_reward(self, units: Units) -> Array:
-        return (units.blow_ups.largest_jump + abs(units.scale.forfeit)) / self.reward_scale(units).unit
+        return (units.blow_ups.largest_jump + library(units.scale.unit).abs(units.scale.forfeit)) / self.reward_scale(
+            units
+        ).unit
 
     def in_reward_units(self, state: State) -> Network:
         """The layers from a critic's output to a value, less the offset."""
@@ -212,7 +214,8 @@ class ReplayAgent(Agent):
         if self.buffer_size < self.horizon * task.num_envs:
             raise UpslopeError(f"buffer_size must hold one rollout: {self.horizon * task.num_envs:,} steps.")
         # The buffer's length is compiled in. It has two usual ones, so a new budget seldom needs a new program.
-        usual = (numbers // (2 * task.layout.frame_size + task.actions.outputs + 2) for numbers in BUFFER_NUMBERS)
+        width = 2 * task.layout.frame_size + task.actions.outputs + 2
+        usual = (numbers // width for numbers in (BUFFER_NUMBERS[:1] if task.is_one_of_many else BUFFER_NUMBERS))
         length = next((length for length in usual if length >= task.steps), task.steps)
         replay = self.new_replay(task, min(self.buffer_size, length) // task.num_envs)
         networks = self.init_networks(task, rng)

@@ -28,6 +28,7 @@ from upslope.training.drivers.state import LearnerState, RunState, copied, draw_
 from upslope.training.drivers.supervisor import Supervisor
 from upslope.training.drivers.turns import Turns
 from upslope.training.drivers.watch import limits_as_seen
+from upslope.training.signals import deferred
 
 FEWEST_THREADED = 200_000  # weights; BLAS keeps smaller products to one thread by itself
 
@@ -58,7 +59,7 @@ def _on_one_thread(act: Callable[..., Any]) -> Callable[..., Any]:
 
 class Collector:
     draws_at_once = 8_192  # random numbers
-    learns = True
+    learns = may_be_interrupted = True
     _knows_dead_times = False
     sound = True  # every step is checked before it is kept
 
@@ -243,7 +244,10 @@ class Collector:
         self._behaviour = on_host(earlier if self.agent.overlap else self._latest).unpacked()
 
     def _take_turn(self, turns: Turns) -> tuple[Array, Array]:
-        self._learner, *chosen = turns.take(self._learner, self._noise_state, self._obs, self._noise[-1], self.steps)
+        with deferred(self.may_be_interrupted):  # the call uses the learner up
+            self._learner, *chosen = turns.take(
+                self._learner, self._noise_state, self._obs, self._noise[-1], self.steps
+            )
         return chosen[0], chosen[1]
 
     def _catch_up(self) -> None:

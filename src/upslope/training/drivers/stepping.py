@@ -19,6 +19,8 @@ from upslope.training.drivers.supervisor import Supervisor
 
 
 class SteppingDriver(Collector):
+    may_be_interrupted = False  # `train` holds signals back
+
     def __init__(
         self,
         vector_env: VectorEnv,

@@ -4,9 +4,11 @@ Two calls, or one and a copy of the weights for NumPy to act on, would take seve
 """
 
 import functools
+import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from upslope.agents.base import Agent
@@ -16,24 +18,25 @@ from upslope.compiling.packing import Packed
 from upslope.training.drivers.rollout_table import TableFormat
 from upslope.training.drivers.state import update_step
 
-type Shapes = tuple[tuple[int, ...], ...]
+type Kinds = tuple[tuple[tuple[int, ...], Any], ...]
+"""The shape and type of each part of a message."""
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled_turn(table_format: TableFormat, shapes: Shapes, small: bool) -> Any:
+def _compiled_turn(table_format: TableFormat, kinds: Kinds, small: bool) -> Any:
     @programs.jit(small=small, donate_argnames="learner")
     def turn(fixed: Packed, learner: Packed, message: Array) -> tuple[Packed, Array]:
         agent, keys, move_cost = fixed.unpacked()
-        pieces = jax.numpy.split(message, np.cumsum([np.prod(shape) for shape in shapes[:-1]]))
-        (is_due, step), table, *rest = (piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True))
-        noise_state, obs, noise = (words.view(np.float32) for words in rest)
+        ends = np.cumsum([math.prod(shape) * dtype.itemsize for shape, dtype in kinds])
+        pieces = zip(jnp.split(message, ends[:-1]), kinds, strict=True)
+        (is_due, step), table, noise_state, obs, noise = (x.view(dtype).reshape(shape) for x, (shape, dtype) in pieces)
 
         def learn(_: Array, before: Tree) -> Tree:
             return update_step(agent, before, table_format.rollout(table), table_format.steps(table), keys, move_cost)
 
         after = jax.lax.fori_loop(0, is_due, learn, learner.unpacked())
         chosen = agent.act(agent.behaviour(after.agent), noise_state, obs, noise, step)
-        return Packed.of(after), jax.numpy.concatenate(chosen, -1)
+        return Packed.of(after), jnp.concatenate(chosen, -1)
 
     return turn
 
@@ -57,8 +60,8 @@ class Turns:
         """Learn from any step that is waiting, and act. Returns the learner, the output and the state of the noise."""
         parts = np.array((self.is_due, step), np.int32), self._table, noise_state, obs, noise
         if self._turn is None:
-            self._turn = self._compile(tuple(part.shape for part in parts))
-        message = np.frombuffer(b"".join([part.tobytes() for part in parts]), np.int32)
+            self._turn = self._compile(tuple((part.shape, part.dtype) for part in parts))
+        message = np.frombuffer(b"".join([part.tobytes() for part in parts]), np.uint8)
         learner, chosen = self._turn(self._fixed, learner, message)
         chosen, size, self.is_due = np.array(chosen), noise_state.shape[-1], False
         return learner, chosen[..., :-size], chosen[..., -size:]
