@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import sparse
 from timing import JOB
 
-import upslope
-import upslope.tabular.readers.from_csv
+import upslope.tabular.readers.from_csv  # noqa: F401  (imports are not timed)
+from upslope.tabular import MDP, solve
 
 STATES, ACTIONS, SUCCESSORS, FILE = 100_000, 4, 5, "mdp.csv"
 
@@ -17,7 +17,7 @@ def with_pandas(file):
     rows = pd.read_csv(file)
     pairs, chances = rows.state * ACTIONS + rows.action, rows.probability
     transitions = sparse.csr_array((chances, (pairs, rows.next_state)), shape=(STATES * ACTIONS, STATES))
-    return upslope.MDP(transitions, np.bincount(pairs, chances * rows.reward).reshape(STATES, ACTIONS))
+    return MDP(transitions, np.bincount(pairs, chances * rows.reward).reshape(STATES, ACTIONS))
 
 
 rng, (state, action, _) = np.random.default_rng(JOB["seed"]), np.indices((STATES, ACTIONS, SUCCESSORS)).reshape(3, -1)
@@ -26,5 +26,5 @@ pd.DataFrame(columns | {"probability": 1 / SUCCESSORS, "reward": rng.random(len(
     FILE, index=False
 )
 began = time.perf_counter()
-upslope.tabular.solve((with_pandas if JOB["library"] == "pandas" else upslope.MDP.from_csv)(FILE))
+solve((with_pandas if JOB["library"] == "pandas" else MDP.from_csv)(FILE))
 print(time.perf_counter() - began)
