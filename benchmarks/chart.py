@@ -39,7 +39,7 @@ def draw_ratios(axes):
     table = [row for row in rows("| # | Work |") if row[5] and row[6]]
     bars = axes.barh([row[1] for row in table], [number(row[5]) - 1 for row in table], left=1, color=OURS)
     axes.bar_label(bars, [row[5] for row in table], padding=3, fontsize=9)
-    axes.set(title="The same work: our speed over the fastest peer's", xscale="log", xlim=(0.35, 2500))
+    axes.set(title="The same work: our speed over the fastest peer's", xscale="log", xlim=(0.12, 2500))
     axes.xaxis.set_major_formatter("{x:,.0f}x")
 
 
