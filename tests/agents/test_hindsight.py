@@ -82,6 +82,7 @@ def test_it_is_on_by_default_and_resumes_exactly(tmp_path):
     assert same_state(upslope.resume(tmp_path, Reach, replay_episode=True, progress=False), whole)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_without_it_in_a_loop_of_your_own(tmp_path):
     upslope.train(Reach, small(), steps=300, stop_at=160, out=tmp_path, progress=False).close()
     with upslope.Trainee.resume(tmp_path, progress=False) as trainee:
@@ -98,6 +99,7 @@ def test_it_is_off_where_a_wrapper_changes_the_reward_and_refused_if_asked_for()
         upslope.train(scaled, small(hindsight=0.5), steps=300, progress=False)
 
 
+@pytest.mark.slow
 def test_a_reward_for_one_pair_at_a_time_is_learnt_from_too():
     class OneAtATime(Reach):
         def compute_reward(self, achieved_goal, desired_goal, info):

@@ -179,6 +179,7 @@ def test_new_rates_and_seeds_need_no_recompile(monkeypatch):
         train(probe("python"), small(batch_size=31), stop_at=100)
 
 
+@pytest.mark.slow
 def test_a_new_budget_needs_no_recompile(monkeypatch):
     train(probe("python"), small("sac"), steps=300_000, stop_at=100)
     monkeypatch.setattr(upslope.SAC, "update", None)
