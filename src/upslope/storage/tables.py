@@ -128,7 +128,7 @@ def read_cells(
 def _plain_rows(
     path: Path, text: str, line: int, delimiter: str, width: int, labels: list[int], amounts: list[int]
 ) -> pd.DataFrame | None:
-    """The rows after `line`, if pandas can tell their numbers by itself, which is ten times as quick."""
+    """The rows after `line`, if pandas can tell their numbers by itself, which is much quicker."""
     rows = (cells for number, cells in csv_cells.rows(path, _start(text), delimiter) if number > line)
     sample = (cells[place] for cells in rows for place in amounts if place < len(cells))
     if csv_cells.decimal_mark(sample, delimiter) != ".":

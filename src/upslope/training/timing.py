@@ -24,7 +24,7 @@ LATEST = 1.08  # times the seconds: a run that has fallen behind ends then
 MOST_STEPS = 2_000_000_000
 UPDATES = "updates_per_step"
 MOST_UPDATES = 8  # times the usual number; more would only overfit the steps
-SACS_UPDATES = 50_000  # in all; with steps enough for these, more made its scores worse
+SACS_UPDATES = 50_000  # in all; with steps enough for these, more do not raise its scores
 UPDATES_SHARE = 0.7  # of the seconds left, where the environment's own pace is unknown
 
 

@@ -1,6 +1,6 @@
 """For an agent that learns at every step: its update and its next action in one compiled call.
 
-Two calls, or one and a copy of the weights for NumPy to act on, would take several times as long.
+Two calls, or one and a copy of the weights for NumPy to act on, would take longer.
 """
 
 import functools
